@@ -1,0 +1,102 @@
+// One party to transfers: its name, its memory and its links. session.h lists the error codes.
+
+#ifndef NPULINK_ENDPOINT_H_
+#define NPULINK_ENDPOINT_H_
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "npulink/selection.h"
+#include "npulink/session.h"
+
+namespace npulink {
+
+struct EndpointOptions {
+  int device = 0;
+  // What linked peers call this endpoint.
+  uint64_t cluster_id = 0;
+  // `ip:port` or `[ipv6]:port` on this node, for others to link to; or empty. No port is bound.
+  std::string name;
+};
+
+// Equal tensors of `blocks` blocks each, in any memory of this process.
+struct CacheLayout {
+  std::vector<void*> tensors;
+  uint64_t blocks = 0;
+  uint64_t block_bytes = 0;
+};
+
+struct LinkTarget {
+  uint64_t cluster_id = 0;
+  std::string name;
+};
+
+enum class UnlinkMode {
+  // Asks the endpoint at the target's name to drop its end, then drops this one. If it cannot be
+  // reached or does not answer, the result is kUnavailable and this end stays.
+  kBothEnds,
+  // Drops this end alone, needs no name and never waits for the peer. Its end becomes faulted.
+  kForce,
+};
+
+enum class RegionId : uint64_t {};
+
+class Endpoint {
+ public:
+  static absl::StatusOr<std::unique_ptr<Endpoint>> Open(const Session& session,
+                                                        const EndpointOptions& options);
+
+  Endpoint(const Endpoint&) = delete;
+  Endpoint& operator=(const Endpoint&) = delete;
+  // Forces its links closed, and fences and unregisters its memory.
+  ~Endpoint();
+
+  // Takes another name, or none. Refused while the endpoint has a link in any state.
+  absl::Status Rename(const std::string& name);
+
+  // Lets this endpoint's transfers, and its peers', reach the memory, also over existing links.
+  // The memory stays the caller's, and must stay mapped until it is unregistered.
+  absl::Status RegisterCache(uint64_t id, const CacheLayout& layout);
+  absl::StatusOr<RegionId> RegisterRegion(void* address, size_t bytes);
+
+  // Cancel the transfers that use the memory, and return when it is fenced. An unknown id is fine.
+  absl::Status UnregisterCache(uint64_t id);
+  absl::Status UnregisterRegion(RegionId id);
+
+  // Links to all targets at once, and returns a result for each. A link is filed under the cluster
+  // id that the peer reports, replaces a stale one, and serves both ends.
+  std::vector<absl::Status> Link(absl::Span<const LinkTarget> targets,
+                                 std::chrono::milliseconds timeout);
+
+  // Waits, up to the time-out, for this endpoint's transfers on the link that are making progress,
+  // and cancels stalled ones at once. Unlinking what is not linked succeeds.
+  std::vector<absl::Status> Unlink(absl::Span<const LinkTarget> targets, UnlinkMode mode,
+                                   std::chrono::milliseconds timeout);
+
+  // Block until every byte is in place or the transfer is fenced. Both selections are checked
+  // before any byte moves. After any other error, the destination's bytes are undefined.
+  absl::Status Pull(uint64_t cluster_id, const Selection& remote_source,
+                    const Selection& local_destination, std::chrono::milliseconds timeout);
+  absl::Status Push(uint64_t cluster_id, const Selection& local_source,
+                    const Selection& remote_destination, std::chrono::milliseconds timeout);
+  // Within this endpoint. The selections must not overlap.
+  absl::Status Copy(const Selection& source, const Selection& destination,
+                    std::chrono::milliseconds timeout);
+
+ private:
+  Endpoint(std::shared_ptr<internal::Attachment> attachment, uint32_t id);
+
+  std::shared_ptr<internal::Attachment> attachment_;
+  uint32_t id_;
+};
+
+}  // namespace npulink
+
+#endif  // NPULINK_ENDPOINT_H_

@@ -1,0 +1,43 @@
+// Names the bytes at one end of a transfer.
+
+#ifndef NPULINK_SELECTION_H_
+#define NPULINK_SELECTION_H_
+
+#include <cstdint>
+#include <variant>
+
+#include "absl/types/span.h"
+
+namespace npulink {
+
+// The same blocks of consecutive tensors of a cache, taken tensor by tensor.
+struct Blocks {
+  uint64_t cache = 0;
+  uint32_t first_tensor = 0;
+  uint32_t tensor_count = 0;
+  // In any order. They may repeat.
+  absl::Span<const uint64_t> indices;
+  // The part of each block to take, in bytes.
+  uint64_t offset = 0;
+  uint64_t length = 0;
+  // Cuts the tensors into blocks of this many bytes. 0 takes the cache's own block size.
+  uint64_t stride = 0;
+  // Refuse a cache that has other tensors than these.
+  bool all_tensors = false;
+  // Refuse a cache whose block size is not `length`.
+  bool whole_blocks = false;
+};
+
+// Bytes of one region, by their address in the process that registered it.
+struct Range {
+  uint64_t address = 0;
+  uint64_t length = 0;
+};
+
+// A transfer reads its source selection in order and fills its destination in order, so the two
+// must hold the same number of bytes. A selection only borrows its lists, for the call.
+using Selection = std::variant<absl::Span<const Blocks>, absl::Span<const Range>>;
+
+}  // namespace npulink
+
+#endif  // NPULINK_SELECTION_H_

@@ -1,0 +1,76 @@
+// A process's attachment to its node's daemon.
+//
+// Every call of libnpulink may come from any thread. One that waits for the daemon and takes no
+// time-out gives up after ten seconds. Errors name their cause, under these codes:
+//
+//   kInvalidArgument     a wrong argument, such as an unknown device or a malformed name
+//   kOutOfRange          a block, tensor or address outside what is registered
+//   kNotFound            an unknown cache
+//   kAlreadyExists       a second link, a taken endpoint name or a taken cache id
+//   kFailedPrecondition  no such link; or links where there must be none
+//   kResourceExhausted   device memory or a queue is full
+//   kDeadlineExceeded    the time-out ran out; a transfer is fenced
+//   kCancelled           the transfer's link or memory was taken away under it
+//   kUnavailable         the daemon or the peer cannot be reached
+//   kAborted             the link is faulted: the peer is dead or has forced its end
+//   kPermissionDenied    another user's object; or a call in a child forked after first use
+//   kDataLoss            unfenced: the daemon froze in the middle of the call, and may still
+//                        touch the memory when it runs again
+
+#ifndef NPULINK_SESSION_H_
+#define NPULINK_SESSION_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+
+namespace npulink {
+
+namespace internal {
+class Attachment;
+}
+
+// Stands for host memory where a device id is due.
+inline constexpr int kHostMemory = -1;
+
+struct DeviceInfo {
+  int id = 0;
+  int physical_id = 0;
+  uint64_t total_bytes = 0;
+};
+
+// A cheap handle: copies name the same session. The daemon releases all that a session owns when
+// the process ends, or when the last handle and the last object made from it are gone.
+class Session {
+ public:
+  // An empty `socket` means $NPULINK_SOCKET, or else /run/npulink/npulink.sock.
+  static absl::StatusOr<Session> Attach(const std::string& socket = "");
+
+  // The session that the vendor-compatible libraries share. It attaches on first use and lasts as
+  // long as the process.
+  static absl::StatusOr<Session> Default();
+
+  const std::vector<DeviceInfo>& devices() const;
+
+  // Memory that the daemon moves without a staging copy, aligned to 64 bytes.
+  absl::StatusOr<void*> Allocate(int device, size_t bytes) const;
+
+  // Fences the memory first. Caches and regions inside it stop working.
+  absl::Status Free(void* address) const;
+
+ private:
+  friend class Endpoint;
+
+  explicit Session(std::shared_ptr<internal::Attachment> attachment);
+
+  std::shared_ptr<internal::Attachment> attachment_;
+};
+
+}  // namespace npulink
+
+#endif  // NPULINK_SESSION_H_
