@@ -1,0 +1,52 @@
+// Numeric network addresses. Nothing here resolves a name or sends a packet.
+
+#ifndef NPULINK_CONFIG_ADDRESS_H_
+#define NPULINK_CONFIG_ADDRESS_H_
+
+#include <array>
+#include <compare>
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+
+namespace npulink::config {
+
+class IpAddress {
+ public:
+  // Dotted IPv4, or IPv6 with or without brackets. An IPv4-mapped address becomes IPv4.
+  static std::optional<IpAddress> Parse(absl::string_view text);
+
+  bool is_v6() const { return v6_; }
+  // 0.0.0.0 or ::
+  bool is_wildcard() const;
+  bool is_loopback() const;
+  // Whether it is a loopback address or that of one of this host's interfaces.
+  bool IsOnThisHost() const;
+  // The canonical spelling, without brackets.
+  std::string ToString() const;
+
+  auto operator<=>(const IpAddress&) const = default;
+
+ private:
+  bool v6_ = false;
+  std::array<uint8_t, 16> bytes_{};
+};
+
+struct HostPort {
+  // `ip:port` or `[ipv6]:port`. The error quotes the text and says what is expected.
+  static absl::StatusOr<HostPort> Parse(absl::string_view text);
+
+  std::string ToString() const;
+
+  auto operator<=>(const HostPort&) const = default;
+
+  IpAddress ip;
+  uint16_t port = 0;
+};
+
+}  // namespace npulink::config
+
+#endif  // NPULINK_CONFIG_ADDRESS_H_
