@@ -1,0 +1,36 @@
+find_package(Catch2 2 REQUIRED)
+include(Catch)
+
+# npulink_add_test(<name> SOURCES <file>... [LIBRARIES <target>...] [DEPENDS <program>...]
+#                  [TIMEOUT <seconds>] [LONG])
+#
+# Builds the Catch2 program <build>/tests/<name>, linked with tests/support. Each of its cases is a
+# ctest test, "<name>: <case>", that runs in a process of its own, beside others, for at most
+# TIMEOUT seconds (60). DEPENDS names the programs that the cases run, such as npulinkd. The cases
+# of a LONG program are left to `tests/run --full`. A case's name must not hold a semicolon.
+function(npulink_add_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "LONG" "TIMEOUT" "SOURCES;LIBRARIES;DEPENDS")
+  if(NOT arg_TIMEOUT)
+    set(arg_TIMEOUT 60)
+  endif()
+  set(properties TIMEOUT ${arg_TIMEOUT} SKIP_RETURN_CODE 77)
+  if(arg_LONG)
+    list(APPEND properties LABELS long)
+  endif()
+
+  add_executable(${name} ${arg_SOURCES})
+  target_link_libraries(${name} PRIVATE npulink_test_main ${arg_LIBRARIES})
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+  if(arg_DEPENDS)
+    add_dependencies(${name} ${arg_DEPENDS})
+  endif()
+  catch_discover_tests(${name} TEST_PREFIX "${name}: " PROPERTIES ${properties})
+endfunction()
+
+# Assertions take far longer to optimise than to run.
+add_compile_options(-Og)
+
+add_subdirectory(support)
+add_subdirectory(unit)
+add_subdirectory(integration)
+add_subdirectory(conformance)

@@ -1,0 +1,13 @@
+add_library(npulink_test_support STATIC
+  child.cc
+  daemon.cc
+  files.cc
+  process.cc
+  verdict.cc)
+target_link_libraries(npulink_test_support PUBLIC npulink_ipc npulink_control)
+set_source_files_properties(files.cc PROPERTIES COMPILE_DEFINITIONS
+  "NPULINK_SOURCE_DIR=\"${PROJECT_SOURCE_DIR}\";NPULINK_BINARY_DIR=\"${PROJECT_BINARY_DIR}\"")
+
+add_library(npulink_test_main STATIC main.cc)
+target_compile_options(npulink_test_main PRIVATE -O0)
+target_link_libraries(npulink_test_main PUBLIC npulink_test_support Catch2::Catch2)

@@ -1,0 +1,153 @@
+#include "tests/support/daemon.h"
+
+#include <arpa/inet.h>
+#include <netinet/in.h>
+#include <sys/socket.h>
+
+#include <cerrno>
+#include <csignal>
+#include <iostream>
+#include <stdexcept>
+#include <system_error>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/substitute.h"
+#include "client/core/control.h"
+#include "npulink/v1/operator.pb.h"
+#include "proto/ipc/status_macros.h"
+#include "tests/support/verdict.h"
+
+namespace npulink::test {
+namespace {
+
+template <typename Request, typename Response>
+absl::StatusOr<Response> Ask(const std::string& socket) {
+  ASSIGN_OR_RETURN(const auto control, internal::Control::Connect(socket));
+  Response response;
+  RETURN_IF_ERROR(control->Call(Request(), response));
+  return response;
+}
+
+template <typename Request, typename Response>
+Response AskOrThrow(const std::string& socket) {
+  absl::StatusOr<Response> response = Ask<Request, Response>(socket);
+  if (!response.ok()) throw std::runtime_error(response.status().ToString());
+  return *std::move(response);
+}
+
+std::string NodeJson(int node, uint16_t port, int devices) {
+  std::vector<std::string> items;
+  items.reserve(devices);
+  for (int device = 0; device < devices; ++device) {
+    items.push_back(absl::Substitute(R"({"item_id": $0, "device_id": $0})", device));
+  }
+  return absl::Substitute(
+      R"({"node_id": $0, "node_type": "host", "ipaddr": "$1", "port": $2, "item_list": [$3]})",
+      node, ClusterConfig::Ip(node), port, absl::StrJoin(items, ", "));
+}
+
+}  // namespace
+
+ReservedPort::ReservedPort(const std::string& ipv4)
+    : socket_(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)) {
+  sockaddr_in address{.sin_family = AF_INET};
+  auto* const generic = reinterpret_cast<sockaddr*>(&address);
+  socklen_t length = sizeof(address);
+  const int on = 1;
+  if (inet_pton(AF_INET, ipv4.c_str(), &address.sin_addr) != 1 ||
+      setsockopt(socket_.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)) < 0 ||
+      bind(socket_.get(), generic, length) < 0 ||
+      getsockname(socket_.get(), generic, &length) < 0) {
+    throw std::system_error(errno, std::generic_category(), "cannot reserve a port on " + ipv4);
+  }
+  port_ = ntohs(address.sin_port);
+}
+
+void WaitUntilServing(const Process& daemon, const std::string& socket) {
+  absl::Status last;
+  const bool serving = Eventually([&] {
+    if (const std::optional<int> code = daemon.TryWait()) {
+      throw std::runtime_error(absl::StrCat("the daemon ended at start with code ", *code));
+    }
+    last = Ask<v1::GetStatusRequest, v1::GetStatusResponse>(socket).status();
+    return last.ok();
+  });
+  if (!serving) throw std::runtime_error("the daemon does not answer: " + last.ToString());
+}
+
+Daemon::Daemon(const std::vector<std::string>& flags)
+    : socket_(folder_.Path("npulink.sock")),
+      command_{ProgramPath("npulinkd"), "--socket", socket_} {
+  command_.insert(command_.end(), flags.begin(), flags.end());
+  Start();
+}
+
+Daemon::~Daemon() {
+  if (ended_by_test_) return;
+  kill(pid(), SIGTERM);
+  kill(pid(), SIGCONT);
+  const std::optional<int> code = process_->TryWait(kPatience);
+  if (code == 0) return;
+  std::cout << "FAILED: daemon " << pid()
+            << (code ? absl::StrCat(" ended with code ", *code) : " ignored SIGTERM") << '\n';
+  MarkFailed();
+}
+
+v1::GetStatusResponse Daemon::Status() const {
+  return AskOrThrow<v1::GetStatusRequest, v1::GetStatusResponse>(socket_);
+}
+
+v1::ListLinksResponse Daemon::Links() const {
+  return AskOrThrow<v1::ListLinksRequest, v1::ListLinksResponse>(socket_);
+}
+
+void Daemon::Kill() {
+  if (!ended_by_test_ && !process_->IsRunning()) throw std::runtime_error("the daemon had crashed");
+  ended_by_test_ = true;
+  process_->Kill();
+}
+
+int Daemon::Stop() {
+  ended_by_test_ = true;
+  process_->Signal(SIGTERM);
+  process_->Thaw();
+  return process_->Wait();
+}
+
+void Daemon::Restart() {
+  Kill();
+  Start();
+}
+
+void Daemon::Start() {
+  process_ = std::make_unique<Process>(command_);
+  WaitUntilServing(*process_, socket_);
+  ended_by_test_ = false;
+}
+
+ClusterConfig::ClusterConfig(const ClusterOptions& options) {
+  std::vector<std::string> nodes;
+  for (int node = 0; node < options.nodes; ++node) {
+    ports_.emplace_back(Ip(node));
+    nodes.push_back(NodeJson(node, ports_.back().port(), options.devices));
+  }
+  path_ = folder_.Write(
+      "numa_config.json",
+      absl::Substitute(R"({"cluster": [{"cluster_nodes": [$0], )"
+                       R"("nodes_topology": {"type": "star", "protocol": "$1", "topos": []}}]})",
+                       absl::StrJoin(nodes, ",\n"), options.protocol));
+}
+
+std::string ClusterConfig::Ip(int node) { return absl::StrCat("127.0.0.", node + 1); }
+
+Cluster::Cluster(const ClusterOptions& options) : config_(options) {
+  for (int node = 0; node < options.nodes; ++node) {
+    std::vector<std::string> flags = {"--config",         config_.path(), "--node-id",
+                                      absl::StrCat(node), "--io-threads", "2"};
+    flags.insert(flags.end(), options.flags.begin(), options.flags.end());
+    daemons_.push_back(std::make_unique<Daemon>(flags));
+  }
+}
+
+}  // namespace npulink::test

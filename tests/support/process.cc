@@ -1,0 +1,210 @@
+#include "tests/support/process.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <csignal>
+#include <exception>
+#include <iostream>
+#include <stdexcept>
+#include <system_error>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "tests/support/files.h"
+#include "tests/support/verdict.h"
+
+namespace npulink::test {
+namespace {
+
+template <typename Result>
+Result OrThrow(Result result, const char* call) {
+  if (result < 0) throw std::system_error(errno, std::generic_category(), call);
+  return result;
+}
+
+// Appending keeps the writes of a child and of its own children from overwriting each other.
+ipc::UniqueFd NewCapture() {
+  ipc::UniqueFd file(OrThrow(memfd_create("output", MFD_CLOEXEC), "memfd_create"));
+  OrThrow(fcntl(file.get(), F_SETFL, O_APPEND), "fcntl");
+  return file;
+}
+
+std::string ReadCapture(const ipc::UniqueFd& file, size_t offset = 0) {
+  std::string text;
+  std::array<char, 16384> buffer;
+  while (true) {
+    const ssize_t bytes =
+        pread(file.get(), buffer.data(), buffer.size(), static_cast<off_t>(offset + text.size()));
+    if (bytes <= 0) return text;
+    text.append(buffer.data(), bytes);
+  }
+}
+
+std::vector<std::string> ChildEnvironment(Environment variables) {
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::pair<std::string, std::string> variable =
+        absl::StrSplit(*entry, absl::MaxSplits('=', 1));
+    if (variable.first != "NPULINK_SOCKET" && variable.first != "RESOURCE_CONFIG_PATH") {
+      variables.insert(variable);
+    }
+  }
+  std::vector<std::string> entries;
+  for (const auto& [name, value] : variables) entries.push_back(absl::StrCat(name, "=", value));
+  return entries;
+}
+
+std::vector<char*> NullTerminated(const std::vector<std::string>& strings) {
+  std::vector<char*> pointers;
+  pointers.reserve(strings.size() + 1);
+  for (const std::string& text : strings) pointers.push_back(const_cast<char*>(text.c_str()));
+  pointers.push_back(nullptr);
+  return pointers;
+}
+
+// Runs between fork and exec in a process that had threads, so it must not allocate.
+[[noreturn]] void Exec(pid_t parent, std::array<int, 3> streams, char** arguments,
+                       char** environment) {
+  setpgid(0, 0);
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  if (getppid() == parent) {
+    for (int target = 0; target < 3; ++target) dup2(streams[target], target);
+    close_range(3, ~0U, 0);
+    execvpe(arguments[0], arguments, environment);
+  }
+  _exit(127);
+}
+
+}  // namespace
+
+std::ostream& operator<<(std::ostream& out, const Resources& resources) {
+  return out << resources.descriptors << " descriptors and " << resources.memfd_mappings
+             << " memfd mappings";
+}
+
+Resources ResourcesOf(pid_t pid) {
+  Resources resources;
+  resources.descriptors = static_cast<int>(ListFolder(absl::StrCat("/proc/", pid, "/fd")).size());
+  const std::string maps = ReadFile(absl::StrCat("/proc/", pid, "/maps"));
+  for (const absl::string_view line : absl::StrSplit(maps, '\n')) {
+    if (absl::StrContains(line, "/memfd:")) ++resources.memfd_mappings;
+  }
+  return resources;
+}
+
+int ThreadsOf(pid_t pid) {
+  return static_cast<int>(ListFolder(absl::StrCat("/proc/", pid, "/task")).size());
+}
+
+Process::Process(const std::vector<std::string>& command, const Environment& environment)
+    : description_(absl::StrJoin(command, " ")), stdout_(NewCapture()), stderr_(NewCapture()) {
+  // A socket rather than a pipe, so that writing to a dead child raises no SIGPIPE.
+  std::array<int, 2> ends{};
+  OrThrow(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()), "socketpair");
+  input_.reset(ends[0]);
+  const ipc::UniqueFd child_input(ends[1]);
+
+  const std::vector<std::string> variables = ChildEnvironment(environment);
+  std::vector<char*> argv = NullTerminated(command);
+  std::vector<char*> envp = NullTerminated(variables);
+  const pid_t parent = getpid();
+  pid_ = OrThrow(fork(), "fork");
+  if (pid_ == 0) {
+    Exec(parent, {child_input.get(), stdout_.get(), stderr_.get()}, argv.data(), envp.data());
+  }
+  // Both sides set the group, so that it exists whichever runs first.
+  setpgid(pid_, pid_);
+  pidfd_.reset(static_cast<int>(OrThrow(syscall(SYS_pidfd_open, pid_, 0), "pidfd_open")));
+}
+
+Process::~Process() {
+  kill(-pid_, SIGKILL);
+  kill(pid_, SIGKILL);
+  while (waitpid(pid_, nullptr, 0) < 0 && errno == EINTR) {
+  }
+  if (HasFailed() || std::uncaught_exceptions() > 0) {
+    std::cout << "---- process " << pid_ << ": " << description_ << '\n'
+              << Stdout() << Stderr() << std::flush;
+  }
+}
+
+std::string Process::Stdout() const { return ReadCapture(stdout_); }
+
+std::string Process::Stderr() const { return ReadCapture(stderr_); }
+
+std::string Process::ReadLine(std::chrono::milliseconds timeout) {
+  std::string unread;
+  const auto has_line_or_ended = [&] {
+    const bool ended = !IsRunning();
+    unread = ReadCapture(stdout_, read_offset_);
+    return ended || absl::StrContains(unread, '\n');
+  };
+  if (!Eventually(has_line_or_ended, timeout) || !absl::StrContains(unread, '\n')) {
+    throw std::runtime_error("no further line came from " + description_);
+  }
+  unread.resize(unread.find('\n'));
+  read_offset_ += unread.size() + 1;
+  return unread;
+}
+
+void Process::WriteLine(const std::string& line) const {
+  const std::string text = line + '\n';
+  OrThrow(send(input_.get(), text.data(), text.size(), MSG_NOSIGNAL), "send to a child");
+}
+
+void Process::Signal(int signal) const { OrThrow(kill(pid_, signal), "kill"); }
+
+void Process::Freeze() const {
+  Signal(SIGSTOP);
+  siginfo_t info{};
+  OrThrow(waitid(P_PID, pid_, &info, WSTOPPED | WEXITED | WNOWAIT), "waitid");
+  if (info.si_code != CLD_STOPPED) throw std::runtime_error("not running: " + description_);
+}
+
+void Process::Thaw() const { Signal(SIGCONT); }
+
+void Process::Kill() const {
+  Signal(SIGKILL);
+  Wait();
+}
+
+std::optional<int> Process::TryWait(std::chrono::milliseconds timeout) const {
+  pollfd death{.fd = pidfd_.get(), .events = POLLIN};
+  while (poll(&death, 1, static_cast<int>(timeout.count())) < 0 && errno == EINTR) {
+  }
+  siginfo_t info{};
+  if (waitid(P_PID, pid_, &info, WEXITED | WNOHANG | WNOWAIT) < 0 || info.si_pid == 0) {
+    return std::nullopt;
+  }
+  return info.si_code == CLD_EXITED ? info.si_status : 128 + info.si_status;
+}
+
+int Process::Wait(std::chrono::milliseconds timeout) const {
+  if (const std::optional<int> code = TryWait(timeout)) return *code;
+  throw std::runtime_error(
+      absl::StrCat("still running after ", timeout.count(), " ms: ", description_));
+}
+
+std::ostream& operator<<(std::ostream& out, const Finished& finished) {
+  return out << "exit code " << finished.exit_code << '\n' << finished.out << finished.err;
+}
+
+Finished Run(const std::vector<std::string>& command, const Environment& environment,
+             std::chrono::milliseconds timeout) {
+  Process process(command, environment);
+  process.CloseInput();
+  const int exit_code = process.Wait(timeout);
+  return {.exit_code = exit_code, .out = process.Stdout(), .err = process.Stderr()};
+}
+
+}  // namespace npulink::test
