@@ -1,0 +1,133 @@
+"""Runs clang-tidy on many files at the price of a few. Paths are from the root.
+
+clang-tidy spends nearly all its time in the headers of the standard library, Protobuf, Abseil and
+Catch2. So files with the same flags are joined end to end and checked as one, and the findings
+are mapped back. Files that do not compile together, say because each has a main(), are parted.
+"""
+
+import json
+import os
+import re
+import shlex
+import subprocess
+import tempfile
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+# Bounds memory, and keeps all cores busy.
+MAX_SOURCES_JOINED = 24
+
+# The flags that change what the code means, and the warnings. Not -Wshadow, which would see one
+# file's names from the next, nor the macro that CMake makes up for each shared library.
+KEPT_FLAG = re.compile(r"-std=|-D(?!\w+_EXPORTS$)|-W(?!shadow|error)|-m")
+FINDING_START = re.compile(r"^(?=(?:\S+:\d+:\d+: )?(?:warning|error): )", re.MULTILINE)
+
+Flags = tuple[str, ...]
+
+
+class Build:
+    """How a build folder compiles each file."""
+
+    def __init__(self, folder: Path) -> None:
+        self._flags: dict[Path, Flags] = {}
+        includes: set[str] = set()
+        for entry in json.loads((folder / "compile_commands.json").read_text()):
+            words = shlex.split(entry["command"].replace("-isystem ", "-isystem"))
+            includes.update(word for word in words if word.startswith(("-I", "-isystem")))
+            self._flags[Path(os.path.relpath(os.path.realpath(entry["file"])))] = tuple(
+                sorted(filter(KEPT_FLAG.match, words)))
+        self.includes = sorted(includes)
+
+    def flags(self, file: Path) -> Flags:
+        """A header, or a source that the build leaves out, takes its nearest neighbour's."""
+        if file in self._flags:
+            return self._flags[file]
+        suffix = ".c" if file.suffix == ".c" else ".cc"
+        neighbours = [source for source in self._flags if source.suffix == suffix]
+        nearest = max(neighbours, key=lambda source: len(os.path.commonpath([source, file])),
+                      default=file)
+        return self._flags.get(nearest, ())
+
+
+class Unit:
+    """Files joined into one translation unit."""
+
+    def __init__(self, files: list[Path], folder: Path) -> None:
+        self._origins: list[tuple[Path, int]] = []
+        handle, self.path = tempfile.mkstemp(".c" if files[0].suffix == ".c" else ".cc", dir=folder)
+        with open(handle, "w") as joined:
+            for file in files:
+                text = f'#include "{file.resolve()}"' if file.suffix == ".h" else file.read_text()
+                joined.write(text + "\n")
+                self._origins += [(file, line + 1) for line in range(text.count("\n") + 1)]
+        self._position = re.compile(re.escape(self.path) + r":(\d+)")
+
+    def map_back(self, text: str) -> str:
+        mapped = self._position.sub(lambda at: "%s:%d" % self._origins[int(at[1]) - 1], text)
+        return mapped.replace(f"{Path.cwd()}/", "")
+
+    def files_named_in(self, text: str) -> set[Path]:
+        return {self._origins[int(line) - 1][0] for line in self._position.findall(text)}
+
+
+class Checker:
+    def __init__(self, build: Build, headers: list[Path], folder: Path) -> None:
+        self._build = build
+        self._folder = folder
+        self._header_filter = "/(" + "|".join(re.escape(str(file)) for file in headers) + ")$"
+
+    def findings(self, files: list[Path], flags: Flags) -> list[str]:
+        unit = Unit(files, self._folder)
+        options = [*flags, *self._build.includes, "-Wno-unknown-warning-option",
+                   *sorted({f"-iquote{file.parent.resolve()}" for file in files})]
+        if len(files) > 1 and (clashing := self._clashing(unit, files, options)):
+            parts = [[file for file in files if (file in clashing) == side]
+                     for side in (False, True)]
+            return [finding for part in parts for finding in self.findings(part, flags)]
+
+        result = subprocess.run(
+            ["clang-tidy-16", "--quiet", "--config-file=.clang-tidy",
+             f"--header-filter={self._header_filter}", unit.path, "--", *options],
+            capture_output=True, text=True, errors="replace")
+        found = [text for text in FINDING_START.split(unit.map_back(result.stdout)) if text.strip()]
+        if result.returncode != 0 and not found:
+            return [f"clang-tidy failed on {' '.join(map(str, files))}:\n{result.stderr}"]
+        return found
+
+    @staticmethod
+    def _clashing(unit: Unit, files: list[Path], options: list[str]) -> set[Path]:
+        """Nothing if the files compile together. Else some, never all, to check apart."""
+        result = subprocess.run(
+            ["clang-16", "-fsyntax-only", "-w", "-ferror-limit=0", unit.path, *options],
+            capture_output=True, text=True, errors="replace")
+        if result.returncode == 0:
+            return set()
+        errors = "\n".join(line for line in result.stderr.split("\n") if " error: " in line)
+        blamed = unit.files_named_in(errors)
+        return blamed if 0 < len(blamed) < len(files) else set(files[len(files) // 2:])
+
+
+def batches(files: list[Path], build: Build) -> list[tuple[list[Path], Flags]]:
+    groups: dict[Flags, list[Path]] = defaultdict(list)
+    for file in files:
+        groups[build.flags(file)].append(file)
+    result: list[tuple[list[Path], Flags]] = []
+    for flags, group in groups.items():
+        count = 1 + sum(file.suffix != ".h" for file in group) // MAX_SOURCES_JOINED
+        size = -(-len(group) // count)
+        result += [(group[start:start + size], flags) for start in range(0, len(group), size)]
+    return sorted(result, key=lambda batch: -len(batch[0]))
+
+
+def check(files: list[Path], build_folder: Path) -> bool:
+    build = Build(build_folder)
+    headers = [file for file in files if file.suffix == ".h"]
+    with (tempfile.TemporaryDirectory(prefix="npulink-tidy-") as folder,
+          ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool):
+        checker = Checker(build, headers, Path(folder))
+        results = list(pool.map(lambda batch: checker.findings(*batch), batches(files, build)))
+    # A header's findings come once from each unit that includes it.
+    findings = sorted({finding for result in results for finding in result})
+    print("".join(findings), end="")
+    return not findings
