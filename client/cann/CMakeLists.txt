@@ -1,0 +1,44 @@
+# A shared library that exports only what <folder>/exports.map names.
+function(npulink_add_vendor_library name folder)
+  add_library(${name} SHARED ${ARGN})
+  set(exports ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/exports.map)
+  target_link_options(${name} PRIVATE LINKER:--version-script=${exports})
+  set_target_properties(${name} PROPERTIES LINK_DEPENDS ${exports})
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR})
+endfunction()
+
+# The state that the vendor libraries share within a process.
+npulink_add_vendor_library(npulink_cann common common/current_device.cc common/last_error.cc)
+target_link_libraries(npulink_cann PRIVATE npulink absl::strings absl::str_format)
+
+# LLM-DataDist, apart from the language that calls it.
+add_library(npulink_datadist STATIC
+  datadist/caches.cc
+  datadist/codes.cc
+  datadist/engine.cc
+  datadist/geometry.cc
+  datadist/links.cc)
+target_include_directories(npulink_datadist PUBLIC include ${PROJECT_SOURCE_DIR})
+target_link_libraries(npulink_datadist PUBLIC npulink npulink_cann absl::strings)
+
+npulink_add_vendor_library(llm_datadist datadist
+  datadist/ascend_string.cc
+  datadist/llm_datadist.cc
+  datadist/options.cc)
+target_include_directories(llm_datadist PUBLIC
+  $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
+target_link_libraries(llm_datadist PRIVATE npulink_datadist)
+
+# ACL goes by two names, and a process may load both. So this code keeps no state: that belongs in
+# npulink_cann.
+add_library(npulink_acl OBJECT acl/device.cc acl/errors.cc acl/memory.cc)
+target_include_directories(npulink_acl PRIVATE acl/include ${PROJECT_SOURCE_DIR})
+target_link_libraries(npulink_acl PRIVATE npulink absl::strings)
+foreach(name acl_rt ascendcl)
+  npulink_add_vendor_library(${name} acl $<TARGET_OBJECTS:npulink_acl>)
+  target_include_directories(${name} PUBLIC
+    $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/acl/include>)
+  target_link_libraries(${name} PRIVATE npulink npulink_cann absl::strings)
+endforeach()
+
+add_library(ascend_hal SHARED hal/empty.cc)

@@ -1,0 +1,23 @@
+// Which device each thread works on. LLM-DataDist selects one for ACL, so they share this state.
+
+#ifndef NPULINK_CLIENT_CANN_COMMON_CURRENT_DEVICE_H_
+#define NPULINK_CLIENT_CANN_COMMON_CURRENT_DEVICE_H_
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+
+namespace npulink::cann {
+
+// Makes the device current in this thread and adds a reference, which the process shares. An
+// unknown device is kInvalidArgument.
+absl::Status SelectDevice(int device);
+
+// Drops a reference, if there is one. A device without references is current in no thread.
+absl::Status ReleaseDevice(int device);
+
+// kFailedPrecondition if this thread has none.
+absl::StatusOr<int> CurrentDevice();
+
+}  // namespace npulink::cann
+
+#endif  // NPULINK_CLIENT_CANN_COMMON_CURRENT_DEVICE_H_

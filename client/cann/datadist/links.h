@@ -1,0 +1,74 @@
+// One LLM-DataDist instance's endpoints: where it listens, and which clusters it is linked to.
+
+#ifndef NPULINK_CLIENT_CANN_DATADIST_LINKS_H_
+#define NPULINK_CLIENT_CANN_DATADIST_LINKS_H_
+
+#include <chrono>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "npulink/endpoint.h"
+
+namespace npulink::datadist {
+
+enum class LinkStyle {
+  // One link serves both ends, and a normal unlink removes it for both.
+  kShared,
+  // The vendor's `hixl` backend: each end may link for itself, and unlinks only what it linked.
+  kOnePerEnd,
+};
+
+// Thread-safe. The calls are those of Endpoint, which states their contracts.
+class Links {
+ public:
+  static absl::StatusOr<std::unique_ptr<Links>> Open(const Session& session,
+                                                     const EndpointOptions& options,
+                                                     LinkStyle style);
+
+  // An empty name stops listening. A name with the present port changes nothing.
+  absl::Status Listen(const std::string& name);
+
+  std::vector<absl::Status> Link(absl::Span<const LinkTarget> targets,
+                                 std::chrono::milliseconds timeout);
+  std::vector<absl::Status> Unlink(absl::Span<const LinkTarget> targets, UnlinkMode mode,
+                                   std::chrono::milliseconds timeout);
+  bool UnlinkNeedsName(UnlinkMode mode) const { return mode != UnlinkMode::kForce && !dialler_; }
+
+  absl::Status RegisterCache(uint64_t id, const CacheLayout& layout);
+  absl::Status UnregisterCache(uint64_t id);
+
+  absl::Status Pull(uint64_t cluster_id, const Selection& remote, const Selection& local,
+                    std::chrono::milliseconds timeout);
+  absl::Status Push(uint64_t cluster_id, const Selection& local, const Selection& remote,
+                    std::chrono::milliseconds timeout);
+  absl::Status Copy(const Selection& source, const Selection& destination,
+                    std::chrono::milliseconds timeout);
+
+ private:
+  Links() = default;
+
+  // The endpoint that holds the link to this cluster, if there is one.
+  Endpoint& Toward(uint64_t cluster_id);
+
+  std::unique_ptr<Endpoint> endpoint_;
+  // With kOnePerEnd, a second endpoint keeps the links made here apart from the accepted ones.
+  std::unique_ptr<Endpoint> dialler_;
+
+  std::mutex name_mutex_;
+  std::string name_;
+
+  // Where each link of `dialler_` leads, since the program need not say it again to unlink.
+  std::mutex dialled_mutex_;
+  std::map<uint64_t, std::string> dialled_;
+};
+
+}  // namespace npulink::datadist
+
+#endif  // NPULINK_CLIENT_CANN_DATADIST_LINKS_H_
