@@ -1,0 +1,12 @@
+add_library(npulink_driver STATIC
+  acceptor.cc
+  event_loop.cc
+  registry.cc
+  worker_pool.cc
+  host/host_device.cc
+  shm/shm_transport.cc
+  tcp/data_port.cc
+  tcp/frame_reader.cc
+  tcp/frame_writer.cc
+  tcp/tcp_transport.cc)
+target_link_libraries(npulink_driver PUBLIC npulink_ipc absl::flat_hash_map absl::any_invocable)

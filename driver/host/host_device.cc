@@ -1,0 +1,52 @@
+#include "driver/host/host_device.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cstring>
+
+#include "proto/ipc/mapping.h"
+#include "proto/ipc/status_macros.h"
+
+namespace npulink::driver {
+namespace {
+
+class HostMemory final : public DeviceMemory {
+ public:
+  explicit HostMemory(ipc::Mapping mapping) : mapping_(std::move(mapping)) {}
+  std::byte* data() const override { return mapping_.data(); }
+
+ private:
+  ipc::Mapping mapping_;
+};
+
+class HostDevice final : public Device {
+ public:
+  uint64_t Capacity(int /*physical_id*/) const override { return dram_bytes_; }
+  std::optional<uint64_t> SharedCapacity() const override { return dram_bytes_; }
+
+  absl::StatusOr<std::unique_ptr<DeviceMemory>> Import(int /*physical_id*/,
+                                                       ipc::UniqueFd descriptor,
+                                                       uint64_t size) override {
+    ASSIGN_OR_RETURN(ipc::Mapping mapping, ipc::Mapping::OfSealedMemory(descriptor.get(), size));
+    // The clients' data has no place in a core dump of the daemon.
+    madvise(mapping.data(), mapping.size(), MADV_DONTDUMP);
+    return std::make_unique<HostMemory>(std::move(mapping));
+  }
+
+  absl::Status Copy(absl::Span<const iovec> to, absl::Span<const iovec> from) override {
+    ForEachStretch(to, from, [](std::byte* target, const std::byte* source, size_t length) {
+      std::memmove(target, source, length);
+    });
+    return absl::OkStatus();
+  }
+
+ private:
+  const uint64_t dram_bytes_ = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Device>> OpenHostDevice() { return std::make_unique<HostDevice>(); }
+
+}  // namespace npulink::driver

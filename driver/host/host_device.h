@@ -1,0 +1,17 @@
+// Host DRAM as device memory.
+
+#ifndef NPULINK_DRIVER_HOST_HOST_DEVICE_H_
+#define NPULINK_DRIVER_HOST_HOST_DEVICE_H_
+
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "driver/device.h"
+
+namespace npulink::driver {
+
+absl::StatusOr<std::unique_ptr<Device>> OpenHostDevice();
+
+}  // namespace npulink::driver
+
+#endif  // NPULINK_DRIVER_HOST_HOST_DEVICE_H_

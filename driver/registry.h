@@ -1,0 +1,35 @@
+// The back ends, by name.
+
+#ifndef NPULINK_DRIVER_REGISTRY_H_
+#define NPULINK_DRIVER_REGISTRY_H_
+
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+#include "driver/device.h"
+#include "driver/event_loop.h"
+#include "driver/transport.h"
+#include "driver/worker_pool.h"
+
+namespace npulink::driver {
+
+// What it refers to outlives the transport.
+struct TransportContext {
+  // The loop on which the transport is created and destroyed, for its own sockets and timers.
+  EventLoop& loop;
+  Device& device;
+  WorkerPool& workers;
+  // The address at which other nodes reach this one; empty if they do not.
+  std::string local_ip;
+};
+
+// An error says why the back end cannot run here, or lists the known names.
+absl::StatusOr<std::unique_ptr<Device>> OpenDevice(absl::string_view name);
+absl::StatusOr<std::unique_ptr<Transport>> OpenTransport(absl::string_view name,
+                                                         const TransportContext& context);
+
+}  // namespace npulink::driver
+
+#endif  // NPULINK_DRIVER_REGISTRY_H_

@@ -1,0 +1,30 @@
+// What a tcp lane puts on its socket: frames, each a little-endian header and maybe a payload.
+
+#ifndef NPULINK_DRIVER_TCP_FRAME_H_
+#define NPULINK_DRIVER_TCP_FRAME_H_
+
+#include <cstdint>
+
+namespace npulink::driver::tcp {
+
+inline constexpr uint32_t kMaxDataBytes = 256 << 10;
+
+enum class FrameKind : uint32_t {
+  kMessage = 1,  // `length` bytes follow.
+  kRead = 2,     // Asks for a chunk.
+  kData = 3,     // The chunk's bytes follow, and then one of the next two frames.
+  kHeld = 4,     // All of them came from the source while it was held.
+  kSpoiled = 5,  // The source was taken away half way, and the rest is padding.
+};
+
+struct FrameHeader {
+  FrameKind kind{};
+  uint32_t length = 0;
+  uint64_t transfer = 0;
+  uint64_t offset = 0;
+};
+static_assert(sizeof(FrameHeader) == 24);
+
+}  // namespace npulink::driver::tcp
+
+#endif  // NPULINK_DRIVER_TCP_FRAME_H_

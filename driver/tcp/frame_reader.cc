@@ -1,0 +1,134 @@
+#include "driver/tcp/frame_reader.h"
+
+#include <cerrno>
+#include <climits>
+#include <cstring>
+
+#include "proto/ipc/status_macros.h"
+
+namespace npulink::driver::tcp {
+
+void FrameReader::Expect(const Chunk& chunk, Window destination) {
+  expected_[{chunk.transfer, chunk.offset}] = {chunk.length, std::move(destination)};
+}
+
+void FrameReader::Cancel(uint64_t transfer) {
+  expected_.erase(expected_.lower_bound({transfer, 0}),
+                  expected_.upper_bound({transfer, UINT64_MAX}));
+  if (destination_.hold != nullptr && frame_.transfer == transfer) DiscardPayload();
+}
+
+void FrameReader::DiscardPayload() {
+  scratch_.resize(kMaxDataBytes);
+  payload_.assign(1, {scratch_.data(), payload_left_});
+  unfilled_ = absl::MakeSpan(payload_);
+  destination_ = {};
+}
+
+absl::StatusOr<bool> FrameReader::Read(int socket) {
+  // After a payload, take only the verdict and the next header, so that the next payload can go
+  // straight to its place too. The inbox is empty while a payload is incomplete.
+  const size_t room = payload_left_ > 0 ? 2 * sizeof(FrameHeader) : inbox_.size() - inbox_size_;
+  const iovec inbox{inbox_.data() + inbox_size_, room};
+  ssize_t received = 0;
+  bool whole_list = true;
+  if (payload_left_ == 0) {
+    received = readv(socket, &inbox, 1);
+  } else {
+    const size_t first = unfilled_.data() - payload_.data();
+    payload_.push_back(inbox);
+    const size_t count = payload_.size() - first;
+    whole_list = count <= IOV_MAX;
+    received = readv(socket, &payload_[first], whole_list ? static_cast<int>(count) : IOV_MAX);
+    payload_.pop_back();
+    unfilled_ = absl::MakeSpan(payload_).subspan(first);
+  }
+  if (received < 0 && errno == EAGAIN) return false;
+  if (received < 0) return absl::ErrnoToStatus(errno, "cannot receive");
+  if (received == 0) return absl::UnavailableError("the connection was closed");
+
+  const auto bytes = static_cast<size_t>(received);
+  const bool maybe_more = !whole_list || bytes == payload_left_ + room;
+  const size_t of_payload = std::min(bytes, payload_left_);
+  inbox_size_ += bytes - of_payload;
+  if (of_payload > 0) AdvancePayload(of_payload);
+  RETURN_IF_ERROR(ParseInbox());
+  return maybe_more;
+}
+
+absl::Status FrameReader::ParseInbox() {
+  size_t at = 0;
+  while (at < inbox_size_) {
+    if (payload_left_ > 0) {
+      const iovec buffered{&inbox_[at], std::min(inbox_size_ - at, payload_left_)};
+      ForEachStretch(unfilled_, {buffered}, [](std::byte* to, const std::byte* from, size_t size) {
+        std::memcpy(to, from, size);
+      });
+      at += buffered.iov_len;
+      AdvancePayload(buffered.iov_len);
+    } else if (inbox_size_ - at >= sizeof(FrameHeader)) {
+      FrameHeader header;
+      std::memcpy(static_cast<void*>(&header), &inbox_[at], sizeof(header));
+      at += sizeof(header);
+      RETURN_IF_ERROR(BeginFrame(header));
+    } else {
+      break;
+    }
+  }
+  inbox_size_ -= at;
+  std::memmove(inbox_.data(), inbox_.data() + at, inbox_size_);
+  return absl::OkStatus();
+}
+
+void FrameReader::AdvancePayload(size_t bytes) {
+  Consume(unfilled_, bytes);
+  payload_left_ -= bytes;
+  if (payload_left_ == 0 && frame_.kind == FrameKind::kMessage) {
+    listener_.OnMessage(message_);
+    std::string().swap(message_);
+  }
+}
+
+absl::Status FrameReader::BeginFrame(const FrameHeader& header) {
+  const FrameHeader previous = std::exchange(frame_, header);
+  const bool is_verdict = header.kind == FrameKind::kHeld || header.kind == FrameKind::kSpoiled;
+  const size_t limit = header.kind == FrameKind::kMessage ? kMaxMessageBytes : kMaxDataBytes;
+  const bool well_formed = is_verdict == (previous.kind == FrameKind::kData) &&
+                           is_verdict == (header.length == 0) && header.length <= limit;
+  switch (well_formed ? header.kind : FrameKind{}) {
+    case FrameKind::kMessage:
+      message_.resize(header.length);
+      payload_left_ = header.length;
+      payload_.assign(1, {message_.data(), message_.size()});
+      unfilled_ = absl::MakeSpan(payload_);
+      return absl::OkStatus();
+    case FrameKind::kRead:
+      listener_.OnRead({header.transfer, header.offset, header.length});
+      return absl::OkStatus();
+    case FrameKind::kData: {
+      payload_left_ = header.length;
+      auto expected = expected_.extract({header.transfer, header.offset});
+      if (expected.empty()) {
+        DiscardPayload();
+        return absl::OkStatus();
+      }
+      if (expected.mapped().length != header.length) break;
+      destination_ = std::move(expected.mapped().destination);
+      payload_ = destination_.spans;
+      unfilled_ = absl::MakeSpan(payload_);
+      return absl::OkStatus();
+    }
+    case FrameKind::kHeld:
+    case FrameKind::kSpoiled: {
+      Window destination = std::exchange(destination_, {});
+      if (destination.hold != nullptr && header.kind == FrameKind::kHeld) {
+        listener_.OnArrived({previous.transfer, previous.offset, previous.length},
+                            std::move(destination), absl::OkStatus());
+      }
+      return absl::OkStatus();
+    }
+  }
+  return absl::InternalError("the peer sent a malformed frame");
+}
+
+}  // namespace npulink::driver::tcp

@@ -1,0 +1,60 @@
+// The receiving half of a tcp lane. Payload goes from the socket straight to the windows.
+
+#ifndef NPULINK_DRIVER_TCP_FRAME_READER_H_
+#define NPULINK_DRIVER_TCP_FRAME_READER_H_
+
+#include <array>
+#include <map>
+#include <string>
+#include <utility>
+
+#include "absl/status/statusor.h"
+#include "driver/tcp/frame.h"
+#include "driver/transport.h"
+
+namespace npulink::driver::tcp {
+
+class FrameReader {
+ public:
+  explicit FrameReader(Lane::Listener& listener) : listener_(listener) {}
+
+  // Says where a chunk goes when it comes. Any other is read into scratch memory.
+  void Expect(const Chunk& chunk, Window destination);
+  // Drops the transfer's windows, also in the middle of a frame.
+  void Cancel(uint64_t transfer);
+
+  // Makes one system call and reports what it completes. False if that drained the socket.
+  absl::StatusOr<bool> Read(int socket);
+
+ private:
+  struct Expected {
+    uint32_t length = 0;
+    Window destination;
+  };
+
+  absl::Status ParseInbox();
+  absl::Status BeginFrame(const FrameHeader& header);
+  void DiscardPayload();
+  // `bytes` more of the payload are in place.
+  void AdvancePayload(size_t bytes);
+
+  Lane::Listener& listener_;
+  std::map<std::pair<uint64_t, uint64_t>, Expected> expected_;
+
+  // The frame being received. It stays kData until its verdict comes.
+  FrameHeader frame_;
+  size_t payload_left_ = 0;
+  Spans payload_;
+  absl::Span<iovec> unfilled_;
+  Window destination_;
+  std::string message_;
+  std::vector<std::byte> scratch_;
+
+  // Headers, and whatever small payload comes with them.
+  std::array<std::byte, 8 << 10> inbox_{};
+  size_t inbox_size_ = 0;
+};
+
+}  // namespace npulink::driver::tcp
+
+#endif  // NPULINK_DRIVER_TCP_FRAME_READER_H_

@@ -1,0 +1,93 @@
+// How bytes get from one daemon to another, or to itself.
+//
+// The destination drives: it reads a transfer's bytes chunk by chunk, and asks for a chunk only
+// when it has a place for it. That request is the receiver's credit, so a lane never has to wait
+// for memory, and one slow channel does not hold up the others on it.
+
+#ifndef NPULINK_DRIVER_TRANSPORT_H_
+#define NPULINK_DRIVER_TRANSPORT_H_
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+#include "driver/event_loop.h"
+#include "driver/spans.h"
+
+namespace npulink::driver {
+
+inline constexpr size_t kMaxMessageBytes = size_t{17} << 20;
+
+// A stretch of a transfer's bytes.
+struct Chunk {
+  uint64_t transfer = 0;
+  uint64_t offset = 0;
+  uint32_t length = 0;
+};
+
+// The memory of one chunk at one end. It may be touched until `hold` is dropped and never after,
+// which is what fences a transfer.
+struct Window {
+  Spans spans;
+  // Chunks with different owners take fair turns.
+  uint64_t owner = 0;
+  std::shared_ptr<void> hold;
+};
+
+// Created, used and destroyed on one event loop.
+class Lane {
+ public:
+  // Never called from inside a method of the lane. It may call the lane, but not destroy it.
+  class Listener {
+   public:
+    virtual ~Listener() = default;
+    virtual void OnUp() = 0;
+    // Final. The lane drops its windows when it is destroyed, or when running copies end.
+    virtual void OnDown(const absl::Status& reason) = 0;
+    virtual void OnMessage(absl::string_view message) = 0;
+    // The other end wants a chunk. Answer with Serve, at any time, or not at all.
+    virtual void OnRead(const Chunk& chunk) = 0;
+    // Unless `result` says that the device failed, the chunk is in `destination`, and its source
+    // was held for as long as it was read.
+    virtual void OnArrived(const Chunk& chunk, Window destination, const absl::Status& result) = 0;
+  };
+
+  virtual ~Lane() = default;
+
+  // Each end passes its description to the other's Connect, through the control plane.
+  virtual std::string Describe() const = 0;
+  virtual void Connect(absl::string_view remote_description) = 0;
+
+  virtual uint32_t max_chunk_bytes() const = 0;
+
+  // Messages and reads reach the other end in the order of these calls.
+  virtual void Send(absl::string_view message) = 0;
+  virtual void Read(const Chunk& chunk, Window destination) = 0;
+  virtual void Serve(const Chunk& chunk, Window source) = 0;
+
+  // Both drop this end's windows of the transfer promptly, without help from the other end.
+  // Chunks that are cut short never arrive.
+  virtual void CancelReads(uint64_t transfer) = 0;
+  virtual void CancelServes(uint64_t transfer) = 0;
+};
+
+struct LaneOptions {
+  // Exactly one end of a lane dials; the other may be unable to reach it.
+  bool dials = false;
+  std::string remote_ip;
+};
+
+class Transport {
+ public:
+  virtual ~Transport() = default;
+
+  // On the thread of `loop`.
+  virtual absl::StatusOr<std::unique_ptr<Lane>> NewLane(EventLoop& loop, Lane::Listener& listener,
+                                                        const LaneOptions& options) = 0;
+};
+
+}  // namespace npulink::driver
+
+#endif  // NPULINK_DRIVER_TRANSPORT_H_

@@ -1,0 +1,46 @@
+#include "driver/worker_pool.h"
+
+#include <pthread.h>
+
+namespace npulink::driver {
+
+WorkerPool::WorkerPool(int threads) {
+  for (int i = 0; i < threads; ++i) {
+    pthread_setname_np(threads_.emplace_back(&WorkerPool::Work, this).native_handle(), "copy");
+  }
+}
+
+void WorkerPool::Submit(uint64_t owner, Callback job) {
+  std::unique_lock lock(mutex_);
+  if (stopping_) {
+    lock.unlock();
+    job();
+    return;
+  }
+  jobs_.Push(owner, std::move(job));
+  lock.unlock();
+  changed_.notify_one();
+}
+
+void WorkerPool::Stop() {
+  {
+    const std::lock_guard lock(mutex_);
+    stopping_ = true;
+  }
+  changed_.notify_all();
+  for (std::thread& thread : threads_) thread.join();
+  threads_.clear();
+}
+
+void WorkerPool::Work() {
+  for (;;) {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [this] { return stopping_ || !jobs_.empty(); });
+    if (jobs_.empty()) return;
+    Callback job = jobs_.Pop();
+    lock.unlock();
+    job();
+  }
+}
+
+}  // namespace npulink::driver

@@ -1,0 +1,45 @@
+// The daemon's two Unix sockets, and the parcels of descriptors that the second one takes.
+//
+// A client sends a parcel, then names it in a gRPC call. Its first parcel holds the ring memory, a
+// doorbell (an eventfd) and its own pidfd, under its session token. Each later one holds a
+// segment's memfd, under the segment's id. The daemon never writes to this socket, so either side
+// learns of the other's end by its closing.
+
+#ifndef NPULINK_PROTO_IPC_DESCRIPTORS_H_
+#define NPULINK_PROTO_IPC_DESCRIPTORS_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "proto/ipc/unique_fd.h"
+
+namespace npulink::ipc {
+
+// `given`, else $NPULINK_SOCKET, else the default.
+std::string ControlSocketPath(const std::string& given);
+std::string DescriptorSocketPath(const std::string& control_socket);
+
+// Both give a non-blocking socket of `type`. Errors carry the code and text of errno.
+absl::StatusOr<UniqueFd> ConnectUnix(const std::string& path, int type);
+absl::StatusOr<UniqueFd> ListenUnix(const std::string& path, int type);
+
+inline constexpr size_t kMaxParcelDescriptors = 3;
+
+struct Parcel {
+  uint64_t label = 0;
+  // Empty if the receiver had no room for them.
+  std::vector<UniqueFd> descriptors;
+};
+
+absl::Status SendParcel(int socket, uint64_t label, absl::Span<const int> descriptors);
+
+// Empty if none is waiting; an error if the sender has gone or sent something else.
+absl::StatusOr<std::optional<Parcel>> ReceiveParcel(int socket);
+
+}  // namespace npulink::ipc
+
+#endif  // NPULINK_PROTO_IPC_DESCRIPTORS_H_

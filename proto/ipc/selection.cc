@@ -1,0 +1,22 @@
+#include "proto/ipc/selection.h"
+
+#include <cstring>
+
+namespace npulink::ipc {
+
+absl::StatusOr<std::vector<Part>> DecodeSelection(absl::Span<const uint64_t> words) {
+  std::vector<Part> parts;
+  while (words.size() >= kPartHeaderWords) {
+    PartHeader header;
+    std::memcpy(static_cast<void*>(&header), words.data(), sizeof(header));
+    const bool known = header.kind == PartKind::kBlocks ||
+                       (header.kind == PartKind::kRanges && header.list_words % 2 == 0);
+    if (!known || header.list_words > words.size() - kPartHeaderWords) break;
+    parts.push_back({header, words.subspan(kPartHeaderWords, header.list_words)});
+    words.remove_prefix(kPartHeaderWords + header.list_words);
+  }
+  if (!words.empty()) return absl::InvalidArgumentError("the list of pieces is malformed");
+  return parts;
+}
+
+}  // namespace npulink::ipc
