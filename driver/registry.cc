@@ -30,22 +30,30 @@ absl::StatusOr<std::unique_ptr<Interface>> Open(
       absl::StrCat("there is no ", kind, " named '", name, "'; this build has: ", known));
 }
 
+const std::initializer_list<BackEnd<Device>> kDevices = {
+    {"host", OpenHostDevice},
+};
+
+const std::initializer_list<BackEnd<Transport, TransportContext>> kTransports = {
+    {"shm", OpenShmTransport},
+    {"tcp", OpenTcpTransport},
+};
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Device>> OpenDevice(absl::string_view name) {
-  const std::initializer_list<BackEnd<Device>> devices = {
-      {"host", OpenHostDevice},
-  };
-  return Open("driver", name, devices);
+  return Open("driver", name, kDevices);
 }
 
 absl::StatusOr<std::unique_ptr<Transport>> OpenTransport(absl::string_view name,
                                                          const TransportContext& context) {
-  const std::initializer_list<BackEnd<Transport, TransportContext>> transports = {
-      {"shm", OpenShmTransport},
-      {"tcp", OpenTcpTransport},
-  };
-  return Open("transport", name, transports, context);
+  return Open("transport", name, kTransports, context);
+}
+
+std::vector<std::string> TransportNames() {
+  std::vector<std::string> names;
+  for (const auto& transport : kTransports) names.emplace_back(transport.name);
+  return names;
 }
 
 }  // namespace npulink::driver

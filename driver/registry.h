@@ -5,6 +5,7 @@
 
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
@@ -29,6 +30,8 @@ struct TransportContext {
 absl::StatusOr<std::unique_ptr<Device>> OpenDevice(absl::string_view name);
 absl::StatusOr<std::unique_ptr<Transport>> OpenTransport(absl::string_view name,
                                                          const TransportContext& context);
+
+std::vector<std::string> TransportNames();
 
 }  // namespace npulink::driver
 

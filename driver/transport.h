@@ -20,7 +20,7 @@ namespace npulink::driver {
 
 inline constexpr size_t kMaxMessageBytes = size_t{17} << 20;
 
-// A stretch of a transfer's bytes.
+// A stretch of a transfer's bytes: at least one, and at most the lane's max_chunk_bytes().
 struct Chunk {
   uint64_t transfer = 0;
   uint64_t offset = 0;
@@ -28,7 +28,7 @@ struct Chunk {
 };
 
 // The memory of one chunk at one end. It may be touched until `hold` is dropped and never after,
-// which is what fences a transfer.
+// which is what fences a transfer. `hold` is not null, and the spans add up to the chunk's length.
 struct Window {
   Spans spans;
   // Chunks with different owners take fair turns.

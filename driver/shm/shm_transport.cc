@@ -84,18 +84,25 @@ class ShmLane final : public Lane {
 
   struct Copy {
     void Run(Device& device) {
-      if (!cancelled) result = device.Copy(destination.spans, source.spans);
+      if (!claimed.exchange(true)) result = device.Copy(destination.spans, source.spans);
     }
 
     Chunk chunk;
     Window source;
     Window destination;
     absl::Status result;
-    std::atomic<bool> cancelled = false;
+    // Set by whichever comes first: the thread that copies, or a cancel.
+    std::atomic<bool> claimed = false;
+    bool cancelled = false;
   };
 
-  // A running copy keeps its windows until it ends.
-  static void Cancel(Copy& copy) { copy.cancelled = true; }
+  // A running copy keeps its windows until it ends. One that waits for a worker does not.
+  static void Cancel(Copy& copy) {
+    copy.cancelled = true;
+    if (copy.claimed.exchange(true)) return;
+    copy.source = {};
+    copy.destination = {};
+  }
 
   template <typename Function>
   void Later(Function function) {

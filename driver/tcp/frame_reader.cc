@@ -7,6 +7,21 @@
 #include "proto/ipc/status_macros.h"
 
 namespace npulink::driver::tcp {
+namespace {
+
+bool MayFollow(FrameKind previous, const FrameHeader& header) {
+  if (previous == FrameKind::kData) {
+    return (header.kind == FrameKind::kHeld || header.kind == FrameKind::kSpoiled) &&
+           header.length == 0;
+  }
+  if (header.kind == FrameKind::kMessage) return header.length <= kMaxMessageBytes;
+  return (header.kind == FrameKind::kRead || header.kind == FrameKind::kData) &&
+         header.length > 0 && header.length <= kMaxDataBytes;
+}
+
+absl::Status MalformedFrame() { return absl::InternalError("the peer sent a malformed frame"); }
+
+}  // namespace
 
 void FrameReader::Expect(const Chunk& chunk, Window destination) {
   expected_[{chunk.transfer, chunk.offset}] = {chunk.length, std::move(destination)};
@@ -90,13 +105,11 @@ void FrameReader::AdvancePayload(size_t bytes) {
 }
 
 absl::Status FrameReader::BeginFrame(const FrameHeader& header) {
+  if (!MayFollow(frame_.kind, header)) return MalformedFrame();
   const FrameHeader previous = std::exchange(frame_, header);
-  const bool is_verdict = header.kind == FrameKind::kHeld || header.kind == FrameKind::kSpoiled;
-  const size_t limit = header.kind == FrameKind::kMessage ? kMaxMessageBytes : kMaxDataBytes;
-  const bool well_formed = is_verdict == (previous.kind == FrameKind::kData) &&
-                           is_verdict == (header.length == 0) && header.length <= limit;
-  switch (well_formed ? header.kind : FrameKind{}) {
+  switch (header.kind) {
     case FrameKind::kMessage:
+      if (header.length == 0) listener_.OnMessage("");
       message_.resize(header.length);
       payload_left_ = header.length;
       payload_.assign(1, {message_.data(), message_.size()});
@@ -128,7 +141,7 @@ absl::Status FrameReader::BeginFrame(const FrameHeader& header) {
       return absl::OkStatus();
     }
   }
-  return absl::InternalError("the peer sent a malformed frame");
+  return MalformedFrame();
 }
 
 }  // namespace npulink::driver::tcp

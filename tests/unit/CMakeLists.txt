@@ -1,0 +1,5 @@
+npulink_add_test(config_test SOURCES address_test.cc LIBRARIES npulink_config)
+npulink_add_test(driver_test
+  SOURCES driver/lane_fixture.cc driver/scheduling_test.cc driver/tcp_test.cc
+          driver/transport_contract_test.cc
+  LIBRARIES npulink_driver)

@@ -1,0 +1,216 @@
+#include "tests/unit/driver/lane_fixture.h"
+
+#include <algorithm>
+#include <cstring>
+#include <iostream>
+#include <stdexcept>
+
+#include "absl/strings/str_cat.h"
+#include "tests/support/eventually.h"
+#include "tests/support/verdict.h"
+
+namespace npulink::test {
+namespace {
+
+constexpr char kCanary = '\xC5';
+constexpr size_t kWidestGap = 9;
+constexpr const char* kLoopback = "127.0.0.1";
+
+template <typename T>
+T ValueOrThrow(absl::StatusOr<T> result) {
+  if (!result.ok()) throw std::runtime_error(result.status().ToString());
+  return *std::move(result);
+}
+
+void Breach(const std::string& what) {
+  std::cout << "FAILED: the lane " << what << '\n';
+  MarkFailed();
+}
+
+}  // namespace
+
+std::string RandomBytes(Random& random, size_t size) {
+  // A prime, so that no misplaced piece of a round size looks right.
+  constexpr size_t kPeriod = 8191;
+  std::string period(std::min(size, kPeriod), '\0');
+  for (char& byte : period) byte = static_cast<char>(random());
+  std::string bytes;
+  bytes.reserve(size);
+  while (bytes.size() < size) bytes.append(period, 0, size - bytes.size());
+  return bytes;
+}
+
+Scatter::Scatter(Random& random, size_t size, size_t longest_piece) {
+  for (size_t left = size; left > 0; left -= spans_.back().iov_len) {
+    spans_.push_back({nullptr, std::min(left, Between(random, 1, longest_piece))});
+  }
+  memory_.assign(size + (spans_.size() + 1) * kWidestGap, kCanary);
+  char* next = memory_.data();
+  for (iovec& span : spans_) {
+    next += Between(random, 1, kWidestGap);
+    span.iov_base = next;
+    next += span.iov_len;
+  }
+  std::shuffle(spans_.begin(), spans_.end(), random);
+}
+
+void Scatter::Fill(const std::string& bytes) {
+  const char* next = bytes.data();
+  for (const iovec& span : spans_) {
+    std::memcpy(span.iov_base, next, span.iov_len);
+    next += span.iov_len;
+  }
+}
+
+driver::Window Scatter::Lend(uint64_t owner) {
+  return {spans_, owner, std::shared_ptr<Scatter>(this, [](Scatter* self) { self->Drop(); })};
+}
+
+void Scatter::Drop() {
+  last_contents_.reserve(memory_.size());
+  for (const iovec& span : spans_) {
+    last_contents_.append(static_cast<const char*>(span.iov_base), span.iov_len);
+    std::memset(span.iov_base, kCanary, span.iov_len);
+  }
+  dropped_ = true;
+}
+
+bool Scatter::CanariesAreIntact() const { return memory_ == std::string(memory_.size(), kCanary); }
+
+Parcel::Parcel(Random& random, const driver::Chunk& which, size_t longest_piece)
+    : chunk(which),
+      bytes(RandomBytes(random, which.length)),
+      source(random, which.length, longest_piece),
+      destination(random, which.length, longest_piece) {
+  source.Fill(bytes);
+}
+
+std::string Label(const driver::Chunk& chunk) {
+  return absl::StrCat("transfer ", chunk.transfer, " at ", chunk.offset, " for ", chunk.length);
+}
+
+Heard Recorder::heard() const {
+  const std::lock_guard lock(mutex_);
+  return heard_;
+}
+
+std::vector<std::string> Recorder::AwaitRequests(size_t count) const {
+  if (!Eventually([&] { return heard().requests.size() >= count; })) {
+    throw std::runtime_error(
+        absl::StrCat(heard().requests.size(), " of ", count, " requests came"));
+  }
+  return heard().requests;
+}
+
+std::vector<driver::Chunk> Recorder::AwaitArrivals(size_t count) const {
+  if (!Eventually([&] { return heard().arrivals.size() >= count; })) {
+    throw std::runtime_error(absl::StrCat(heard().arrivals.size(), " of ", count, " chunks came"));
+  }
+  return heard().arrivals;
+}
+
+std::unique_lock<std::mutex> Recorder::BeginCall() {
+  std::unique_lock lock(mutex_);
+  if (inside_lane_) Breach("called its listener from inside one of its methods");
+  if (!heard_.downs.empty()) Breach("called its listener after OnDown");
+  return lock;
+}
+
+void Recorder::OnUp() {
+  const auto lock = BeginCall();
+  if (++heard_.ups > 1) Breach("came up twice");
+}
+
+void Recorder::OnDown(const absl::Status& reason) {
+  const auto lock = BeginCall();
+  if (reason.message().empty()) Breach("went down without a reason");
+  heard_.downs.push_back(reason);
+}
+
+void Recorder::OnMessage(absl::string_view message) {
+  const auto lock = BeginCall();
+  heard_.requests.emplace_back(message);
+}
+
+void Recorder::OnRead(const driver::Chunk& chunk) {
+  const auto lock = BeginCall();
+  heard_.requests.push_back(Label(chunk));
+}
+
+void Recorder::OnArrived(const driver::Chunk& chunk, driver::Window destination,
+                         const absl::Status& result) {
+  const auto lock = BeginCall();
+  if (!result.ok()) Breach("failed to copy: " + result.ToString());
+  if (destination.hold == nullptr) Breach("did not hand the destination back");
+  destination = {};
+  heard_.arrivals.push_back(chunk);
+}
+
+Stall::Stall(const std::function<void(driver::Callback)>& submit) {
+  std::promise<void> started;
+  const std::future<void> has_started = started.get_future();
+  submit([started = std::move(started), end = released_when_broken_.get_future()]() mutable {
+    started.set_value();
+    end.wait();
+  });
+  has_started.wait();
+}
+
+LaneEnd::LaneEnd(const std::string& transport, bool dials)
+    : device_(ValueOrThrow(driver::OpenDevice("host"))),
+      loop_(ValueOrThrow(driver::EventLoop::Start("lane"))) {
+  loop_->Await([&] {
+    auto opened =
+        ValueOrThrow(driver::OpenTransport(transport, {*loop_, *device_, workers_, kLoopback}));
+    lane_ = ValueOrThrow(opened->NewLane(*loop_, *this, {.dials = dials, .remote_ip = kLoopback}));
+    transport_ = std::move(opened);
+    max_chunk_bytes_ = lane_->max_chunk_bytes();
+  });
+}
+
+LaneEnd::~LaneEnd() {
+  DestroyLane();
+  loop_->Await([this] { transport_.reset(); });
+}
+
+void LaneEnd::With(const std::function<void(driver::Lane&)>& action) {
+  loop_->Await([&] {
+    inside_lane_ = true;
+    action(*lane_);
+    inside_lane_ = false;
+  });
+}
+
+std::string LaneEnd::Describe() {
+  return loop_->Await([this] { return lane_->Describe(); });
+}
+
+void LaneEnd::Connect(const std::string& description) {
+  With([&](driver::Lane& lane) { lane.Connect(description); });
+}
+
+void LaneEnd::DestroyLane() {
+  loop_->Await([this] { lane_.reset(); });
+}
+
+Stall LaneEnd::StallLoop() {
+  return Stall([this](driver::Callback job) { loop_->Post(std::move(job)); });
+}
+
+Stall LaneEnd::StallWorker() {
+  return Stall([this](driver::Callback job) { workers_.Submit(0, std::move(job)); });
+}
+
+LanePair::LanePair(const std::string& transport, bool reader_dials)
+    : reader_(transport, reader_dials) {
+  if (transport != "shm") {
+    server_ = std::make_unique<LaneEnd>(transport, !reader_dials);
+    server_->Connect(reader_.Describe());
+  }
+  reader_.Connect(server().Describe());
+  if (!Eventually([this] { return reader_.heard().ups > 0 && server().heard().ups > 0; })) {
+    throw std::runtime_error("the lane did not come up");
+  }
+}
+
+}  // namespace npulink::test
