@@ -1,0 +1,114 @@
+#include "client/core/control.h"
+
+#include <google/protobuf/descriptor.h>
+#include <google/protobuf/message.h>
+#include <grpcpp/create_channel_posix.h>
+#include <grpcpp/generic/generic_stub.h>
+#include <grpcpp/impl/codegen/proto_utils.h>
+#include <sys/socket.h>
+
+#include <utility>
+
+#include "absl/memory/memory.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "proto/ipc/descriptors.h"
+#include "proto/ipc/status_macros.h"
+
+namespace npulink::internal {
+namespace {
+
+using google::protobuf::Message;
+
+constexpr int kMaxMessageBytes = 256 << 20;
+
+absl::Status ExplainConnectFailure(const absl::Status& failure, const std::string& socket) {
+  if (absl::IsInvalidArgument(failure)) return failure;
+  const absl::string_view cause = absl::StripPrefix(failure.message(), socket + ": ");
+  const std::string text = absl::StrCat("cannot reach npulinkd at ", socket, " (", cause, "); ");
+  if (absl::IsPermissionDenied(failure)) {
+    return absl::PermissionDeniedError(
+        text + "the socket's group decides who may use it, so run as a member of that group");
+  }
+  if (absl::IsResourceExhausted(failure)) {
+    return absl::ResourceExhaustedError(text + "raise this process's limits");
+  }
+  return absl::UnavailableError(
+      text +
+      "start it with `systemctl start npulinkd` or `npulinkd`, or set NPULINK_SOCKET to the socket "
+      "of a running one");
+}
+
+absl::StatusOr<std::string> MethodTaking(const Message& request) {
+  const google::protobuf::FileDescriptor& file = *request.GetDescriptor()->file();
+  for (int s = 0; s < file.service_count(); ++s) {
+    const google::protobuf::ServiceDescriptor& service = *file.service(s);
+    for (int m = 0; m < service.method_count(); ++m) {
+      if (service.method(m)->input_type() == request.GetDescriptor()) {
+        return absl::StrCat("/", service.full_name(), "/", service.method(m)->name());
+      }
+    }
+  }
+  return absl::InternalError(absl::StrCat("no method takes a ", request.GetTypeName()));
+}
+
+}  // namespace
+
+struct Control::Stub : grpc::TemplatedGenericStub<Message, Message> {
+  using TemplatedGenericStub::TemplatedGenericStub;
+};
+
+absl::StatusOr<std::unique_ptr<Control>> Control::Connect(const std::string& socket) {
+  std::string path = ipc::ControlSocketPath(socket);
+  // Connecting here, not in gRPC, keeps errno, and keeps proxies and reconnection out of the way.
+  absl::StatusOr<ipc::UniqueFd> fd = ipc::ConnectUnix(path, SOCK_STREAM);
+  if (!fd.ok()) return ExplainConnectFailure(fd.status(), path);
+
+  grpc::ChannelArguments arguments;
+  arguments.SetMaxReceiveMessageSize(kMaxMessageBytes);
+  arguments.SetMaxSendMessageSize(kMaxMessageBytes);
+  auto stub = std::make_unique<Stub>(
+      grpc::CreateCustomInsecureChannelFromFd("npulinkd", fd->release(), arguments));
+  return absl::WrapUnique(new Control(std::move(path), std::move(stub)));
+}
+
+Control::Control(std::string socket, std::unique_ptr<Stub> stub)
+    : socket_(std::move(socket)), stub_(std::move(stub)) {}
+
+Control::~Control() = default;
+
+absl::Status Control::Call(const Message& request, Message& response,
+                           std::chrono::milliseconds timeout) const {
+  ASSIGN_OR_RETURN(const std::string method, MethodTaking(request));
+  grpc::CompletionQueue queue;
+  grpc::ClientContext context;
+  context.set_deadline(gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC),
+                                    gpr_time_from_millis(timeout.count(), GPR_TIMESPAN)));
+  grpc::Status status;
+  const auto call = stub_->PrepareUnaryCall(&context, method, request, &queue);
+  call->StartCall();
+  call->Finish(&response, &status, &status);
+  queue.Shutdown();
+  void* tag = nullptr;
+  bool ok = false;
+  while (queue.Next(&tag, &ok)) {
+  }
+
+  switch (status.error_code()) {
+    case grpc::StatusCode::DEADLINE_EXCEEDED:
+      return absl::DeadlineExceededError(
+          absl::StrCat("npulinkd at ", socket_, " did not answer within ", timeout.count(),
+                       " ms; see whether it is stopped or overloaded"));
+    case grpc::StatusCode::UNAVAILABLE:
+      return absl::UnavailableError(absl::StrCat("lost npulinkd at ", socket_, " (",
+                                                 status.error_message(),
+                                                 "); see whether it is still running"));
+    case grpc::StatusCode::UNIMPLEMENTED:
+      return absl::UnimplementedError(absl::StrCat("the server at ", socket_, " does not offer ",
+                                                   method, "; use an npulinkd of this version"));
+    default:
+      return {static_cast<absl::StatusCode>(status.error_code()), status.error_message()};
+  }
+}
+
+}  // namespace npulink::internal
