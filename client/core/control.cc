@@ -54,8 +54,10 @@ absl::StatusOr<std::string> MethodTaking(const Message& request) {
 
 }  // namespace
 
-struct Control::Stub : grpc::TemplatedGenericStub<Message, Message> {
-  using TemplatedGenericStub::TemplatedGenericStub;
+struct Control::Stub {
+  explicit Stub(std::shared_ptr<grpc::Channel> channel) : generic(std::move(channel)) {}
+
+  grpc::TemplatedGenericStub<Message, Message> generic;
 };
 
 absl::StatusOr<std::unique_ptr<Control>> Control::Connect(const std::string& socket) {
@@ -85,7 +87,7 @@ absl::Status Control::Call(const Message& request, Message& response,
   context.set_deadline(gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC),
                                     gpr_time_from_millis(timeout.count(), GPR_TIMESPAN)));
   grpc::Status status;
-  const auto call = stub_->PrepareUnaryCall(&context, method, request, &queue);
+  const auto call = stub_->generic.PrepareUnaryCall(&context, method, request, &queue);
   call->StartCall();
   call->Finish(&response, &status, &status);
   queue.Shutdown();

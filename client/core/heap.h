@@ -1,0 +1,73 @@
+// The memory that Session::Allocate hands out: sealed memfds, which the daemon maps too. This only
+// keeps the books, and never talks to the daemon. Not thread-safe.
+
+#ifndef NPULINK_CLIENT_CORE_HEAP_H_
+#define NPULINK_CLIENT_CORE_HEAP_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <set>
+#include <utility>
+
+#include "absl/status/statusor.h"
+#include "client/core/region_table.h"
+#include "client/core/span_allocator.h"
+#include "npulink/selection.h"
+#include "proto/ipc/mapping.h"
+#include "proto/ipc/unique_fd.h"
+
+namespace npulink::internal {
+
+class Heap {
+ public:
+  struct Segment {
+    uint64_t id;
+    int device;
+    // Kept open, so that it can be given to another run of the daemon.
+    ipc::UniqueFd memfd;
+    ipc::Mapping mapping;
+    SpanAllocator spans;
+    // Allocations that are not retired, and those that are not yet reclaimed.
+    size_t live = 0;
+    size_t held = 0;
+  };
+
+  struct Allocation {
+    Region region;
+    // Set if the allocation is the first in it.
+    const Segment* new_segment = nullptr;
+  };
+
+  // Touches no page.
+  absl::StatusOr<Allocation> Allocate(int device, size_t bytes, uint64_t region_id);
+
+  struct Retired {
+    Region region;
+    // The segment takes no further allocation, and is to be released with this one.
+    bool last_in_segment = false;
+  };
+
+  // Freeing has two steps, and the memory stays mapped and unused in between.
+  absl::StatusOr<Retired> Retire(uint64_t address);
+  void Reclaim(const Region& allocation);
+
+  // Fills in the segment and offset of a range that starts in our memory, which must lie within
+  // one allocation. Any other range is private memory.
+  absl::StatusOr<Region> Locate(Range range) const;
+
+ private:
+  absl::StatusOr<Segment*> AddSegment(int device, size_t bytes);
+
+  uint64_t newest_segment_ = 0;
+  // Both by address.
+  std::map<uint64_t, Segment> segments_;
+  std::map<uint64_t, Region> allocations_;
+  // The device and address of each segment that takes small allocations.
+  std::set<std::pair<int, uint64_t>> open_segments_;
+};
+
+}  // namespace npulink::internal
+
+#endif  // NPULINK_CLIENT_CORE_HEAP_H_

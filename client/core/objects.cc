@@ -1,0 +1,304 @@
+#include "client/core/objects.h"
+
+#include <algorithm>
+#include <iterator>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "client/core/address_set.h"
+#include "client/core/pages.h"
+#include "npulink/v1/session.pb.h"
+#include "proto/ipc/status_macros.h"
+
+namespace npulink::internal {
+namespace {
+
+Deadline ControlDeadline() { return Clock::now() + kControlTimeout; }
+
+void Describe(const Region& region, uint32_t endpoint, v1::Region& out) {
+  out.set_id(region.id);
+  out.set_endpoint(endpoint);
+  out.set_address(region.range.address);
+  out.set_length(region.range.length);
+  out.set_segment(region.segment);
+  out.set_segment_offset(region.segment_offset);
+}
+
+void Describe(const Registration::Key& key, v1::CacheId& out) {
+  out.set_endpoint(key.endpoint);
+  out.set_id(key.id);
+}
+
+void Describe(const Registration& registration, v1::RegisterRequest& out) {
+  for (const Region& region : registration.regions) {
+    Describe(region, registration.key.endpoint, *out.add_regions());
+  }
+  if (registration.key.kind != Registration::Kind::kCache) return;
+  v1::Cache& cache = *out.add_caches();
+  Describe(registration.key, *cache.mutable_id());
+  for (const Region& region : registration.regions) cache.add_tensors(region.id);
+  cache.set_blocks(registration.blocks);
+  cache.set_block_bytes(registration.block_bytes);
+}
+
+void Describe(const Heap::Segment& segment, v1::Segment& out) {
+  out.set_id(segment.id);
+  out.set_device(segment.device);
+  out.set_size(segment.mapping.size());
+}
+
+template <typename T>
+void DropFirst(size_t count, std::vector<T>& list) {
+  list.erase(list.begin(), list.begin() + static_cast<ptrdiff_t>(count));
+}
+
+}  // namespace
+
+Objects::Objects(const Connection& connection, RegionTable& regions, StagingServer& staging,
+                 std::function<void()> on_unanswered)
+    : connection_(connection),
+      regions_(regions),
+      staging_(staging),
+      on_unanswered_(std::move(on_unanswered)) {}
+
+absl::StatusOr<void*> Objects::Allocate(int device, size_t bytes) {
+  const Deadline deadline = ControlDeadline();
+  ASSIGN_OR_RETURN(Turn turn, TakeTurn(deadline));
+  Heap::Allocation allocation;
+  {
+    const std::lock_guard lock(mutex_);
+    ASSIGN_OR_RETURN(allocation, heap_.Allocate(device, bytes, regions_.NewRegionId()));
+  }
+
+  absl::Status status;
+  v1::RegisterRequest request;
+  Describe(allocation.region, 0, *request.add_regions());
+  if (const Heap::Segment* segment = allocation.new_segment) {
+    Describe(*segment, *request.add_segments());
+    status = connection_.SendSegment(segment->id, segment->memfd.get());
+  }
+  v1::RegisterResponse response;
+  if (status.ok()) status = connection_.Call(request, response, TimeLeft(deadline));
+  if (status.ok()) return reinterpret_cast<void*>(allocation.region.range.address);
+  RetireAllocation(allocation.region.range.address).IgnoreError();
+  RollBack(std::move(turn), deadline);
+  return status;
+}
+
+absl::Status Objects::Free(void* address) {
+  RETURN_IF_ERROR(RetireAllocation(reinterpret_cast<uintptr_t>(address)));
+  return Settle(ControlDeadline());
+}
+
+absl::StatusOr<uint32_t> Objects::OpenEndpoint(const EndpointOptions& options) {
+  const Deadline deadline = ControlDeadline();
+  ASSIGN_OR_RETURN(Turn turn, TakeTurn(deadline));
+  v1::OpenEndpointRequest request;
+  {
+    const std::lock_guard lock(mutex_);
+    request.set_endpoint(++newest_endpoint_);
+    endpoints_.emplace(request.endpoint(), options);
+  }
+  request.set_device(options.device);
+  request.set_cluster_id(options.cluster_id);
+  request.set_name(WireText(options.name));
+  v1::OpenEndpointResponse response;
+  absl::Status status = connection_.Call(request, response, TimeLeft(deadline));
+  if (status.ok()) return request.endpoint();
+  RetireEndpoint(request.endpoint());
+  RollBack(std::move(turn), deadline);
+  return status;
+}
+
+absl::Status Objects::RenameEndpoint(uint32_t endpoint, const std::string& name) {
+  const Deadline deadline = ControlDeadline();
+  ASSIGN_OR_RETURN(const Turn turn, TakeTurn(deadline));
+  v1::ListenRequest request;
+  request.set_endpoint(endpoint);
+  request.set_name(WireText(name));
+  request.set_only_if_unlinked(true);
+  v1::ListenResponse response;
+  RETURN_IF_ERROR(connection_.Call(request, response, TimeLeft(deadline)));
+  const std::lock_guard lock(mutex_);
+  endpoints_.at(endpoint).name = name;
+  return absl::OkStatus();
+}
+
+absl::Status Objects::CloseEndpoint(uint32_t endpoint) {
+  RetireEndpoint(endpoint);
+  return Settle(ControlDeadline());
+}
+
+absl::StatusOr<uint64_t> Objects::Register(Registration registration) {
+  // Large memory takes a while to prepare, which is neither to hold up others nor to count against
+  // the daemon.
+  {
+    const std::lock_guard lock(mutex_);
+    RETURN_IF_ERROR(Locate(registration));
+  }
+  RETURN_IF_ERROR(PreparePages(registration));
+
+  const Deadline deadline = ControlDeadline();
+  ASSIGN_OR_RETURN(Turn turn, TakeTurn(deadline));
+  Registration::Key& key = registration.key;
+  {
+    const std::lock_guard lock(mutex_);
+    // Again, since another thread may have freed the memory meanwhile.
+    RETURN_IF_ERROR(Locate(registration));
+    for (Region& region : registration.regions) region.id = regions_.NewRegionId();
+    if (key.kind == Registration::Kind::kRegion) key.id = registration.regions.front().id;
+    // Before the daemon knows of it, as a peer may then ask for it at once.
+    if (!regions_.Add(registration)) {
+      return absl::AlreadyExistsError(
+          absl::StrCat("cache ", key.id, " is registered already; unregister it first"));
+    }
+  }
+
+  v1::RegisterRequest request;
+  Describe(registration, request);
+  v1::RegisterResponse response;
+  absl::Status status = connection_.Call(request, response, TimeLeft(deadline));
+  if (status.ok()) return key.id;
+  {
+    const std::lock_guard lock(mutex_);
+    Retire(regions_.Remove(key));
+  }
+  RollBack(std::move(turn), deadline);
+  return status;
+}
+
+absl::Status Objects::Unregister(const Registration::Key& key) {
+  {
+    const std::lock_guard lock(mutex_);
+    Retire(regions_.Remove(key));
+  }
+  return Settle(ControlDeadline());
+}
+
+absl::Status Objects::Settle(Deadline deadline) {
+  const absl::StatusOr<Turn> turn = TakeTurn(deadline);
+  if (turn.ok()) return absl::OkStatus();
+
+  const std::lock_guard lock(mutex_);
+  if (retired_.size() == 0) return absl::OkStatus();
+  std::vector<Range> memory;
+  for (const Heap::Retired& allocation : retired_.allocations) {
+    memory.push_back(allocation.region.range);
+  }
+  for (const Registration& registration : retired_.registrations) {
+    for (const Region& region : registration.regions) memory.push_back(region.range);
+  }
+  regions_.MarkUnfenced(RegionTable::kUnansweredRelease, std::move(memory));
+  on_unanswered_();
+  return absl::DataLossError(
+      absl::StrCat("the memory is unfenced, and is released once the daemon answers or has ended: ",
+                   turn.status().message()));
+}
+
+absl::StatusOr<Objects::Turn> Objects::TakeTurn(Deadline deadline) {
+  // By the system clock, because ThreadSanitizer does not see a lock taken by the steady one.
+  Turn turn(turn_, std::chrono::system_clock::now() + TimeLeft(deadline));
+  if (!turn.owns_lock()) {
+    return absl::DeadlineExceededError(
+        "npulinkd has not answered an earlier call; see whether it is stopped or overloaded");
+  }
+  RETURN_IF_ERROR(ReleaseRetired(deadline));
+  return turn;
+}
+
+absl::Status Objects::ReleaseRetired(Deadline deadline) {
+  std::unique_lock lock(mutex_);
+  if (retired_.size() == 0) return absl::OkStatus();
+  const Retired batch = retired_;
+  lock.unlock();
+  if (absl::Status status = Release(batch, deadline); !status.ok() && !connection_.HasEnded()) {
+    return status;
+  }
+
+  lock.lock();
+  for (const Heap::Retired& allocation : batch.allocations) heap_.Reclaim(allocation.region);
+  DropFirst(batch.allocations.size(), retired_.allocations);
+  DropFirst(batch.registrations.size(), retired_.registrations);
+  DropFirst(batch.endpoints.size(), retired_.endpoints);
+  if (retired_.size() == 0) regions_.MarkFenced(RegionTable::kUnansweredRelease);
+  return absl::OkStatus();
+}
+
+absl::Status Objects::Release(const Retired& retired, Deadline deadline) const {
+  for (const uint32_t endpoint : retired.endpoints) {
+    v1::CloseEndpointRequest request;
+    request.set_endpoint(endpoint);
+    v1::CloseEndpointResponse response;
+    RETURN_IF_ERROR(connection_.Call(request, response, TimeLeft(deadline)));
+  }
+
+  v1::ReleaseRequest request;
+  for (const Registration& registration : retired.registrations) {
+    const Registration::Key& key = registration.key;
+    if (std::count(retired.endpoints.begin(), retired.endpoints.end(), key.endpoint) != 0) continue;
+    if (key.kind == Registration::Kind::kCache) Describe(key, *request.add_caches());
+    for (const Region& region : registration.regions) request.add_regions(region.id);
+  }
+  for (const auto& [region, last_in_segment] : retired.allocations) {
+    request.add_regions(region.id);
+    if (last_in_segment) request.add_segments(region.segment);
+  }
+  if (request.regions().empty()) return absl::OkStatus();
+  v1::ReleaseResponse response;
+  return connection_.Call(request, response, TimeLeft(deadline));
+}
+
+void Objects::RollBack(Turn turn, Deadline deadline) {
+  turn.unlock();
+  // If this fails too, it is tried again later.
+  Settle(deadline).IgnoreError();
+}
+
+absl::Status Objects::RetireAllocation(uint64_t address) {
+  const std::lock_guard lock(mutex_);
+  ASSIGN_OR_RETURN(const Heap::Retired allocation, heap_.Retire(address));
+  const AddressSet freed({allocation.region.range});
+  Retire(regions_.RemoveIf([&](const Registration& registration) {
+    return std::any_of(registration.regions.begin(), registration.regions.end(),
+                       [&](const Region& region) { return freed.Overlaps(region.range); });
+  }));
+  retired_.allocations.push_back(allocation);
+  return absl::OkStatus();
+}
+
+void Objects::RetireEndpoint(uint32_t endpoint) {
+  const std::lock_guard lock(mutex_);
+  endpoints_.erase(endpoint);
+  Retire(regions_.RemoveIf(
+      [&](const Registration& registration) { return registration.key.endpoint == endpoint; }));
+  retired_.endpoints.push_back(endpoint);
+}
+
+void Objects::Retire(std::vector<Registration> registrations) {
+  std::move(registrations.begin(), registrations.end(), std::back_inserter(retired_.registrations));
+}
+
+absl::Status Objects::Locate(Registration& registration) const {
+  for (Region& region : registration.regions) {
+    ASSIGN_OR_RETURN(const Region located, heap_.Locate(region.range));
+    if (region.segment != 0 && region.segment != located.segment) {
+      return absl::InvalidArgumentError("the memory was freed while it was being registered");
+    }
+    region = located;
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Objects::PreparePages(const Registration& registration) {
+  for (const Region& region : registration.regions) {
+    if (region.segment != 0) {
+      PrepareSharedPages(region.range);
+    } else {
+      RETURN_IF_ERROR(PreparePrivatePages(region.range));
+      RETURN_IF_ERROR(staging_.Start());
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace npulink::internal

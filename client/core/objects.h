@@ -1,0 +1,97 @@
+// The record of what a session owns (memory, endpoints and registrations), and the calls that keep
+// the daemon's copy in step with it. The record holds all that it takes to make each object again.
+//
+// An object is removed in two steps. It is retired at once; what it holds is reclaimed only when
+// the daemon has confirmed its release or has ended. One whose creation failed goes the same way,
+// since a daemon that did not answer may have made it. Thread-safe.
+
+#ifndef NPULINK_CLIENT_CORE_OBJECTS_H_
+#define NPULINK_CLIENT_CORE_OBJECTS_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "client/core/connection.h"
+#include "client/core/heap.h"
+#include "client/core/region_table.h"
+#include "client/core/staging_server.h"
+#include "client/core/threads.h"
+#include "npulink/endpoint.h"
+
+namespace npulink::internal {
+
+class Objects {
+ public:
+  // `on_unanswered` says that Settle is to be called until it succeeds.
+  Objects(const Connection& connection, RegionTable& regions, StagingServer& staging,
+          std::function<void()> on_unanswered);
+
+  absl::StatusOr<void*> Allocate(int device, size_t bytes);
+  absl::Status Free(void* address);
+
+  absl::StatusOr<uint32_t> OpenEndpoint(const EndpointOptions& options);
+  absl::Status RenameEndpoint(uint32_t endpoint, const std::string& name);
+  absl::Status CloseEndpoint(uint32_t endpoint);
+
+  // Needs only the ranges of the regions. Returns the key's id, which for a region is chosen here.
+  absl::StatusOr<uint64_t> Register(Registration registration);
+  absl::Status Unregister(const Registration::Key& key);
+
+  // Releases and reclaims all that is retired. If the daemon does not answer, the result is
+  // kDataLoss and the memory is marked unfenced.
+  absl::Status Settle(Deadline deadline);
+
+ private:
+  // The right to change the daemon's copy. Changes go one at a time, so that none overtakes another
+  // that it depends on.
+  using Turn = std::unique_lock<std::timed_mutex>;
+
+  struct Retired {
+    std::vector<Heap::Retired> allocations;
+    std::vector<Registration> registrations;
+    std::vector<uint32_t> endpoints;
+
+    size_t size() const { return allocations.size() + registrations.size() + endpoints.size(); }
+  };
+
+  // Also settles, so that no late release hits a new object of the same name.
+  absl::StatusOr<Turn> TakeTurn(Deadline deadline);
+  absl::Status ReleaseRetired(Deadline deadline);
+  absl::Status Release(const Retired& retired, Deadline deadline) const;
+  // Removes what a failed call may have left in the daemon.
+  void RollBack(Turn turn, Deadline deadline);
+
+  absl::Status RetireAllocation(uint64_t address);
+  void RetireEndpoint(uint32_t endpoint);
+  absl::Status PreparePages(const Registration& registration);
+
+  // These need the lock.
+  void Retire(std::vector<Registration> registrations);
+  absl::Status Locate(Registration& registration) const;
+
+  const Connection& connection_;
+  RegionTable& regions_;
+  StagingServer& staging_;
+  const std::function<void()> on_unanswered_;
+
+  std::timed_mutex turn_;
+  // Guards the rest. Taken after the turn and before the region table's lock; never held over a
+  // call to the daemon.
+  std::mutex mutex_;
+  Heap heap_;
+  uint32_t newest_endpoint_ = 0;
+  std::map<uint32_t, EndpointOptions> endpoints_;
+  // Anyone appends; only the holder of the turn removes.
+  Retired retired_;
+};
+
+}  // namespace npulink::internal
+
+#endif  // NPULINK_CLIENT_CORE_OBJECTS_H_

@@ -1,0 +1,115 @@
+#include "client/core/region_table.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace npulink::internal {
+
+bool RegionTable::Add(const Registration& registration) {
+  const auto lock = Lock();
+  private_memory_.reset();
+  return registrations_.try_emplace(registration.key, registration).second;
+}
+
+std::vector<Registration> RegionTable::Remove(const Registration::Key& key) {
+  const auto lock = Lock();
+  std::vector<Registration> removed;
+  if (auto node = registrations_.extract(key)) {
+    removed.push_back(std::move(node.mapped()));
+    private_memory_.reset();
+  }
+  return removed;
+}
+
+std::vector<Registration> RegionTable::RemoveIf(
+    absl::FunctionRef<bool(const Registration&)> condition) {
+  const auto lock = Lock();
+  std::vector<Registration> removed;
+  for (auto entry = registrations_.begin(); entry != registrations_.end();) {
+    if (condition(entry->second)) {
+      removed.push_back(std::move(entry->second));
+      entry = registrations_.erase(entry);
+      private_memory_.reset();
+    } else {
+      ++entry;
+    }
+  }
+  return removed;
+}
+
+bool RegionTable::CopyIfAllowed(absl::Span<const ipc::StagingOrder::Piece> pieces,
+                                absl::FunctionRef<void()> copy) {
+  const auto lock = Lock();
+  const AddressSet& registered = PrivateMemoryLocked();
+  for (const ipc::StagingOrder::Piece& piece : pieces) {
+    const Range range{piece.address, piece.length};
+    if (!registered.Covers(range) || IsUnfencedLocked(range)) return false;
+  }
+  copy();
+  return true;
+}
+
+std::vector<Range> RegionTable::Footprint(uint32_t endpoint,
+                                          absl::Span<const ipc::Part> parts) const {
+  const auto lock = Lock();
+  std::vector<Range> memory;
+  for (const auto& [header, list] : parts) {
+    if (header.kind == ipc::PartKind::kRanges) {
+      for (size_t i = 0; i < list.size(); i += 2) memory.push_back({list[i], list[i + 1]});
+      continue;
+    }
+    const auto cache = registrations_.find({endpoint, Registration::Kind::kCache, header.cache});
+    if (cache == registrations_.end()) continue;
+    const std::vector<Region>& tensors = cache->second.regions;
+    const size_t end = std::min(tensors.size(), size_t{header.first_tensor} + header.tensor_count);
+    for (size_t i = header.first_tensor; i < end; ++i) memory.push_back(tensors[i].range);
+  }
+  return memory;
+}
+
+void RegionTable::MarkUnfenced(uint32_t cause, std::vector<Range> memory) {
+  AddressSet addresses(std::move(memory));
+  const auto lock = Lock();
+  unfenced_[cause] = std::move(addresses);
+  any_unfenced_ = true;
+}
+
+void RegionTable::MarkFenced(uint32_t cause) {
+  if (!AnyUnfenced()) return;
+  const auto lock = Lock();
+  unfenced_.erase(cause);
+  any_unfenced_ = !unfenced_.empty();
+}
+
+bool RegionTable::IsUnfenced(absl::Span<const Range> memory) const {
+  const auto lock = Lock();
+  return std::any_of(memory.begin(), memory.end(),
+                     [this](Range range) { return IsUnfencedLocked(range); });
+}
+
+std::unique_lock<std::mutex> RegionTable::Lock() const {
+  // During a transfer the staging thread takes the lock again as soon as it has dropped it. A
+  // thread that waits holds the turnstile, and so goes next.
+  const std::lock_guard waiting(turnstile_);
+  return std::unique_lock(mutex_);
+}
+
+bool RegionTable::IsUnfencedLocked(Range range) const {
+  return std::any_of(unfenced_.begin(), unfenced_.end(),
+                     [&](const auto& entry) { return entry.second.Overlaps(range); });
+}
+
+const AddressSet& RegionTable::PrivateMemoryLocked() {
+  if (!private_memory_) {
+    std::vector<Range> ranges;
+    for (const auto& [key, registration] : registrations_) {
+      for (const Region& region : registration.regions) {
+        if (region.segment == 0) ranges.push_back(region.range);
+      }
+    }
+    private_memory_.emplace(std::move(ranges));
+  }
+  return *private_memory_;
+}
+
+}  // namespace npulink::internal

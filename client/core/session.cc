@@ -1,0 +1,77 @@
+#include "npulink/session.h"
+
+#include <algorithm>
+#include <mutex>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "client/core/attachment.h"
+#include "client/core/fork_guard.h"
+#include "proto/ipc/status_macros.h"
+
+namespace npulink {
+namespace {
+
+// Beyond any machine, and far from where sums of sizes overflow.
+constexpr size_t kLargestAllocation = size_t{1} << 46;
+
+absl::Status CheckDevice(const std::vector<DeviceInfo>& devices, int id) {
+  if (id == kHostMemory || std::any_of(devices.begin(), devices.end(),
+                                       [&](const DeviceInfo& device) { return device.id == id; })) {
+    return absl::OkStatus();
+  }
+  const auto print_id = [](std::string* out, const DeviceInfo& device) {
+    absl::StrAppend(out, device.id);
+  };
+  return absl::InvalidArgumentError(absl::StrCat("there is no device ", id, "; this node has ",
+                                                 absl::StrJoin(devices, ", ", print_id)));
+}
+
+}  // namespace
+
+absl::StatusOr<Session> Session::Attach(const std::string& socket) {
+  RETURN_IF_ERROR(internal::CheckNotForked());
+  internal::ArmForkGuard();
+  ASSIGN_OR_RETURN(auto attachment, internal::Attachment::Open(socket));
+  return Session(std::move(attachment));
+}
+
+absl::StatusOr<Session> Session::Default() {
+  RETURN_IF_ERROR(internal::CheckNotForked());
+  // Before the lock is taken, so that no child ever waits for it.
+  internal::ArmForkGuard();
+  static std::mutex mutex;
+  static const Session* session = nullptr;
+  const std::lock_guard lock(mutex);
+  if (session == nullptr) {
+    ASSIGN_OR_RETURN(Session attached, Attach());
+    session = new Session(std::move(attached));
+  }
+  return *session;
+}
+
+Session::Session(std::shared_ptr<internal::Attachment> attachment)
+    : attachment_(std::move(attachment)) {}
+
+const std::vector<DeviceInfo>& Session::devices() const {
+  return attachment_->connection().devices();
+}
+
+absl::StatusOr<void*> Session::Allocate(int device, size_t bytes) const {
+  RETURN_IF_ERROR(internal::CheckNotForked());
+  RETURN_IF_ERROR(CheckDevice(devices(), device));
+  if (bytes == 0) return absl::InvalidArgumentError("cannot allocate 0 bytes");
+  if (bytes > kLargestAllocation) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("cannot allocate ", bytes, " bytes: no device has that much memory"));
+  }
+  return attachment_->objects().Allocate(device, bytes);
+}
+
+absl::Status Session::Free(void* address) const {
+  RETURN_IF_ERROR(internal::CheckNotForked());
+  return attachment_->objects().Free(address);
+}
+
+}  // namespace npulink

@@ -1,0 +1,29 @@
+#include "client/core/shared_ring.h"
+
+#include <sys/eventfd.h>
+#include <sys/mman.h>
+
+#include <cerrno>
+
+#include "proto/ipc/status_macros.h"
+
+namespace npulink::internal {
+
+absl::StatusOr<SharedRing> SharedRing::Create() {
+  constexpr size_t kBytes = sizeof(ipc::SessionRing);
+  SharedRing ring;
+  ASSIGN_OR_RETURN(ring.memory_, ipc::CreateSealedMemory("npulink-ring", kBytes));
+  ASSIGN_OR_RETURN(ring.mapping_, ipc::Mapping::OfSealedMemory(ring.memory_.get(), kBytes));
+  if (madvise(ring.mapping_.data(), kBytes, MADV_DONTFORK) != 0) {
+    return absl::ErrnoToStatus(errno, "cannot keep the task ring from child processes");
+  }
+  ring.doorbell_.reset(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+  if (!ring.doorbell_.valid()) return absl::ErrnoToStatus(errno, "cannot create a doorbell");
+  return ring;
+}
+
+void SharedRing::WakeDaemon() const {
+  if ((*this)->daemon_polling.load() == 0) eventfd_write(doorbell_.get(), 1);
+}
+
+}  // namespace npulink::internal

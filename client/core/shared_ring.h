@@ -1,0 +1,37 @@
+// A session's ring memory and its doorbell.
+
+#ifndef NPULINK_CLIENT_CORE_SHARED_RING_H_
+#define NPULINK_CLIENT_CORE_SHARED_RING_H_
+
+#include "absl/status/statusor.h"
+#include "proto/ipc/mapping.h"
+#include "proto/ipc/ring.h"
+#include "proto/ipc/unique_fd.h"
+
+namespace npulink::internal {
+
+class SharedRing {
+ public:
+  // Pages cost memory only once they are used.
+  static absl::StatusOr<SharedRing> Create();
+
+  ipc::SessionRing* operator->() const {
+    return reinterpret_cast<ipc::SessionRing*>(mapping_.data());
+  }
+  int memory_fd() const { return memory_.get(); }
+  int doorbell_fd() const { return doorbell_.get(); }
+
+  // Follows a sequentially consistent store to a counter. Free while the daemon is polling.
+  void WakeDaemon() const;
+
+ private:
+  SharedRing() = default;
+
+  ipc::UniqueFd memory_;
+  ipc::UniqueFd doorbell_;
+  ipc::Mapping mapping_;
+};
+
+}  // namespace npulink::internal
+
+#endif  // NPULINK_CLIENT_CORE_SHARED_RING_H_

@@ -1,0 +1,75 @@
+#include "client/core/staging_server.h"
+
+#include <cstring>
+
+#include "client/core/threads.h"
+#include "proto/ipc/status_macros.h"
+
+namespace npulink::internal {
+
+StagingServer::StagingServer(const SharedRing& ring, RegionTable& regions, TaskRing& tasks)
+    : ring_(ring), regions_(regions), tasks_(tasks) {}
+
+absl::Status StagingServer::Start() {
+  const std::lock_guard lock(thread_mutex_);
+  if (stopped_ || thread_.joinable()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(thread_, StartThread("npulink-staging", [this] { Run(); }));
+  return absl::OkStatus();
+}
+
+void StagingServer::Stop() {
+  const std::lock_guard lock(thread_mutex_);
+  stopped_ = true;
+  if (!thread_.joinable()) return;
+  InterruptForGood(ring_->orders_posted);
+  thread_.join();
+}
+
+void StagingServer::Run() {
+  uint32_t served = 0;
+  while (true) {
+    // Read before the flag, since Stop spoils the counter.
+    const uint32_t posted = ring_->orders_posted.load();
+    if (stopped_) return;
+    if (posted == served) {
+      AwaitChange(ring_->orders_posted, posted, ring_->order_sleepers, Deadline::max());
+      continue;
+    }
+    // The task that left memory unfenced may have ended with nobody there to see it.
+    if (regions_.AnyUnfenced()) tasks_.Collect();
+    const uint32_t slot = ring_->order_queue[served % ipc::kStagingSlots].load();
+    if (slot < ipc::kStagingSlots) {
+      ring_->orders[slot].refused.store(Serve(slot) ? 0 : 1, std::memory_order_relaxed);
+    }
+    ring_->orders_served.store(++served);
+    ring_.WakeDaemon();
+  }
+}
+
+bool StagingServer::Serve(uint32_t slot) {
+  const ipc::StagingOrder& order = ring_->orders[slot];
+  if (order.piece_count > ipc::kStagingPieces || order.slot_offset > ipc::kStagingSlotBytes) {
+    return false;
+  }
+  const absl::Span<const ipc::StagingOrder::Piece> pieces(order.pieces.data(), order.piece_count);
+  uint64_t room = ipc::kStagingSlotBytes - order.slot_offset;
+  for (const auto& piece : pieces) {
+    if (piece.length > room) return false;
+    room -= piece.length;
+  }
+
+  return regions_.CopyIfAllowed(pieces, [&] {
+    std::byte* staged = ring_->slots[slot].data() + order.slot_offset;
+    for (const auto& piece : pieces) {
+      void* own = reinterpret_cast<void*>(piece.address);
+      if (ipc::IsFilledByClient(slot)) {
+        std::memcpy(staged, own, piece.length);
+      } else {
+        std::memcpy(own, staged, piece.length);
+      }
+      staged += piece.length;
+    }
+  });
+}
+
+}  // namespace npulink::internal
