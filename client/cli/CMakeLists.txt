@@ -1,0 +1,34 @@
+# What `npulink demo`, `npulink bench` and the benchmarks under tests/ measure with.
+add_library(npulink_harness STATIC
+  harness/baselines.cc
+  harness/datadist_mover.cc
+  harness/harness.cc
+  harness/loopback.cc
+  harness/pool.cc
+  harness/process.cc
+  harness/testbed.cc
+  harness/wire.cc
+  harness/worker.cc
+  harness/workload.cc)
+target_link_libraries(npulink_harness PUBLIC npulink_ipc
+                                      PRIVATE npulink_control llm_datadist acl_rt)
+
+find_package(CLI11 REQUIRED)
+add_executable(npulink_cli
+  command.cc
+  commands/bench.cc
+  commands/demo.cc
+  commands/links.cc
+  commands/status.cc
+  json.cc
+  main.cc
+  measuring.cc
+  text.cc)
+set_target_properties(npulink_cli PROPERTIES OUTPUT_NAME npulink)
+target_compile_definitions(npulink_cli PRIVATE RAPIDJSON_HAS_STDSTRING=1)
+target_include_directories(npulink_cli SYSTEM PRIVATE ${RAPIDJSON_INCLUDE_DIR})
+target_link_libraries(npulink_cli PRIVATE npulink_control npulink_harness absl::str_format
+                                          CLI11::CLI11)
+# CLI11 takes far longer to optimise than to run.
+set_source_files_properties(main.cc PROPERTIES
+  COMPILE_OPTIONS -O0 COMPILE_DEFINITIONS "NPULINK_VERSION=\"${PROJECT_VERSION}\"")

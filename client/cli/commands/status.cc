@@ -1,0 +1,101 @@
+#include <iostream>
+#include <string>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "client/cli/command.h"
+#include "client/cli/json.h"
+#include "client/cli/text.h"
+#include "client/core/control.h"
+#include "npulink/v1/operator.pb.h"
+#include "proto/ipc/status_macros.h"
+
+namespace npulink::cli {
+namespace {
+
+using absl::StrCat;
+
+std::string Duration(uint32_t seconds) {
+  const uint32_t minutes = seconds / 60;
+  const uint32_t hours = minutes / 60;
+  if (minutes == 0) return StrCat(seconds, " s");
+  if (hours == 0) return StrCat(minutes, " min");
+  if (hours < 24) return StrCat(hours, " h ", minutes % 60, " min");
+  return StrCat(hours / 24, " d ", hours % 24, " h");
+}
+
+Table Summary(const v1::GetStatusResponse& status, const std::string& socket) {
+  const v1::NodeInfo& node = status.node();
+  Table table;
+  table.Add({"daemon", StrCat("npulinkd ", node.version(), ", pid ", status.pid(), ", up ",
+                              Duration(status.uptime_seconds()))});
+  table.Add({"socket", socket});
+  table.Add({"node", StrCat(node.node_id(), node.address().empty() ? ", on no network" : ", at ",
+                            node.address())});
+  table.Add({"driver", node.driver()});
+  table.Add({"sessions", StrCat(status.sessions_size())});
+  table.Add({"links", StrCat(status.links())});
+  if (status.fallbacks() > 0) {
+    table.Add({"fall-backs", StrCat(status.fallbacks(), " from RoCE to TCP")});
+  }
+  return table;
+}
+
+Table Devices(const v1::NodeInfo& node) {
+  Table table({"DEVICE", "PHYSICAL", "USED", "FREE", "TOTAL"});
+  for (const v1::DeviceInfo& device : node.devices()) {
+    table.Add({StrCat(device.id()), StrCat(device.physical_id()), Bytes(device.used_bytes()),
+               Bytes(device.free_bytes()), Bytes(device.total_bytes())});
+  }
+  return table;
+}
+
+void AppendEndpoint(std::string* text, const v1::EndpointInfo& endpoint) {
+  absl::StrAppend(text, "cluster ", endpoint.cluster_id(), " on device ", endpoint.device());
+  if (!endpoint.name().empty()) absl::StrAppend(text, ", listening at ", endpoint.name());
+}
+
+Table Sessions(const v1::GetStatusResponse& status) {
+  Table table({"SESSION", "PID", "UID", "PROGRAM", "CACHES", "REGIONS", "SHARED"});
+  for (const v1::SessionInfo& session : status.sessions()) {
+    table.Add({StrCat(session.id()), session.pid() == 0 ? "-" : StrCat(session.pid()),
+               StrCat(session.uid()), session.program(), StrCat(session.caches()),
+               StrCat(session.regions()), Bytes(session.shared_bytes())},
+              absl::StrJoin(session.endpoints(), "; ", AppendEndpoint));
+  }
+  return table;
+}
+
+Table Peers(const v1::GetStatusResponse& status) {
+  Table table({"PEER", "NODE", "STATE", "TRANSPORT"});
+  for (const v1::PeerInfo& peer : status.peers()) {
+    table.Add({peer.address(), StrCat(peer.node_id()),
+               peer.connected() ? "connected" : "connecting", peer.transport()},
+              peer.fallback());
+  }
+  return table;
+}
+
+absl::Status Status(const Arguments& arguments) {
+  ASSIGN_OR_RETURN(const auto control, internal::Control::Connect(arguments.Text("--socket")));
+  v1::GetStatusResponse status;
+  RETURN_IF_ERROR(control->Call(v1::GetStatusRequest(), status));
+  if (arguments.Flag("--json")) {
+    PrintJson([&](JsonWriter& json) { WriteMessage(status, json); });
+    return absl::OkStatus();
+  }
+  std::cout << Summary(status, control->socket()) << '\n' << Devices(status.node());
+  if (!status.sessions().empty()) std::cout << '\n' << Sessions(status);
+  if (!status.peers().empty()) std::cout << '\n' << Peers(status);
+  return absl::OkStatus();
+}
+
+const Registration kRegistration({
+    .name = "status",
+    .summary = "Show the daemon, its devices, sessions and peers",
+    .parameters = {SocketOption(), JsonFlag()},
+    .run = Status,
+});
+
+}  // namespace
+}  // namespace npulink::cli

@@ -1,0 +1,154 @@
+#include "client/cli/harness/harness.h"
+
+#include <algorithm>
+#include <fstream>
+#include <limits>
+#include <memory>
+
+#include "absl/strings/str_cat.h"
+#include "client/cli/harness/process.h"
+#include "client/cli/harness/worker.h"
+#include "proto/ipc/status_macros.h"
+
+namespace npulink::harness {
+namespace {
+
+using Step = Order::Step;
+
+const char* RoleOf(Side side) { return side == Side::kPrefill ? "prefill" : "decode"; }
+
+// Refuses what would otherwise wake the kernel's out-of-memory killer.
+absl::Status CheckMemory(const Plan& plan) {
+  const uint64_t pools = 2 + std::ranges::count(plan.rivals, std::string(kMemcpy.name));
+  const uint64_t needed_mib = pools * plan.scenario.workload.pool_bytes() >> 20;
+  std::ifstream meminfo("/proc/meminfo");
+  std::string key;
+  for (uint64_t kib = 0; meminfo >> key >> kib;) {
+    if (key == "MemAvailable:" && kib >> 10 < needed_mib) {
+      return absl::ResourceExhaustedError(
+          absl::StrCat(pools, " pools need ", needed_mib, " MiB of memory, and only ", kib >> 10,
+                       " MiB is available; choose a smaller --pool-mib"));
+    }
+    meminfo.ignore(std::numeric_limits<std::streamsize>::max(), '\n');
+  }
+  return absl::OkStatus();
+}
+
+class Conductor {
+ public:
+  Conductor(const Plan& plan, const Testbed& testbed) : plan_(plan), testbed_(testbed) {}
+
+  absl::StatusOr<Measurement> Run() {
+    RETURN_IF_ERROR(StartWorkers());
+    Measurement measurement{.figures = {{.contender = kNpulink.name}}};
+    for (const std::string& rival : plan_.rivals) measurement.figures.push_back({rival});
+    for (Figures& figures : measurement.figures) {
+      RETURN_IF_ERROR(Do(Step::kOpen, figures.contender).status());
+      ASSIGN_OR_RETURN(figures.link_seconds, Do(Step::kLink, figures.contender));
+    }
+    const int node = plan_.scenario.NodeOf(Side::kDecode);
+    ASSIGN_OR_RETURN(measurement.transport, testbed_.TransportInUse(node));
+
+    measurement.verdict = TakeTurns(measurement.figures);
+    if (absl::IsDataLoss(measurement.verdict)) {
+      for (Figures& figures : measurement.figures) figures.gb_per_second.clear();
+      return measurement;
+    }
+    RETURN_IF_ERROR(measurement.verdict);
+
+    for (Figures& figures : measurement.figures) {
+      std::ranges::sort(figures.gb_per_second);
+      ASSIGN_OR_RETURN(figures.unlink_seconds, Do(Step::kUnlink, figures.contender));
+    }
+    RETURN_IF_ERROR(decode_->Stop());
+    RETURN_IF_ERROR(prefill_->Stop());
+    return measurement;
+  }
+
+ private:
+  absl::StatusOr<std::unique_ptr<Process>> Spawn(Side side, const Wire& peer) const {
+    return Process::Spawn({.name = absl::StrCat("the ", RoleOf(side), " process"),
+                           .command = plan_.programs.Helper(RoleOf(side)),
+                           .socket = testbed_.socket(plan_.scenario.NodeOf(side)),
+                           .peer = &peer});
+  }
+
+  absl::Status StartWorkers() {
+    ASSIGN_OR_RETURN(const auto peers, Wire::Pair());
+    ASSIGN_OR_RETURN(prefill_, Spawn(Side::kPrefill, peers.first));
+    ASSIGN_OR_RETURN(decode_, Spawn(Side::kDecode, peers.second));
+    return AskBoth(plan_.scenario).status();
+  }
+
+  absl::Status TakeTurns(std::vector<Figures>& contenders) {
+    const uint32_t runs = kRunsPerPass + plan_.runs;
+    uint32_t done = 0;
+    const auto report = [&] {
+      if (plan_.on_progress) plan_.on_progress(done++, runs * contenders.size());
+    };
+    report();
+    for (uint32_t run = 0; run < runs; ++run) {
+      for (Figures& figures : contenders) {
+        ASSIGN_OR_RETURN(const double seconds, Do(Step::kMove, figures.contender, run));
+        if (const absl::Status check = Do(Step::kCheckDestination, "", run).status(); !check.ok()) {
+          return {check.code(), absl::StrCat("after run ", run + 1, " of ", figures.contender, ": ",
+                                             check.message())};
+        }
+        const auto bytes = static_cast<double>(plan_.scenario.workload.run_bytes());
+        if (run >= kRunsPerPass) figures.gb_per_second.push_back(bytes / seconds / 1e9);
+        report();
+      }
+    }
+    return Do(Step::kCheckSource, "").status();
+  }
+
+  absl::StatusOr<double> Do(Step step, const std::string& contender, uint32_t run = 0) {
+    return AskBoth(Order{step, decltype(Order::contender)(contender), run});
+  }
+
+  // Gives the slower worker's seconds.
+  template <typename Message>
+  absl::StatusOr<double> AskBoth(const Message& message) {
+    // If one has died, waiting for its reply tells how.
+    prefill_->wire().Send(message).IgnoreError();
+    decode_->wire().Send(message).IgnoreError();
+    ASSIGN_OR_RETURN(const auto replies, Process::Replies({prefill_.get(), decode_.get()}));
+    return std::max(replies[0].seconds, replies[1].seconds);
+  }
+
+  const Plan& plan_;
+  const Testbed& testbed_;
+  std::unique_ptr<Process> prefill_;
+  std::unique_ptr<Process> decode_;
+};
+
+}  // namespace
+
+double Figures::MedianGbPerSecond() const {
+  const size_t runs = gb_per_second.size();
+  return runs == 0 ? 0 : (gb_per_second[(runs - 1) / 2] + gb_per_second[runs / 2]) / 2;
+}
+
+absl::StatusOr<Measurement> Measure(const Plan& plan) {
+  RETURN_IF_ERROR(CheckMemory(plan));
+  const DeferredSignals signals;
+  ASSIGN_OR_RETURN(const auto testbed,
+                   Testbed::Start(plan.programs, plan.scenario.NodeOf(Side::kDecode) + 1));
+  absl::StatusOr<Measurement> measurement = Conductor(plan, *testbed).Run();
+  // A crashed daemon explains more than its clients' errors do.
+  RETURN_IF_ERROR(measurement.ok() ? testbed->Stop() : testbed->CheckRunning());
+  return measurement;
+}
+
+absl::Status RunHelper(const std::string& role, absl::Span<const Contender> more_rivals) {
+  const Wire parent(kParentFd);
+  if (role == kJanitorRole) return RunJanitor(parent);
+  std::vector<Contender> contenders = {kNpulink, kMemcpy, kSocket};
+  contenders.insert(contenders.end(), more_rivals.begin(), more_rivals.end());
+  for (const Side side : {Side::kPrefill, Side::kDecode}) {
+    if (role == RoleOf(side)) return RunWorker(side, parent, Wire(kPeerFd), contenders);
+  }
+  return absl::InvalidArgumentError("there is no role " + role);
+}
+
+}  // namespace npulink::harness

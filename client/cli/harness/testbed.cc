@@ -1,0 +1,144 @@
+#include "client/cli/harness/testbed.h"
+
+#include <cerrno>
+#include <csignal>
+#include <cstdlib>
+#include <cstring>
+#include <filesystem>
+#include <fstream>
+#include <thread>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/substitute.h"
+#include "client/core/control.h"
+#include "npulink/v1/operator.pb.h"
+#include "proto/ipc/status_macros.h"
+
+namespace npulink::harness {
+namespace {
+
+constexpr std::chrono::milliseconds kRetryPause{10};
+constexpr std::chrono::seconds kStartTimeout{30};
+
+std::string TemporaryRoot() {
+  // The path of a Unix socket has room for 107 bytes.
+  constexpr size_t kLongestRoot = 70;
+  const char* const root = secure_getenv("TMPDIR");
+  return root != nullptr && *root == '/' && std::strlen(root) <= kLongestRoot ? root : "/tmp";
+}
+
+absl::Status RemoveFolder(const std::string& folder) {
+  // A daemon that is being killed may still add a file.
+  std::error_code error;
+  for (int attempt = 0; attempt < 100; ++attempt) {
+    std::filesystem::remove_all(folder, error);
+    if (!error) return absl::OkStatus();
+    std::this_thread::sleep_for(kRetryPause);
+  }
+  return absl::ErrnoToStatus(error.value(), "cannot remove " + folder);
+}
+
+absl::Status Call(const std::string& socket, const google::protobuf::Message& request,
+                  google::protobuf::Message& response) {
+  ASSIGN_OR_RETURN(const auto control, internal::Control::Connect(socket));
+  return control->Call(request, response);
+}
+
+}  // namespace
+
+std::vector<std::string> Programs::Helper(const std::string& role) const {
+  std::vector<std::string> command = helper;
+  command.push_back(role);
+  return command;
+}
+
+absl::Status RunJanitor(const Wire& parent) {
+  for (const int ignored : {SIGINT, SIGTERM, SIGHUP}) std::signal(ignored, SIG_IGN);
+  std::string folder = TemporaryRoot() + "/npulink-XXXXXX";
+  if (mkdtemp(folder.data()) == nullptr) {
+    const int error = errno;
+    return parent.Send(
+        Reply(absl::ErrnoToStatus(error, "cannot make a folder in " + TemporaryRoot())));
+  }
+  Reply made;
+  made.text = decltype(made.text)(folder);
+  if (parent.Send(made).ok()) parent.Receive<char>().IgnoreError();
+  return RemoveFolder(folder);
+}
+
+absl::StatusOr<std::unique_ptr<Testbed>> Testbed::Start(const Programs& programs, int nodes) {
+  std::unique_ptr<Testbed> testbed(new Testbed);
+  ASSIGN_OR_RETURN(testbed->janitor_, Process::Spawn({.name = "the set-up",
+                                                      .command = programs.Helper(kJanitorRole),
+                                                      .outlives_parent = true}));
+  ASSIGN_OR_RETURN(const auto replies, Process::Replies({testbed->janitor_.get()}));
+  testbed->folder_ = std::string(replies.front().text.view());
+
+  ASSIGN_OR_RETURN(const std::string description, testbed->DescribeCluster(nodes));
+  for (int node = 0; node < nodes; ++node) {
+    const Process::Options options{
+        .name = "the daemon on " + NodeIp(node),
+        .command = {programs.daemon, "--config", description, "--node-id", absl::StrCat(node),
+                    "--socket", testbed->socket(node), "--driver", "host"}};
+    ASSIGN_OR_RETURN(testbed->daemons_.emplace_back(), Process::Spawn(options));
+  }
+  for (int node = 0; node < nodes; ++node) RETURN_IF_ERROR(testbed->WaitUntilServing(node));
+  return testbed;
+}
+
+Testbed::~Testbed() {
+  daemons_.clear();
+  if (janitor_) janitor_->Stop().IgnoreError();
+}
+
+std::string Testbed::socket(int node) const { return absl::StrCat(folder_, "/", node, ".sock"); }
+
+absl::StatusOr<std::string> Testbed::TransportInUse(int node) const {
+  v1::ListLinksResponse response;
+  RETURN_IF_ERROR(Call(socket(node), v1::ListLinksRequest(), response));
+  if (response.links_size() == 1) return response.links(0).transport();
+  return absl::InternalError(absl::StrCat("the daemon on ", NodeIp(node), " has ",
+                                          response.links_size(), " links, not one"));
+}
+
+absl::Status Testbed::CheckRunning() const {
+  for (const auto& daemon : daemons_) RETURN_IF_ERROR(daemon->CheckRunning());
+  return absl::OkStatus();
+}
+
+absl::Status Testbed::Stop() const {
+  for (const auto& daemon : daemons_) RETURN_IF_ERROR(daemon->Stop(SIGTERM));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::string> Testbed::DescribeCluster(int nodes) {
+  std::vector<std::string> entries;
+  for (int node = 0; node < nodes; ++node) {
+    ASSIGN_OR_RETURN(control_ports_.emplace_back(), BoundSocket::OnNode(node));
+    entries.push_back(absl::Substitute(
+        R"({"node_id": $0, "node_type": "host", "ipaddr": "$1", "port": $2, "item_list": )"
+        R"([{"item_id": 0, "device_id": 0}, {"item_id": 1, "device_id": 1}]})",
+        node, NodeIp(node), ntohs(control_ports_.back().address.sin_port)));
+  }
+  std::string path = folder_ + "/numa_config.json";
+  std::ofstream file(path);
+  file << R"({"cluster": [{"cluster_nodes": [)" << absl::StrJoin(entries, ", ")
+       << R"(], "nodes_topology": {"type": "star", "protocol": "TCP", "topos": []}}]})";
+  if (!file.flush()) return absl::ErrnoToStatus(errno, "cannot write " + path);
+  return path;
+}
+
+absl::Status Testbed::WaitUntilServing(int node) const {
+  const auto deadline = std::chrono::steady_clock::now() + kStartTimeout;
+  while (true) {
+    v1::GetStatusResponse response;
+    absl::Status answer = Call(socket(node), v1::GetStatusRequest(), response);
+    if (answer.ok() || std::chrono::steady_clock::now() > deadline) return answer;
+    RETURN_IF_ERROR(CheckRunning());
+    RETURN_IF_ERROR(DeferredSignals::Check());
+    std::this_thread::sleep_for(kRetryPause);
+  }
+}
+
+}  // namespace npulink::harness

@@ -1,0 +1,64 @@
+// Daemons of our own on loopback, in a private temporary folder.
+
+#ifndef NPULINK_CLIENT_CLI_HARNESS_TESTBED_H_
+#define NPULINK_CLIENT_CLI_HARNESS_TESTBED_H_
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "client/cli/harness/loopback.h"
+#include "client/cli/harness/process.h"
+
+namespace npulink::harness {
+
+struct Programs {
+  // The path of npulinkd.
+  std::string daemon;
+  // A command that passes one more argument, a role, to RunHelper().
+  std::vector<std::string> helper;
+
+  std::vector<std::string> Helper(const std::string& role) const;
+};
+
+inline constexpr char kJanitorRole[] = "janitor";
+
+// The janitor makes the folder, and removes it when its parent is done or dead. So not even SIGKILL
+// leaves it behind.
+absl::Status RunJanitor(const Wire& parent);
+
+class Testbed {
+ public:
+  // Returns when every daemon answers.
+  static absl::StatusOr<std::unique_ptr<Testbed>> Start(const Programs& programs, int nodes);
+
+  Testbed(const Testbed&) = delete;
+  Testbed& operator=(const Testbed&) = delete;
+  // Returns when the daemons and the folder are gone.
+  ~Testbed();
+
+  std::string socket(int node) const;
+
+  // The transport that carries the node's one link.
+  absl::StatusOr<std::string> TransportInUse(int node) const;
+  // Both fail if a daemon has crashed.
+  absl::Status CheckRunning() const;
+  absl::Status Stop() const;
+
+ private:
+  Testbed() = default;
+
+  absl::StatusOr<std::string> DescribeCluster(int nodes);
+  absl::Status WaitUntilServing(int node) const;
+
+  std::unique_ptr<Process> janitor_;
+  std::string folder_;
+  std::vector<BoundSocket> control_ports_;
+  std::vector<std::unique_ptr<Process>> daemons_;
+};
+
+}  // namespace npulink::harness
+
+#endif  // NPULINK_CLIENT_CLI_HARNESS_TESTBED_H_

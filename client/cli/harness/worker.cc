@@ -1,0 +1,89 @@
+#include "client/cli/harness/worker.h"
+
+#include <algorithm>
+#include <chrono>
+#include <map>
+#include <string>
+
+#include "absl/functional/function_ref.h"
+#include "acl/acl.h"
+#include "client/cli/harness/vendor_status.h"
+#include "proto/ipc/status_macros.h"
+
+namespace npulink::harness {
+namespace {
+
+absl::StatusOr<Party> NewParty(const Scenario& scenario, Side side, Wire peer) {
+  RETURN_IF_ERROR(FromVendor(aclrtSetDevice(Scenario::DeviceOf(side))));
+  ASSIGN_OR_RETURN(Pool pool, Pool::Create(scenario.workload, side, scenario.memory));
+  return Party{scenario, side, std::move(pool), std::move(peer)};
+}
+
+class Worker {
+ public:
+  Worker(const Party& party, absl::Span<const Contender> contenders)
+      : party_(party), contenders_(contenders) {}
+
+  Reply Obey(const Order& order) {
+    const std::string name(order.contender.view());
+    const BlockTable table = BlockTable::ForRun(party_.scenario.workload, order.run);
+    const bool decode = party_.side == Side::kDecode;
+    switch (order.step) {
+      case Order::Step::kOpen:
+        return Reply(Open(name));
+      case Order::Step::kLink:
+        return Timed([&] { return movers_.at(name)->Link(); });
+      case Order::Step::kMove:
+        return Timed([&] { return movers_.at(name)->Move(table); });
+      case Order::Step::kCheckDestination:
+        return decode ? Reply(party_.pool.CheckAndRestore(table)) : Reply();
+      case Order::Step::kCheckSource:
+        return decode ? Reply() : Reply(party_.pool.CheckAndRestore({}));
+      case Order::Step::kUnlink:
+        return Timed([&] { return movers_.at(name)->Unlink(); });
+    }
+    return Reply(absl::InternalError("the order is unknown"));
+  }
+
+ private:
+  absl::Status Open(const std::string& name) {
+    const auto* const found = std::ranges::find(contenders_, name, &Contender::name);
+    if (found == contenders_.end()) return absl::NotFoundError("there is no contender " + name);
+    ASSIGN_OR_RETURN(movers_[name], found->open(party_));
+    return absl::OkStatus();
+  }
+
+  // The clock starts when both parties are ready.
+  Reply Timed(absl::FunctionRef<absl::Status()> work) const {
+    absl::Status status = party_.peer.Send(true);
+    if (status.ok()) status = party_.peer.Receive<bool>().status();
+    const auto start = std::chrono::steady_clock::now();
+    if (status.ok()) status = work();
+    const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
+    Reply reply(status);
+    reply.seconds = taken.count();
+    return reply;
+  }
+
+  const Party& party_;
+  absl::Span<const Contender> contenders_;
+  std::map<std::string, std::unique_ptr<Mover>> movers_;
+};
+
+}  // namespace
+
+absl::Status RunWorker(Side side, const Wire& parent, Wire peer,
+                       absl::Span<const Contender> contenders) {
+  ASSIGN_OR_RETURN(const auto scenario, parent.Receive<Scenario>());
+  const absl::StatusOr<Party> party = NewParty(scenario, side, std::move(peer));
+  RETURN_IF_ERROR(parent.Send(Reply(party.status())));
+  if (!party.ok()) return party.status();
+  Worker worker(*party, contenders);
+  while (true) {
+    const absl::StatusOr<Order> order = parent.Receive<Order>();
+    if (!order.ok()) return absl::OkStatus();
+    RETURN_IF_ERROR(parent.Send(worker.Obey(*order)));
+  }
+}
+
+}  // namespace npulink::harness

@@ -1,0 +1,129 @@
+#include "client/cli/text.h"
+
+#include <algorithm>
+#include <cwchar>
+#include <numeric>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_format.h"
+
+namespace npulink::cli {
+namespace {
+
+constexpr size_t kGap = 2;
+constexpr size_t kNoteIndent = 4;
+
+// A character as it is shown.
+struct Glyph {
+  std::string text;
+  size_t columns = 0;
+};
+
+std::vector<Glyph> Glyphs(absl::string_view text) {
+  std::vector<Glyph> glyphs;
+  while (!text.empty()) {
+    std::mbstate_t state{};
+    wchar_t character = 0;
+    const size_t bytes = std::mbrtowc(&character, text.data(), text.size(), &state);
+    // Characters of no width include those that reverse the direction of a line.
+    const int columns = bytes <= text.size() ? wcwidth(character) : -1;
+    if (columns > 0) {
+      glyphs.push_back({std::string(text.substr(0, bytes)), static_cast<size_t>(columns)});
+    } else {
+      glyphs.push_back({absl::StrFormat("\\x%02x", static_cast<uint8_t>(text[0])), 4});
+    }
+    text.remove_prefix(columns > 0 ? bytes : 1);
+  }
+  return glyphs;
+}
+
+size_t Width(absl::string_view text) {
+  size_t columns = 0;
+  for (const Glyph& glyph : Glyphs(text)) columns += glyph.columns;
+  return columns;
+}
+
+std::string Join(std::vector<Glyph>::const_iterator first, std::vector<Glyph>::const_iterator end) {
+  std::string text;
+  for (; first != end; ++first) text += first->text;
+  return text;
+}
+
+}  // namespace
+
+std::string Printable(absl::string_view text) {
+  const std::vector<Glyph> glyphs = Glyphs(text);
+  return Join(glyphs.begin(), glyphs.end());
+}
+
+std::vector<std::string> Wrap(absl::string_view text, size_t columns) {
+  const std::vector<Glyph> glyphs = Glyphs(text);
+  std::vector<std::string> lines;
+  for (auto first = glyphs.begin(); first != glyphs.end();) {
+    auto end = first + 1;
+    for (size_t used = first->columns; end != glyphs.end() && used + end->columns <= columns;) {
+      used += (end++)->columns;
+    }
+    auto space = end;
+    while (space != glyphs.end() && space != first && space->text != " ") --space;
+    const bool at_space = space != glyphs.end() && space != first;
+    lines.push_back(Join(first, at_space ? space : end));
+    first = at_space ? space + 1 : end;
+  }
+  if (lines.empty()) lines.emplace_back();
+  return lines;
+}
+
+std::string Bytes(uint64_t bytes) {
+  if (bytes < 1000) return absl::StrFormat("%d B", bytes);
+  double value = static_cast<double>(bytes) / 1000;
+  const char* prefix = "kMGTPE";
+  for (; value >= 999.5; ++prefix) value /= 1000;
+  return absl::StrFormat("%.3g %cB", value, *prefix);
+}
+
+Table::Table(std::vector<std::string> headings) {
+  if (!headings.empty()) Add(std::move(headings));
+}
+
+void Table::Add(std::vector<std::string> cells, std::string note) {
+  rows_.push_back({std::move(cells), std::move(note)});
+}
+
+std::vector<size_t> Table::Widths() const {
+  std::vector<size_t> widths;
+  for (const Row& row : rows_) {
+    widths.resize(std::max(widths.size(), row.cells.size()));
+    for (size_t i = 0; i < row.cells.size(); ++i) {
+      widths[i] = std::clamp(Width(row.cells[i]), widths[i], kColumns);
+    }
+  }
+  while (std::accumulate(widths.begin(), widths.end(), kGap * widths.size()) > kColumns + kGap) {
+    --*std::ranges::max_element(widths);
+  }
+  return widths;
+}
+
+std::ostream& operator<<(std::ostream& out, const Table& table) {
+  const std::vector<size_t> widths = table.Widths();
+  for (const Table::Row& row : table.rows_) {
+    std::vector<std::string> lines;
+    size_t start = 0;
+    for (size_t i = 0; i < row.cells.size(); start += widths[i++] + kGap) {
+      const std::vector<std::string> parts = Wrap(row.cells[i], widths[i]);
+      lines.resize(std::max(lines.size(), parts.size()));
+      for (size_t line = 0; line < parts.size(); ++line) {
+        lines[line].append(start - std::min(start, Width(lines[line])), ' ').append(parts[line]);
+      }
+    }
+    for (const std::string& line : lines) out << absl::StripTrailingAsciiWhitespace(line) << '\n';
+    if (row.note.empty()) continue;
+    for (const std::string& line : Wrap(row.note, kColumns - kNoteIndent)) {
+      out << std::string(kNoteIndent, ' ') << line << '\n';
+    }
+  }
+  return out;
+}
+
+}  // namespace npulink::cli
