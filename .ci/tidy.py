@@ -16,14 +16,21 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 # Bounds memory, and keeps all cores busy.
-MAX_SOURCES_JOINED = 24
+MAX_SOURCES_JOINED = 48
 
 # The flags that change what the code means, and the warnings. Not -Wshadow, which would see one
-# file's names from the next, nor the macro that CMake makes up for each shared library.
-KEPT_FLAG = re.compile(r"-std=|-D(?!\w+_EXPORTS$)|-W(?!shadow|error)|-m")
+# file's names from the next, nor the idle macros of CMake and Abseil, which would part the files.
+KEPT_FLAG = re.compile(r"-std=|-D(?!\w+_EXPORTS$|NOMINMAX$)|-W(?!shadow|error)|-m")
 FINDING_START = re.compile(r"^(?=(?:\S+:\d+:\d+: )?(?:warning|error): )", re.MULTILINE)
 
 Flags = tuple[str, ...]
+
+
+def sources_of(compiled: Path) -> list[Path]:
+    """A unity build compiles files that only include the sources."""
+    if compiled.parent.name != "Unity":
+        return [compiled]
+    return [Path(name) for name in re.findall(r'#include "(.+)"', compiled.read_text())]
 
 
 class Build:
@@ -35,8 +42,9 @@ class Build:
         for entry in json.loads((folder / "compile_commands.json").read_text()):
             words = shlex.split(entry["command"].replace("-isystem ", "-isystem"))
             includes.update(word for word in words if word.startswith(("-I", "-isystem")))
-            self._flags[Path(os.path.relpath(os.path.realpath(entry["file"])))] = tuple(
-                sorted(filter(KEPT_FLAG.match, words)))
+            flags = tuple(sorted(filter(KEPT_FLAG.match, words)))
+            for source in sources_of(Path(entry["file"])):
+                self._flags[Path(os.path.relpath(source.resolve()))] = flags
         self.includes = sorted(includes)
 
     def flags(self, file: Path) -> Flags:

@@ -23,6 +23,8 @@ endforeach()
 
 # Shared, because a second copy of a generated message in one process aborts it.
 add_library(npulink_proto SHARED ${generated_sources} outcome.cc)
+# The generated files all have statics of the same names.
+set_target_properties(npulink_proto PROPERTIES UNITY_BUILD OFF)
 target_include_directories(npulink_proto SYSTEM PUBLIC ${generated})
 target_include_directories(npulink_proto PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(npulink_proto PUBLIC protobuf::libprotobuf absl::status)

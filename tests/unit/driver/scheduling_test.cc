@@ -39,7 +39,8 @@ TEST_CASE("In a fair queue the owners take turns, each in its own order") {
   auto queue = QueueOf("aAaAbBc");
   CHECK(queue.size() == 7);
   CHECK(PopAll(queue) == "abcABaA");
-  CHECK(queue.size() == 0);
+  queue.Push('a', 'a');
+  CHECK(queue.size() == 1);
 }
 
 TEST_CASE("Erasing from a fair queue keeps the turns of the rest") {
