@@ -3,3 +3,4 @@ npulink_add_test(driver_test
   SOURCES driver/lane_fixture.cc driver/scheduling_test.cc driver/tcp_test.cc
           driver/transport_contract_test.cc
   LIBRARIES npulink_driver)
+npulink_add_test(client_test SOURCES client_memory_test.cc LIBRARIES npulink)
