@@ -20,6 +20,8 @@ class DeviceMemory {
  public:
   virtual ~DeviceMemory() = default;
   virtual std::byte* data() const = 0;
+  // Readies some of it for its first use. It may block, and changes no byte.
+  virtual void Prefault(std::byte* /*start*/, size_t /*bytes*/) const {}
 };
 
 class Device {

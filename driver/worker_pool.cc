@@ -4,9 +4,9 @@
 
 namespace npulink::driver {
 
-WorkerPool::WorkerPool(int threads) {
+WorkerPool::WorkerPool(int threads, const char* thread_name) {
   for (int i = 0; i < threads; ++i) {
-    pthread_setname_np(threads_.emplace_back(&WorkerPool::Work, this).native_handle(), "copy");
+    pthread_setname_np(threads_.emplace_back(&WorkerPool::Work, this).native_handle(), thread_name);
   }
 }
 

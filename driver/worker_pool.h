@@ -16,7 +16,7 @@ namespace npulink::driver {
 
 class WorkerPool {
  public:
-  explicit WorkerPool(int threads);
+  explicit WorkerPool(int threads, const char* thread_name = "copy");
   ~WorkerPool() { Stop(); }
 
   // From any thread. Owners take turns job by job, so a job should take well under a millisecond.

@@ -16,6 +16,12 @@ class HostMemory final : public DeviceMemory {
   explicit HostMemory(ipc::Mapping mapping) : mapping_(std::move(mapping)) {}
   std::byte* data() const override { return mapping_.data(); }
 
+  void Prefault(std::byte* start, size_t bytes) const override {
+    const size_t lead = reinterpret_cast<uintptr_t>(start) % getpagesize();
+    // Read faults map many pages at once, and map those of a memfd for writing too.
+    madvise(start - lead, lead + bytes, MADV_POPULATE_READ);
+  }
+
  private:
   ipc::Mapping mapping_;
 };

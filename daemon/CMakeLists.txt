@@ -1,0 +1,42 @@
+# What the I/O loops and workers run. It knows neither protobuf nor gRPC.
+add_library(npulink_data_plane STATIC
+  log.cc
+  memory/address_space.cc
+  memory/devices.cc
+  memory/extents.cc
+  stream/ring_server.cc
+  transfer/conduit.cc
+  transfer/fabric.cc
+  transfer/mover.cc
+  transfer/path.cc
+  transfer/staging.cc)
+target_link_libraries(npulink_data_plane PUBLIC npulink_config npulink_driver absl::node_hash_map
+                                                absl::time)
+
+# What the control loop runs. It knows the messages, but not gRPC.
+add_library(npulink_control_plane STATIC
+  channel/channel_table.cc
+  endpoint/name_table.cc
+  link/linker.cc
+  link/unlinker.cc
+  peer/peer.cc
+  peer/peer_table.cc
+  peer/topology.cc
+  session/inbox.cc
+  session/session.cc
+  session/session_table.cc)
+target_link_libraries(npulink_control_plane PUBLIC npulink_data_plane npulink_proto
+                                                   absl::flat_hash_set absl::random_random)
+
+add_executable(npulinkd
+  daemon.cc
+  main.cc
+  settings.cc
+  socket_files.cc
+  rpc/local_server.cc
+  rpc/operator_service.cc
+  rpc/peer_server.cc
+  rpc/session_service.cc)
+target_compile_definitions(npulinkd PRIVATE NPULINK_VERSION="${PROJECT_VERSION}")
+target_link_libraries(npulinkd PRIVATE npulink_control_plane grpc++_reflection PkgConfig::GRPC
+                                       absl::str_format)

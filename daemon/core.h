@@ -1,0 +1,52 @@
+// The daemon's state: everything that the control loop owns, without gRPC and without sockets of
+// its own making.
+
+#ifndef NPULINK_DAEMON_CORE_H_
+#define NPULINK_DAEMON_CORE_H_
+
+#include <string>
+#include <utility>
+
+#include "daemon/link/linker.h"
+#include "daemon/link/unlinker.h"
+#include "daemon/session/session_table.h"
+
+namespace npulink::daemon {
+
+// Created and used on the control loop.
+struct Core {
+  Core(driver::EventLoop& loop, std::string driver, Devices& node_devices, Fabric& fabric,
+       Topology layout, DialWire dial)
+      : control(loop),
+        driver_name(std::move(driver)),
+        devices(node_devices),
+        topology(std::move(layout)),
+        peers(control, fabric, topology, std::move(dial)),
+        sessions({control, devices, fabric, peers, names, channels}) {
+    peers.Subscribe(channels);
+    peers.Subscribe(linker);
+    peers.Subscribe(unlinker);
+  }
+
+  // The peers go first, so that they take this for a lost daemon and not for dead applications.
+  void Close() {
+    peers.Close();
+    sessions.Close();
+  }
+
+  driver::EventLoop& control;
+  const driver::Clock::time_point started = control.Now();
+  const std::string driver_name;
+  Devices& devices;
+  Topology topology;
+  PeerTable peers;
+  NameTable names{topology};
+  ChannelTable channels{control};
+  Linker linker{control, peers, channels, names};
+  Unlinker unlinker{control, peers, channels, names};
+  SessionTable sessions;
+};
+
+}  // namespace npulink::daemon
+
+#endif  // NPULINK_DAEMON_CORE_H_

@@ -1,0 +1,63 @@
+#include "daemon/daemon.h"
+
+#include <utility>
+
+#include "daemon/rpc/services.h"
+#include "proto/ipc/status_macros.h"
+
+namespace npulink::daemon {
+
+absl::StatusOr<std::unique_ptr<Daemon>> Daemon::Start(const Settings& settings, Topology topology,
+                                                      std::unique_ptr<driver::Device> device) {
+  std::unique_ptr<Daemon> daemon(new Daemon);
+  daemon->device_ = std::move(device);
+  ASSIGN_OR_RETURN(daemon->socket_files_, SocketFiles::Claim(settings.socket));
+  ASSIGN_OR_RETURN(daemon->control_, driver::EventLoop::Start("control"));
+  RETURN_IF_ERROR(
+      daemon->control_->Await([&] { return daemon->Assemble(settings, std::move(topology)); }));
+  return daemon;
+}
+
+absl::Status Daemon::Assemble(const Settings& settings, Topology topology) {
+  const std::optional<config::HostPort> address = topology.local().control;
+  devices_ = std::make_unique<Devices>(*device_, topology.local().items);
+  ASSIGN_OR_RETURN(fabric_, Fabric::Start(*control_, *device_,
+                                          {.io_threads = settings.io_threads,
+                                           .copy_threads = settings.copy_threads,
+                                           .local_ip = address ? address->ip.ToString() : ""}));
+  core_ = std::make_unique<Core>(
+      *control_, settings.driver, *devices_, *fabric_, std::move(topology),
+      [this](const config::HostPort& peer) { return peer_server_->Dial(peer); });
+  AddSessionMethods(*core_, methods_);
+  AddOperatorMethods(*core_, methods_);
+
+  ASSIGN_OR_RETURN(peer_server_, PeerServer::Start(*control_, address, [this](auto wire) {
+                     core_->peers.Accept(std::move(wire));
+                   }));
+  ASSIGN_OR_RETURN(local_server_, LocalServer::Start(*control_, methods_));
+  RETURN_IF_ERROR(core_->sessions.Serve(socket_files_->DescriptorListener()));
+  ASSIGN_OR_RETURN(acceptor_, driver::Acceptor::Start(*control_, socket_files_->ControlListener(),
+                                                      [this](ipc::UniqueFd connection) {
+                                                        local_server_->Adopt(std::move(connection));
+                                                      }));
+  return absl::OkStatus();
+}
+
+Daemon::~Daemon() {
+  if (core_ == nullptr) return;
+  control_->Await([this] {
+    acceptor_.reset();
+    core_->Close();
+  });
+  local_server_.reset();
+  peer_server_.reset();
+
+  control_->Stop();
+  fabric_->Stop();
+  devices_->Stop();
+  // What is still queued may queue more, on any of the loops.
+  while (fabric_->RunPosted() || control_->RunPosted()) {
+  }
+}
+
+}  // namespace npulink::daemon

@@ -1,0 +1,42 @@
+// Puts the daemon together, and takes it apart in an order that leaves no work behind.
+
+#ifndef NPULINK_DAEMON_DAEMON_H_
+#define NPULINK_DAEMON_DAEMON_H_
+
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "daemon/core.h"
+#include "daemon/rpc/methods.h"
+#include "daemon/rpc/server.h"
+#include "daemon/settings.h"
+#include "daemon/socket_files.h"
+
+namespace npulink::daemon {
+
+class Daemon {
+ public:
+  // It serves from now until it is destroyed.
+  static absl::StatusOr<std::unique_ptr<Daemon>> Start(const Settings& settings, Topology topology,
+                                                       std::unique_ptr<driver::Device> device);
+  ~Daemon();
+
+ private:
+  Daemon() = default;
+  absl::Status Assemble(const Settings& settings, Topology topology);
+
+  std::unique_ptr<SocketFiles> socket_files_;
+  std::unique_ptr<driver::Device> device_;
+  std::unique_ptr<driver::EventLoop> control_;
+  std::unique_ptr<Devices> devices_;
+  std::unique_ptr<Fabric> fabric_;
+  std::unique_ptr<Core> core_;
+  Methods methods_;
+  std::unique_ptr<PeerServer> peer_server_;
+  std::unique_ptr<LocalServer> local_server_;
+  std::unique_ptr<driver::Acceptor> acceptor_;
+};
+
+}  // namespace npulink::daemon
+
+#endif  // NPULINK_DAEMON_DAEMON_H_

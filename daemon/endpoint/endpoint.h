@@ -1,0 +1,62 @@
+// One party to channels.
+
+#ifndef NPULINK_DAEMON_ENDPOINT_ENDPOINT_H_
+#define NPULINK_DAEMON_ENDPOINT_ENDPOINT_H_
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "absl/functional/any_invocable.h"
+#include "config/address.h"
+#include "daemon/transfer/conduit.h"
+#include "npulink/v1/peer.pb.h"
+
+namespace npulink::daemon {
+
+struct Channel;
+
+// What endpoints and channels need of their session.
+struct Owner {
+  uint32_t session = 0;
+  uid_t uid = 0;
+  uint64_t incarnation = 0;
+  std::shared_ptr<ClientMemory> memory = std::make_shared<ClientMemory>();
+  std::shared_ptr<ConduitTable> conduits = std::make_shared<ConduitTable>();
+  // True from the instant the process ends, before the control loop has heard of it.
+  absl::AnyInvocable<bool() const> has_ended = [] { return false; };
+};
+
+struct Endpoint {
+  Channel* Filed(uint64_t number) const {
+    const auto found = filed.find(number);
+    return found == filed.end() ? nullptr : found->second;
+  }
+
+  void Describe(v1::Party& party) const {
+    party.set_incarnation(owner.incarnation);
+    party.set_endpoint(id);
+    party.set_uid(owner.uid);
+    party.set_device(device);
+    party.set_cluster_id(cluster_id);
+    if (name) party.set_name(name->ToString());
+  }
+
+  const Owner& owner;
+  uint32_t id = 0;
+  int device = 0;
+  uint64_t cluster_id = 0;
+  // NameTable keeps this.
+  std::optional<config::HostPort> name;
+  // ChannelTable keeps these. Tasks name a channel by the number that it is filed under.
+  absl::flat_hash_map<uint64_t, Channel*> filed;
+  absl::flat_hash_set<Channel*> unfiled;
+};
+
+}  // namespace npulink::daemon
+
+#endif  // NPULINK_DAEMON_ENDPOINT_ENDPOINT_H_

@@ -1,0 +1,37 @@
+// The names under which this node's endpoints can be dialled. They behave like bound ports, with
+// wildcard addresses too, but a name is free the instant its owner dies.
+
+#ifndef NPULINK_DAEMON_ENDPOINT_NAME_TABLE_H_
+#define NPULINK_DAEMON_ENDPOINT_NAME_TABLE_H_
+
+#include <map>
+#include <string>
+#include <utility>
+
+#include "daemon/endpoint/endpoint.h"
+#include "daemon/peer/topology.h"
+
+namespace npulink::daemon {
+
+class NameTable {
+ public:
+  explicit NameTable(const Topology& topology) : topology_(topology) {}
+
+  // An empty name means none. After an error the endpoint keeps its old name.
+  absl::Status Rename(Endpoint& endpoint, const std::string& name);
+  void Release(Endpoint& endpoint);
+
+  // Another user's endpoint is as good as absent.
+  absl::StatusOr<Endpoint*> Find(const std::string& name, uid_t caller) const;
+
+ private:
+  // A live endpoint that answers to the name.
+  Endpoint* Holder(const config::HostPort& name, const Endpoint* except) const;
+
+  const Topology& topology_;
+  std::multimap<uint16_t, Endpoint*> by_port_;
+};
+
+}  // namespace npulink::daemon
+
+#endif  // NPULINK_DAEMON_ENDPOINT_NAME_TABLE_H_

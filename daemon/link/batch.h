@@ -1,0 +1,38 @@
+// The results of one call that links or unlinks several targets.
+
+#ifndef NPULINK_DAEMON_LINK_BATCH_H_
+#define NPULINK_DAEMON_LINK_BATCH_H_
+
+#include <cstdint>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/functional/any_invocable.h"
+#include "absl/status/status.h"
+#include "driver/executor.h"
+
+namespace npulink::daemon {
+
+struct LinkTarget {
+  uint64_t cluster_id = 0;
+  std::string name;
+};
+
+// Each unfinished target holds it, and it answers when the last has let go.
+struct Batch {
+  using Done = absl::AnyInvocable<void(const std::vector<absl::Status>&)>;
+
+  Batch(size_t targets, Done answer)
+      : results(targets, absl::UnavailableError("the daemon is stopping")),
+        done(std::move(answer)) {}
+  ~Batch() { done(results); }
+
+  std::vector<absl::Status> results;
+  Done done;
+  driver::Timer deadline;
+};
+
+}  // namespace npulink::daemon
+
+#endif  // NPULINK_DAEMON_LINK_BATCH_H_

@@ -1,0 +1,78 @@
+#include <sys/resource.h>
+
+#include <csignal>
+#include <cstdio>
+#include <utility>
+
+#include "daemon/daemon.h"
+#include "daemon/log.h"
+#include "proto/ipc/status_macros.h"
+
+namespace npulink::daemon {
+namespace {
+
+constexpr int kFailed = 1;
+constexpr int kBadInput = 2;
+
+int Refuse(int exit_code, const absl::Status& status) {
+  Log(Level::kError, status.message());
+  return exit_code;
+}
+
+absl::StatusOr<Topology> LoadTopology(const Settings& settings) {
+  config::Description description = config::Description::BuiltIn();
+  if (!settings.config.empty()) {
+    ASSIGN_OR_RETURN(description, config::Description::Load(settings.config));
+  }
+  ASSIGN_OR_RETURN(const config::Node* node, description.ChooseLocalNode(settings.node_id));
+  const int node_id = node->node_id;
+  return Topology(std::move(description), node_id);
+}
+
+// Each session takes four.
+void AllowAllDescriptors() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+int Run(const Settings& settings) {
+  // Before any thread starts, so that all of them leave these to the wait below.
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGTERM);
+  sigaddset(&signals, SIGINT);
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  std::signal(SIGPIPE, SIG_IGN);
+  AllowAllDescriptors();
+
+  absl::StatusOr<Topology> topology = LoadTopology(settings);
+  if (!topology.ok()) return Refuse(kBadInput, topology.status());
+  auto device = driver::OpenDevice(settings.driver);
+  if (!device.ok()) {
+    return Refuse(absl::IsInvalidArgument(device.status()) ? kBadInput : kFailed, device.status());
+  }
+  const int node_id = topology->local().node_id;
+  const auto daemon = Daemon::Start(settings, *std::move(topology), *std::move(device));
+  if (!daemon.ok()) return Refuse(kFailed, daemon.status());
+  Log(Level::kInfo, "npulinkd " NPULINK_VERSION " serves node ", node_id, " at ", settings.socket);
+
+  int signal = 0;
+  sigwait(&signals, &signal);
+  Log(Level::kInfo, "stopping");
+  return 0;
+}
+
+}  // namespace
+}  // namespace npulink::daemon
+
+int main(int argc, char** argv) {
+  namespace daemon = npulink::daemon;
+  const auto settings = daemon::Settings::Parse(argc, argv);
+  if (!settings.ok()) return daemon::Refuse(daemon::kBadInput, settings.status());
+  if (!settings->help && !settings->version) return daemon::Run(*settings);
+  std::fputs(settings->help ? daemon::Settings::Usage().c_str() : "npulinkd " NPULINK_VERSION "\n",
+             stdout);
+  return 0;
+}

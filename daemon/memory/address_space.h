@@ -1,0 +1,83 @@
+// A session's regions and caches, and the one place where selections are checked against them.
+
+#ifndef NPULINK_DAEMON_MEMORY_ADDRESS_SPACE_H_
+#define NPULINK_DAEMON_MEMORY_ADDRESS_SPACE_H_
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/statusor.h"
+#include "daemon/memory/extents.h"
+#include "proto/ipc/selection.h"
+
+namespace npulink::daemon {
+
+struct CacheKey {
+  auto operator<=>(const CacheKey&) const = default;
+
+  uint32_t endpoint = 0;
+  uint64_t id = 0;
+};
+
+struct Cache {
+  CacheKey key;
+  // Region ids.
+  std::vector<uint64_t> tensors;
+  uint64_t blocks = 0;
+  uint64_t block_bytes = 0;
+};
+
+// What a selection may reach.
+struct Scope {
+  uint32_t endpoint = 0;
+  uint64_t newest_region = UINT64_MAX;
+  // How errors call this end: "local" or "remote".
+  const char* whose = "";
+};
+
+// The control loop changes it, and any thread resolves.
+class AddressSpace {
+ public:
+  static constexpr size_t kMaxRegions = size_t{1} << 20;
+
+  // Adds all or nothing.
+  absl::Status Add(const std::vector<std::shared_ptr<Region>>& regions, std::vector<Cache> caches);
+
+  // These revoke the regions. The caller then has the running transfers swept.
+  void Remove(absl::Span<const uint64_t> regions, absl::Span<const CacheKey> caches,
+              const Fence& fence);
+  void RemoveEndpoint(uint32_t endpoint, const Fence& fence);
+
+  absl::StatusOr<Extents> Resolve(absl::Span<const uint64_t> selection, const Scope& scope) const;
+
+  size_t region_count() const;
+  size_t cache_count() const;
+
+ private:
+  // One endpoint's regions by address and id. They may overlap.
+  struct Index {
+    std::map<std::pair<uint64_t, uint64_t>, std::shared_ptr<Region>> regions;
+    uint64_t longest = 0;
+  };
+
+  absl::Status Insert(const std::shared_ptr<Region>& region);
+  absl::Status Insert(Cache cache);
+  void Erase(uint64_t region_id, const Fence& fence);
+  const std::shared_ptr<Region>* Find(uint64_t address, uint64_t length, const Scope& scope) const;
+  absl::Status AddBlocks(const ipc::Part& part, const Scope& scope, Extents& extents) const;
+  absl::Status AddRanges(const ipc::Part& part, const Scope& scope, Extents& extents) const;
+
+  mutable std::mutex mutex_;  // Guards the rest.
+  absl::flat_hash_map<uint64_t, std::shared_ptr<Region>> regions_;
+  absl::flat_hash_map<uint32_t, Index> indexes_;
+  std::map<CacheKey, Cache> caches_;
+};
+
+}  // namespace npulink::daemon
+
+#endif  // NPULINK_DAEMON_MEMORY_ADDRESS_SPACE_H_

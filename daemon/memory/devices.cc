@@ -1,0 +1,103 @@
+#include "daemon/memory/devices.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "proto/ipc/status_macros.h"
+
+namespace npulink::daemon {
+namespace {
+
+// Owners of the pager's jobs.
+constexpr uint64_t kUnmapping = 0;
+constexpr uint64_t kPrefaulting = 1;
+
+constexpr uint64_t kPrefaultStepBytes = 16 << 20;
+
+}  // namespace
+
+Devices::Devices(driver::Device& back_end, const std::vector<config::Item>& items)
+    : back_end_(back_end) {
+  accounts_[kHostMemory] = {.total_bytes = back_end.Capacity(kHostMemory)};
+  for (const config::Item& item : items) {
+    accounts_[item.item_id] = {item.device_id, back_end.Capacity(item.device_id)};
+  }
+}
+
+absl::Status Devices::Check(int device) const {
+  if (device != kHostMemory && accounts_.contains(device)) return absl::OkStatus();
+  std::string known;
+  for (const auto& [id, account] : accounts_) {
+    if (id != kHostMemory) absl::StrAppend(&known, known.empty() ? "" : ", ", id);
+  }
+  return absl::InvalidArgumentError(absl::StrCat("this node has no device ", device,
+                                                 "; it has: ", known.empty() ? "none" : known));
+}
+
+std::vector<Devices::Usage> Devices::List() const {
+  const std::lock_guard lock(mutex_);
+  std::vector<Usage> list;
+  for (const auto& [id, account] : accounts_) {
+    if (id == kHostMemory) continue;
+    list.push_back(
+        {id, account.physical_id, account.total_bytes, account.used_bytes, FreeBytes(account)});
+  }
+  return list;
+}
+
+uint64_t Devices::FreeBytes(const Account& account) const {
+  return std::min(account.total_bytes - account.used_bytes,
+                  back_end_.SharedCapacity().value_or(UINT64_MAX) - used_bytes_);
+}
+
+absl::Status Devices::Charge(int device, uint64_t size) {
+  const std::lock_guard lock(mutex_);
+  Account& account = accounts_.at(device);
+  if (const uint64_t free = FreeBytes(account); size > free) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat(device == kHostMemory ? "host memory" : absl::StrCat("device ", device),
+                     " has ", free, " of its ", account.total_bytes, " bytes free, and ", size,
+                     " were asked for; `npulink status` shows who holds the rest"));
+  }
+  account.used_bytes += size;
+  used_bytes_ += size;
+  return absl::OkStatus();
+}
+
+void Devices::Refund(int device, uint64_t size) {
+  const std::lock_guard lock(mutex_);
+  accounts_.at(device).used_bytes -= size;
+  used_bytes_ -= size;
+}
+
+absl::StatusOr<std::shared_ptr<driver::DeviceMemory>> Devices::Import(int device,
+                                                                      ipc::UniqueFd descriptor,
+                                                                      uint64_t size) {
+  if (device != kHostMemory) RETURN_IF_ERROR(Check(device));
+  RETURN_IF_ERROR(Charge(device, size));
+  auto memory = back_end_.Import(accounts_.at(device).physical_id, std::move(descriptor), size);
+  if (!memory.ok()) {
+    Refund(device, size);
+    return memory.status();
+  }
+  return std::shared_ptr<driver::DeviceMemory>(
+      memory->release(), [this, device, size](driver::DeviceMemory* unused) {
+        Refund(device, size);
+        pager_.Submit(kUnmapping, [owned = std::unique_ptr<driver::DeviceMemory>(unused)] {});
+      });
+}
+
+void Devices::Prefault(const std::shared_ptr<const Region>& region) {
+  if (region->segment == nullptr) return;
+  for (uint64_t offset = 0; offset < region->length; offset += kPrefaultStepBytes) {
+    pager_.Submit(kPrefaulting, [weak = std::weak_ptr(region), offset] {
+      const std::shared_ptr<const Region> held = weak.lock();
+      if (held == nullptr) return;
+      held->segment->Prefault(held->data + offset,
+                              std::min(kPrefaultStepBytes, held->length - offset));
+    });
+  }
+}
+
+}  // namespace npulink::daemon

@@ -1,0 +1,69 @@
+// The node's devices, and how much of each is in use.
+
+#ifndef NPULINK_DAEMON_MEMORY_DEVICES_H_
+#define NPULINK_DAEMON_MEMORY_DEVICES_H_
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "config/cluster.h"
+#include "daemon/memory/region.h"
+#include "driver/device.h"
+#include "driver/worker_pool.h"
+
+namespace npulink::daemon {
+
+// Thread-safe. It must outlive the memory that it imports.
+class Devices {
+ public:
+  static constexpr int kHostMemory = -1;
+
+  struct Usage {
+    int id = 0;
+    int physical_id = 0;
+    uint64_t total_bytes = 0;
+    uint64_t used_bytes = 0;
+    uint64_t free_bytes = 0;
+  };
+
+  Devices(driver::Device& back_end, const std::vector<config::Item>& items);
+
+  absl::Status Check(int device) const;
+  std::vector<Usage> List() const;
+
+  // Counts a client's memory against the device for as long as the result lives.
+  absl::StatusOr<std::shared_ptr<driver::DeviceMemory>> Import(int device, ipc::UniqueFd descriptor,
+                                                               uint64_t size);
+
+  // Spares the region's first transfer its page faults. Works in the background.
+  void Prefault(const std::shared_ptr<const Region>& region);
+  // Finishes the background work. Later work is done by whoever asks for it.
+  void Stop() { pager_.Stop(); }
+
+ private:
+  struct Account {
+    int physical_id = kHostMemory;
+    uint64_t total_bytes = 0;
+    uint64_t used_bytes = 0;
+  };
+
+  uint64_t FreeBytes(const Account& account) const;
+  absl::Status Charge(int device, uint64_t size);
+  void Refund(int device, uint64_t size);
+
+  driver::Device& back_end_;
+  mutable std::mutex mutex_;
+  // By logical id, with host memory. Only the used bytes change, guarded by mutex_.
+  std::map<int, Account> accounts_;
+  uint64_t used_bytes_ = 0;  // Guarded by mutex_.
+  // Changing the page tables of a gigabyte takes too long for a loop or a copy worker.
+  driver::WorkerPool pager_{1, "pager"};
+};
+
+}  // namespace npulink::daemon
+
+#endif  // NPULINK_DAEMON_MEMORY_DEVICES_H_

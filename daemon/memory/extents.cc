@@ -1,0 +1,69 @@
+#include "daemon/memory/extents.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace npulink::daemon {
+
+void Extents::AddRegion(std::shared_ptr<const Region> region) {
+  staged_ |= region->data == nullptr;
+  regions_.push_back(std::move(region));
+}
+
+void Extents::AddRun(uint64_t offset, uint64_t length) {
+  if (length == 0) return;
+  if (open_bytes_ == 0 || offset != open_reach_) runs_.push_back({offset, 0});
+  overflowed_ |= __builtin_add_overflow(open_bytes_, length, &open_bytes_);
+  runs_.back().end = open_bytes_;
+  open_reach_ = offset + length;
+}
+
+absl::Status Extents::CloseGroup() {
+  const Group before = GroupBefore(groups_.size());
+  const uint64_t regions = regions_.size() - before.regions_end;
+  uint64_t bytes = 0;
+  if (overflowed_ || __builtin_mul_overflow(regions, std::exchange(open_bytes_, 0), &bytes) ||
+      __builtin_add_overflow(size_, bytes, &size_)) {
+    return absl::InvalidArgumentError("the pieces add up to more than 2^64 bytes");
+  }
+  pieces_ += regions * (runs_.size() - before.runs_end);
+  groups_.push_back(
+      {size_, static_cast<uint32_t>(regions_.size()), static_cast<uint32_t>(runs_.size())});
+  return absl::OkStatus();
+}
+
+absl::Status Extents::CheckHeld() const {
+  for (const auto& region : regions_) {
+    if (region->revoked()) return region->reason();
+  }
+  return absl::OkStatus();
+}
+
+uint64_t Extents::Slice(uint64_t position, uint64_t length, size_t max_pieces,
+                        driver::Spans& out) const {
+  uint64_t left = length;
+  while (left > 0 && out.size() < max_pieces) {
+    // Each turn stays within one region of one group.
+    const Group* group = std::ranges::upper_bound(groups_, position, {}, &Group::end);
+    const Group before = GroupBefore(group - groups_.data());
+    const Run* const first = runs_.data() + before.runs_end;
+    const Run* const last = runs_.data() + group->runs_end;
+    const uint64_t share = last[-1].end;
+    const Region& region = *regions_[before.regions_end + (position - before.end) / share];
+    const uint64_t base = staged_ ? region.address : reinterpret_cast<uintptr_t>(region.data);
+
+    uint64_t within = (position - before.end) % share;
+    for (const Run* run = std::ranges::upper_bound(first, last, within, {}, &Run::end);
+         run != last && left > 0 && out.size() < max_pieces; ++run) {
+      const uint64_t skipped = within - (run == first ? 0 : run[-1].end);
+      const uint64_t bytes = std::min(left, run->end - within);
+      out.push_back({reinterpret_cast<void*>(base + run->offset + skipped), bytes});
+      within += bytes;
+      position += bytes;
+      left -= bytes;
+    }
+  }
+  return length - left;
+}
+
+}  // namespace npulink::daemon

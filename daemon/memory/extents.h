@@ -1,0 +1,68 @@
+// The bytes at one end of a transfer, in order, with a hold on their regions.
+//
+// A block list is kept once for all the tensors that it applies to, so the size of this grows with
+// tensors plus blocks, not with their product.
+
+#ifndef NPULINK_DAEMON_MEMORY_EXTENTS_H_
+#define NPULINK_DAEMON_MEMORY_EXTENTS_H_
+
+#include <cstdint>
+#include <memory>
+
+#include "absl/container/inlined_vector.h"
+#include "absl/status/status.h"
+#include "daemon/memory/region.h"
+#include "driver/spans.h"
+
+namespace npulink::daemon {
+
+class Extents {
+ public:
+  // A group is some regions, and the runs to take from each of them in turn. The caller has
+  // checked that every run lies within every region of its group.
+  void AddRegion(std::shared_ptr<const Region> region);
+  void AddRun(uint64_t offset, uint64_t length);
+  absl::Status CloseGroup();
+
+  uint64_t size() const { return size_; }
+  uint64_t pieces() const { return pieces_; }
+  size_t region_count() const { return regions_.size(); }
+  // Whether any of it is private memory. Slices then hold the client's addresses throughout.
+  bool staged() const { return staged_; }
+  // The reason of a region that has been revoked, if any.
+  absl::Status CheckHeld() const;
+
+  // Appends the pieces of `length` bytes from `position`, which must lie within the size. Returns
+  // how many bytes that were: fewer than asked if `out` reached `max_pieces`.
+  uint64_t Slice(uint64_t position, uint64_t length, size_t max_pieces, driver::Spans& out) const;
+
+ private:
+  struct Run {
+    uint64_t offset;
+    // The bytes of this run and those before it in the group, for one region.
+    uint64_t end;
+  };
+  struct Group {
+    // The bytes of this group and those before it.
+    uint64_t end;
+    uint32_t regions_end;
+    uint32_t runs_end;
+  };
+
+  Group GroupBefore(size_t index) const { return index == 0 ? Group{} : groups_[index - 1]; }
+
+  absl::InlinedVector<std::shared_ptr<const Region>, 2> regions_;
+  absl::InlinedVector<Run, 2> runs_;
+  absl::InlinedVector<Group, 1> groups_;
+  uint64_t size_ = 0;
+  uint64_t pieces_ = 0;
+  // Of the open group: its bytes for one region, and the offset at which its last run ends.
+  uint64_t open_bytes_ = 0;
+  uint64_t open_reach_ = 0;
+  bool overflowed_ = false;
+  bool staged_ = false;
+};
+
+}  // namespace npulink::daemon
+
+#endif  // NPULINK_DAEMON_MEMORY_EXTENTS_H_

@@ -1,0 +1,102 @@
+// Another daemon, or this one itself, from the first word between them until either is lost.
+
+#ifndef NPULINK_DAEMON_PEER_PEER_H_
+#define NPULINK_DAEMON_PEER_PEER_H_
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "daemon/peer/topology.h"
+#include "daemon/peer/wire.h"
+#include "daemon/transfer/fabric.h"
+
+namespace npulink::daemon {
+
+inline constexpr uint32_t kPeerProtocolVersion = 1;
+
+// Lives on the control loop.
+class Peer : public std::enable_shared_from_this<Peer>, private Wire::Listener {
+ public:
+  class Observer {
+   public:
+    virtual ~Observer() = default;
+    // It has said who it is.
+    virtual void OnPeerMet(Peer& /*peer*/) {}
+    virtual void OnPeerMessage(Peer& peer, const v1::PeerMessage& message) = 0;
+    // Final. Meeting the same daemon again makes a new Peer.
+    virtual void OnPeerLost(Peer& /*peer*/, const absl::Status& /*reason*/) {}
+  };
+
+  struct Context {
+    driver::Executor& control;
+    Fabric& fabric;
+    const Topology& topology;
+    Observer& observer;
+    uint64_t boot;
+  };
+
+  enum class Origin : uint8_t { kSelf, kDialled, kAccepted };
+
+  // `address` is given if this daemon dialled it.
+  static std::shared_ptr<Peer> Start(const Context& context, std::shared_ptr<Wire> wire,
+                                     Origin origin, std::optional<config::HostPort> address);
+
+  // Held back until the lane is up, so that no channel is ready without one. Dropped once lost.
+  void Send(v1::PeerMessage message);
+  void Lose(const absl::Status& reason);
+
+  bool ready() const { return state_ == State::kReady; }
+  bool is_self() const { return origin_ == Origin::kSelf; }
+  const std::shared_ptr<Path>& path() const { return path_; }
+  // Empty if it takes no calls.
+  const std::string& address() const { return address_; }
+  // What it said of itself.
+  int node_id() const { return node_id_; }
+  uint64_t boot() const { return boot_; }
+  const std::string& transport() const { return transport_; }
+  // Why the transport is not the one that the cluster description asks for; else empty.
+  const std::string& fallback() const { return fallback_; }
+
+  config::Route RouteTo(int local_device, int remote_device) const;
+
+ private:
+  enum class State : uint8_t { kGreeting, kOpeningLane, kReady, kLost };
+
+  Peer(const Context& context, std::shared_ptr<Wire> wire, Origin origin)
+      : context_(context), wire_(std::move(wire)), origin_(origin) {}
+
+  void OnMessage(const v1::PeerMessage& message) override;
+  void OnClosed(const absl::Status& reason) override { Lose(reason); }
+  void SendHello();
+  void OnHello(const v1::Hello& hello);
+  void OfferLane(std::string description);
+  void OnLaneUp();
+
+  // For another thread: calls the method on the control loop, unless the peer is lost by then.
+  template <typename... Parameters>
+  auto OnControl(void (Peer::*method)(Parameters...));
+
+  const Context context_;
+  std::shared_ptr<Wire> wire_;
+  const Origin origin_;
+  State state_ = State::kGreeting;
+  driver::Timer patience_;
+  std::vector<v1::PeerMessage> held_back_;
+
+  std::shared_ptr<Path> path_;
+  Path::MakeLane make_lane_;
+  std::string transport_;
+  std::string fallback_;
+
+  std::string address_;
+  int node_id_ = -1;
+  uint64_t boot_ = 0;
+  bool described_ = false;
+};
+
+}  // namespace npulink::daemon
+
+#endif  // NPULINK_DAEMON_PEER_PEER_H_

@@ -1,0 +1,82 @@
+#include "daemon/peer/peer_table.h"
+
+#include <utility>
+
+#include "absl/random/random.h"
+#include "proto/ipc/status_macros.h"
+
+namespace npulink::daemon {
+namespace {
+
+// Channels within a node then follow the very protocol of those between nodes.
+class EchoWire final : public Wire, public std::enable_shared_from_this<EchoWire> {
+ public:
+  explicit EchoWire(driver::Executor& control) : control_(control) {}
+
+  void Start(Listener& listener) override { listener_ = &listener; }
+  void Send(v1::PeerMessage message) override {
+    control_.Post([self = shared_from_this(), message = std::move(message)] {
+      if (self->listener_ != nullptr) self->listener_->OnMessage(message);
+    });
+  }
+  void Close(const absl::Status& /*reason*/) override { listener_ = nullptr; }
+
+ private:
+  driver::Executor& control_;
+  Listener* listener_ = nullptr;
+};
+
+absl::Status Stopping() { return absl::UnavailableError("this daemon is stopping"); }
+
+}  // namespace
+
+PeerTable::PeerTable(driver::Executor& control, Fabric& fabric, const Topology& topology,
+                     DialWire dial)
+    : context_{control, fabric, topology, *this, absl::Uniform<uint64_t>(absl::BitGen())},
+      dial_(std::move(dial)),
+      self_(Peer::Start(context_, std::make_shared<EchoWire>(control), Peer::Origin::kSelf, {})) {}
+
+absl::StatusOr<std::shared_ptr<Peer>> PeerTable::Reach(const config::IpAddress& ip) {
+  if (closed_) return Stopping();
+  ASSIGN_OR_RETURN(const std::optional<config::HostPort> address, context_.topology.Locate(ip));
+  if (!address) return self_;
+  const std::string wanted = address->ToString();
+  for (const std::shared_ptr<Peer>& peer : others_) {
+    if (peer->address() == wanted) return peer;
+  }
+  return others_.emplace_back(
+      Peer::Start(context_, dial_(*address), Peer::Origin::kDialled, address));
+}
+
+void PeerTable::Accept(std::shared_ptr<Wire> wire) {
+  if (closed_) return wire->Close(Stopping());
+  others_.push_back(Peer::Start(context_, std::move(wire), Peer::Origin::kAccepted, {}));
+}
+
+void PeerTable::Close() {
+  closed_ = true;
+  while (!others_.empty()) others_.back()->Lose(Stopping());
+  self_->Lose(Stopping());
+}
+
+void PeerTable::OnPeerMet(Peer& peer) {
+  // A machine that lost power closed nothing.
+  for (const std::shared_ptr<Peer>& old : std::vector(others_)) {
+    if (old->ready() && !old->address().empty() && old->address() == peer.address() &&
+        old->boot() != peer.boot()) {
+      old->Lose(absl::UnavailableError("it has restarted"));
+    }
+  }
+  for (Peer::Observer* observer : observers_) observer->OnPeerMet(peer);
+}
+
+void PeerTable::OnPeerMessage(Peer& peer, const v1::PeerMessage& message) {
+  for (Peer::Observer* observer : observers_) observer->OnPeerMessage(peer, message);
+}
+
+void PeerTable::OnPeerLost(Peer& peer, const absl::Status& reason) {
+  std::erase_if(others_, [&peer](const auto& other) { return other.get() == &peer; });
+  for (Peer::Observer* observer : observers_) observer->OnPeerLost(peer, reason);
+}
+
+}  // namespace npulink::daemon

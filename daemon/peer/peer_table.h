@@ -1,0 +1,49 @@
+// The daemons that this one is in touch with. It dials one only when a client asks for it.
+
+#ifndef NPULINK_DAEMON_PEER_PEER_TABLE_H_
+#define NPULINK_DAEMON_PEER_PEER_TABLE_H_
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "daemon/peer/peer.h"
+
+namespace npulink::daemon {
+
+// Lives on the control loop.
+class PeerTable : private Peer::Observer {
+ public:
+  PeerTable(driver::Executor& control, Fabric& fabric, const Topology& topology, DialWire dial);
+
+  // Observers hear of every peer, in this order.
+  void Subscribe(Peer::Observer& observer) { observers_.push_back(&observer); }
+
+  // The daemon that serves an address. Does not wait for it to answer.
+  absl::StatusOr<std::shared_ptr<Peer>> Reach(const config::IpAddress& ip);
+  // Takes a call from another daemon.
+  void Accept(std::shared_ptr<Wire> wire);
+  // Loses all peers, and takes no more.
+  void Close();
+
+  const std::shared_ptr<Peer>& self() const { return self_; }
+  const std::vector<std::shared_ptr<Peer>>& others() const { return others_; }
+
+ private:
+  void OnPeerMet(Peer& peer) override;
+  void OnPeerMessage(Peer& peer, const v1::PeerMessage& message) override;
+  void OnPeerLost(Peer& peer, const absl::Status& reason) override;
+
+  const Peer::Context context_;
+  DialWire dial_;
+  std::vector<Peer::Observer*> observers_;
+  std::shared_ptr<Peer> self_;
+  // Two daemons that dial each other at the same moment are here twice, which does no harm.
+  std::vector<std::shared_ptr<Peer>> others_;
+  bool closed_ = false;
+};
+
+}  // namespace npulink::daemon
+
+#endif  // NPULINK_DAEMON_PEER_PEER_TABLE_H_

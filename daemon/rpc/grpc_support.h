@@ -1,0 +1,95 @@
+// What both servers need of gRPC's asynchronous API. Its callback API would be shorter, but in
+// gRPC 1.51 that sleeps for 100 ms at a time when it has been idle.
+
+#ifndef NPULINK_DAEMON_RPC_GRPC_SUPPORT_H_
+#define NPULINK_DAEMON_RPC_GRPC_SUPPORT_H_
+
+#include <google/protobuf/descriptor.h>
+#include <grpcpp/completion_queue.h>
+#include <grpcpp/impl/rpc_service_method.h>
+#include <grpcpp/impl/service_type.h>
+#include <pthread.h>
+
+#include <deque>
+#include <memory>
+#include <string>
+#include <thread>
+#include <utility>
+
+#include "absl/functional/any_invocable.h"
+#include "absl/status/status.h"
+
+namespace npulink::daemon {
+
+inline grpc::Status ToGrpc(const absl::Status& status) {
+  return {static_cast<grpc::StatusCode>(status.code()), std::string(status.message())};
+}
+
+// A tag for a queue: it runs once, on the queue's thread, when the operation is over.
+using Completion = absl::AnyInvocable<void(bool ok)>;
+inline void* Tag(Completion completion) { return new Completion(std::move(completion)); }
+
+// A completion queue and its thread.
+class Queue {
+ public:
+  // Whatever may still start an operation holds one of these, since a queue that has been shut
+  // down aborts on one.
+  using Lease = std::shared_ptr<grpc::CompletionQueue>;
+
+  Queue(std::unique_ptr<grpc::CompletionQueue> queue, const char* thread_name)
+      : queue_(std::move(queue)),
+        lease_(queue_.get(), [](grpc::CompletionQueue* unused) { unused->Shutdown(); }),
+        thread_([this] {
+          void* tag = nullptr;
+          for (bool ok = false; queue_->Next(&tag, &ok);) {
+            (*std::unique_ptr<Completion>(static_cast<Completion*>(tag)))(ok);
+          }
+        }) {
+    pthread_setname_np(thread_.native_handle(), thread_name);
+  }
+
+  // Waits for all leases.
+  ~Queue() {
+    lease_.reset();
+    thread_.join();
+  }
+
+  const Lease& lease() const { return lease_; }
+
+ private:
+  const std::unique_ptr<grpc::CompletionQueue> queue_;
+  Lease lease_;
+  std::thread thread_;
+};
+
+inline std::string PathOf(const google::protobuf::MethodDescriptor& method) {
+  return "/" + method.service()->full_name() + "/" + method.name();
+}
+
+// What gRPC's generator writes for an asynchronous service, made from the descriptor instead, so
+// that one class of call serves every method.
+class AsyncService : public grpc::Service {
+ public:
+  explicit AsyncService(const google::protobuf::ServiceDescriptor& service) {
+    using grpc::internal::RpcMethod;
+    for (int index = 0; index < service.method_count(); ++index) {
+      const google::protobuf::MethodDescriptor& method = *service.method(index);
+      const auto type = method.client_streaming()   ? RpcMethod::BIDI_STREAMING
+                        : method.server_streaming() ? RpcMethod::SERVER_STREAMING
+                                                    : RpcMethod::NORMAL_RPC;
+      const std::string& path = paths_.emplace_back(PathOf(method));
+      AddMethod(new grpc::internal::RpcServiceMethod(path.c_str(), type, nullptr));
+      MarkMethodAsync(index);
+    }
+  }
+
+  using Service::RequestAsyncBidiStreaming;
+  using Service::RequestAsyncUnary;
+
+ private:
+  std::deque<std::string> paths_;
+};
+
+}  // namespace npulink::daemon
+
+#endif  // NPULINK_DAEMON_RPC_GRPC_SUPPORT_H_

@@ -1,0 +1,47 @@
+// The daemon's two gRPC servers. gRPC's headers stay out of this one.
+
+#ifndef NPULINK_DAEMON_RPC_SERVER_H_
+#define NPULINK_DAEMON_RPC_SERVER_H_
+
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "config/address.h"
+#include "daemon/peer/wire.h"
+#include "daemon/rpc/methods.h"
+#include "driver/executor.h"
+#include "proto/ipc/unique_fd.h"
+
+namespace npulink::daemon {
+
+// Destroying a server cancels its calls and waits for them, so the control loop must be running,
+// and must not be the thread that does it.
+
+// Sessions and Operator, with reflection and health.
+class LocalServer {
+ public:
+  static absl::StatusOr<std::unique_ptr<LocalServer>> Start(driver::Executor& control,
+                                                            Methods& methods);
+  virtual ~LocalServer() = default;
+
+  // gRPC shows no credentials of a socket that it accepted itself, so the daemon accepts.
+  virtual void Adopt(ipc::UniqueFd connection) = 0;
+};
+
+// Calls from and to other daemons. All wires must have been closed before it is destroyed.
+class PeerServer {
+ public:
+  // Runs on the control loop.
+  using OnCall = absl::AnyInvocable<void(std::shared_ptr<Wire>)>;
+
+  // With no address it only dials.
+  static absl::StatusOr<std::unique_ptr<PeerServer>> Start(
+      driver::Executor& control, const std::optional<config::HostPort>& address, OnCall on_call);
+  virtual ~PeerServer() = default;
+
+  virtual std::shared_ptr<Wire> Dial(const config::HostPort& address) = 0;
+};
+
+}  // namespace npulink::daemon
+
+#endif  // NPULINK_DAEMON_RPC_SERVER_H_

@@ -1,0 +1,99 @@
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "daemon/rpc/services.h"
+#include "proto/ipc/status_macros.h"
+#include "proto/outcome.h"
+
+namespace npulink::daemon {
+namespace {
+
+constexpr int kMaxTargets = 65536;
+
+// `function` takes the session that the request names in place of the caller.
+template <typename Request, typename Response, typename Function>
+void AddForSession(Core& core, Methods& methods, Function function) {
+  methods.Add<Request, Response>([&core, function](const Caller& caller, const Request& request,
+                                                   Response& response, Reply reply) {
+    const absl::StatusOr<Session*> session = core.sessions.Find(caller.uid, request.session());
+    if (!session.ok()) return reply(session.status());
+    function(**session, request, response, std::move(reply));
+  });
+}
+
+template <typename Response, typename Request>
+void AddImmediate(Core& core, Methods& methods, absl::Status (Session::*method)(const Request&)) {
+  AddForSession<Request, Response>(
+      core, methods, [method](Session& session, const Request& request, Response&, Reply reply) {
+        reply((session.*method)(request));
+      });
+}
+
+// `function` takes the endpoint, the targets, the request and what to tell the results.
+template <typename Request, typename Response, typename Function>
+void AddBatch(Core& core, Methods& methods, Function function) {
+  AddForSession<Request, Response>(
+      core, methods,
+      [function](Session& session, const Request& request, Response& response, Reply reply) {
+        const absl::StatusOr<Endpoint*> endpoint = session.FindEndpoint(request.endpoint());
+        if (!endpoint.ok()) return reply(endpoint.status());
+        if (request.targets_size() > kMaxTargets) {
+          return reply(absl::InvalidArgumentError(
+              absl::StrCat("one call may name ", kMaxTargets, " clusters; split it")));
+        }
+        std::vector<LinkTarget> targets;
+        for (const v1::LinkTarget& target : request.targets()) {
+          targets.push_back({target.cluster_id(), target.name()});
+        }
+        function(**endpoint, targets, request,
+                 [&response, reply = std::move(reply)](const auto& results) mutable {
+                   for (const absl::Status& result : results) {
+                     *response.add_outcomes() = ToOutcome(result);
+                   }
+                   reply(absl::OkStatus());
+                 });
+      });
+}
+
+}  // namespace
+
+Fence ReplyWhenFenced(Core& core, Reply reply) {
+  return MakeFence(core.control, [reply = std::move(reply)]() mutable { reply(absl::OkStatus()); });
+}
+
+void AddSessionMethods(Core& core, Methods& methods) {
+  methods.Add<v1::AttachRequest, v1::AttachResponse>(
+      [&core](const Caller& caller, const auto& request, auto& response, Reply reply) {
+        const absl::Status status = core.sessions.Attach(caller.uid, request);
+        response.set_protocol_version(ipc::kClientProtocolVersion);
+        DescribeNode(core, *response.mutable_node());
+        reply(status);
+      });
+
+  AddImmediate<v1::RegisterResponse>(core, methods, &Session::Register);
+  AddImmediate<v1::OpenEndpointResponse>(core, methods, &Session::OpenEndpoint);
+  AddImmediate<v1::ListenResponse>(core, methods, &Session::Listen);
+
+  AddForSession<v1::ReleaseRequest, v1::ReleaseResponse>(
+      core, methods, [&core](Session& session, const auto& request, auto&, Reply reply) {
+        session.Release(request, ReplyWhenFenced(core, std::move(reply)));
+      });
+  AddForSession<v1::CloseEndpointRequest, v1::CloseEndpointResponse>(
+      core, methods, [&core](Session& session, const auto& request, auto&, Reply reply) {
+        session.CloseEndpoint(request.endpoint(), ReplyWhenFenced(core, std::move(reply)));
+      });
+
+  using std::chrono::milliseconds;
+  AddBatch<v1::LinkRequest, v1::LinkResponse>(
+      core, methods, [&core](Endpoint& endpoint, auto& targets, auto& request, Batch::Done done) {
+        core.linker.Link(endpoint, targets, milliseconds(request.timeout_ms()), std::move(done));
+      });
+  AddBatch<v1::UnlinkRequest, v1::UnlinkResponse>(
+      core, methods, [&core](Endpoint& endpoint, auto& targets, auto& request, Batch::Done done) {
+        core.unlinker.Unlink(endpoint, targets, request.force(), milliseconds(request.timeout_ms()),
+                             std::move(done));
+      });
+}
+
+}  // namespace npulink::daemon

@@ -1,0 +1,84 @@
+#include "daemon/session/session_table.h"
+
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "daemon/log.h"
+#include "proto/ipc/status_macros.h"
+
+namespace npulink::daemon {
+namespace {
+
+constexpr std::chrono::seconds kAttachTimeout{30};
+
+}  // namespace
+
+absl::Status SessionTable::Serve(ipc::UniqueFd descriptor_listener) {
+  ASSIGN_OR_RETURN(
+      acceptor_,
+      driver::Acceptor::Start(context_.control, std::move(descriptor_listener),
+                              [this](ipc::UniqueFd connection) { Greet(std::move(connection)); }));
+  return absl::OkStatus();
+}
+
+void SessionTable::Close() {
+  acceptor_.reset();
+  newcomers_.clear();
+  by_token_.clear();
+  sessions_.clear();
+}
+
+void SessionTable::Greet(ipc::UniqueFd connection) {
+  const uint32_t id = ++last_id_;
+  auto inbox = Inbox::Open(context_.control, std::move(connection), [this, id] { End(id); });
+  if (!inbox.ok()) return Log(Level::kWarning, inbox.status().message());
+  newcomers_[id] = {*std::move(inbox),
+                    context_.control.After(kAttachTimeout, [this, id] { End(id); })};
+}
+
+void SessionTable::End(uint32_t id) {
+  newcomers_.erase(id);
+  const auto entry = sessions_.extract(id);
+  if (entry.empty()) return;
+  by_token_.erase(entry.mapped().token);
+  Log(Level::kInfo, "session ", id, " ended");
+}
+
+absl::Status SessionTable::Attach(uid_t caller, const v1::AttachRequest& request) {
+  if (request.protocol_version() != ipc::kClientProtocolVersion) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("libnpulink speaks protocol ", request.protocol_version(), " and npulinkd ",
+                     ipc::kClientProtocolVersion, "; upgrade npulinkd"));
+  }
+  if (acceptor_ == nullptr) return absl::UnavailableError("the daemon is stopping");
+  if (by_token_.contains(request.session())) return absl::AlreadyExistsError("already attached");
+  acceptor_->AcceptWaiting();
+  for (auto& [number, newcomer] : newcomers_) {
+    if (newcomer.inbox->credentials().uid != caller) continue;
+    auto descriptors = newcomer.inbox->Take(request.session());
+    if (!descriptors) continue;
+
+    const uint32_t id = number;
+    std::unique_ptr<Inbox> inbox = std::move(newcomer.inbox);
+    newcomers_.erase(id);
+    ASSIGN_OR_RETURN(std::unique_ptr<Session> session,
+                     Session::Attach(context_, id, request, std::move(inbox),
+                                     *std::move(descriptors), [this, id] { End(id); }));
+    Log(Level::kInfo, "session ", id, " is ", session->program(), ", pid ", session->pid(),
+        ", user ", caller);
+    by_token_[request.session()] = session.get();
+    sessions_[id] = {request.session(), std::move(session)};
+    return absl::OkStatus();
+  }
+  return absl::UnavailableError(
+      "no descriptors have come for this session; npulinkd may have reached its limit of open "
+      "files");
+}
+
+absl::StatusOr<Session*> SessionTable::Find(uid_t caller, uint64_t token) {
+  const auto found = by_token_.find(token);
+  if (found != by_token_.end() && found->second->owner().uid == caller) return found->second;
+  return absl::UnavailableError("the daemon has no such session");
+}
+
+}  // namespace npulink::daemon

@@ -1,0 +1,58 @@
+// Turns connections to the descriptor socket into sessions, and ends them with their processes.
+
+#ifndef NPULINK_DAEMON_SESSION_SESSION_TABLE_H_
+#define NPULINK_DAEMON_SESSION_SESSION_TABLE_H_
+
+#include <cstdint>
+#include <map>
+#include <memory>
+
+#include "absl/container/flat_hash_map.h"
+#include "daemon/session/session.h"
+#include "driver/acceptor.h"
+
+namespace npulink::daemon {
+
+// Lives on the control loop.
+class SessionTable {
+ public:
+  struct Entry {
+    uint64_t token = 0;
+    std::unique_ptr<Session> session;
+  };
+
+  explicit SessionTable(const Session::Context& context) : context_(context) {}
+
+  absl::Status Serve(ipc::UniqueFd descriptor_listener);
+  // Ends all sessions, and takes no more.
+  void Close();
+
+  absl::Status Attach(uid_t caller, const v1::AttachRequest& request);
+  // Another user's session is as good as absent.
+  absl::StatusOr<Session*> Find(uid_t caller, uint64_t token);
+
+  // By session id.
+  const std::map<uint32_t, Entry>& all() const { return sessions_; }
+
+ private:
+  // A connection that no Attach has named yet.
+  struct Newcomer {
+    std::unique_ptr<Inbox> inbox;
+    driver::Timer patience;
+  };
+
+  void Greet(ipc::UniqueFd connection);
+  void End(uint32_t id);
+
+  const Session::Context context_;
+  std::unique_ptr<driver::Acceptor> acceptor_;
+  // A connection's number becomes its session's id.
+  uint32_t last_id_ = 0;
+  std::map<uint32_t, Newcomer> newcomers_;
+  std::map<uint32_t, Entry> sessions_;
+  absl::flat_hash_map<uint64_t, Session*> by_token_;
+};
+
+}  // namespace npulink::daemon
+
+#endif  // NPULINK_DAEMON_SESSION_SESSION_TABLE_H_

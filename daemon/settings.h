@@ -1,0 +1,30 @@
+// What the command line and the environment ask of the daemon.
+
+#ifndef NPULINK_DAEMON_SETTINGS_H_
+#define NPULINK_DAEMON_SETTINGS_H_
+
+#include <optional>
+#include <string>
+
+#include "absl/status/statusor.h"
+
+namespace npulink::daemon {
+
+struct Settings {
+  static absl::StatusOr<Settings> Parse(int argc, char** argv);
+  static std::string Usage();
+
+  bool help = false;
+  bool version = false;
+  // Empty for the built-in description.
+  std::string config;
+  std::optional<int> node_id;
+  std::string socket;
+  std::string driver = "host";
+  int io_threads = 1;
+  int copy_threads = 1;
+};
+
+}  // namespace npulink::daemon
+
+#endif  // NPULINK_DAEMON_SETTINGS_H_

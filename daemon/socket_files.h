@@ -1,0 +1,41 @@
+// The daemon's two Unix sockets in the file system.
+
+#ifndef NPULINK_DAEMON_SOCKET_FILES_H_
+#define NPULINK_DAEMON_SOCKET_FILES_H_
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "proto/ipc/unique_fd.h"
+
+namespace npulink::daemon {
+
+class SocketFiles {
+ public:
+  // Takes over the files of a dead daemon. Refuses a live one's, and any that is not a socket.
+  static absl::StatusOr<std::unique_ptr<SocketFiles>> Claim(const std::string& control_path);
+  // Removes the files.
+  ~SocketFiles();
+
+  // Duplicates: the sockets stay open until the files are gone, so that a new daemon never takes
+  // over a file that this one is about to remove.
+  ipc::UniqueFd ControlListener() const;
+  ipc::UniqueFd DescriptorListener() const;
+
+ private:
+  struct File {
+    std::string path;
+    ipc::UniqueFd listener;
+  };
+
+  SocketFiles() = default;
+  absl::Status Listen(const std::string& path, int type);
+
+  std::vector<File> files_;
+};
+
+}  // namespace npulink::daemon
+
+#endif  // NPULINK_DAEMON_SOCKET_FILES_H_

@@ -1,0 +1,52 @@
+// What the two ends of a transfer tell each other on their lane: a little-endian header and a body.
+
+#ifndef NPULINK_DAEMON_TRANSFER_MESSAGE_H_
+#define NPULINK_DAEMON_TRANSFER_MESSAGE_H_
+
+#include <cstdint>
+#include <cstring>
+#include <optional>
+#include <string>
+
+#include "absl/strings/string_view.h"
+
+namespace npulink::daemon {
+
+// A kind that the receiver does not know is skipped.
+enum class MessageKind : uint32_t {
+  // The receiver is to be the source, or the destination. The body is its selection.
+  kPull = 1,
+  kPush = 2,
+  // The sender's end is over. The body is the text of its result.
+  kSourceEnded = 3,
+  kDestinationEnded = 4,
+};
+
+struct MessageHeader {
+  MessageKind kind{};
+  // An absl::StatusCode.
+  uint32_t code = 0;
+  uint64_t transfer = 0;
+  // The receiver's end of the channel.
+  uint64_t channel = 0;
+  uint64_t bytes = 0;
+};
+static_assert(sizeof(MessageHeader) == 32);
+
+inline void EncodeMessage(const MessageHeader& header, absl::string_view body, std::string& out) {
+  out.assign(reinterpret_cast<const char*>(&header), sizeof(header));
+  out.append(body.data(), body.size());
+}
+
+// Leaves the body in `message`.
+inline std::optional<MessageHeader> TakeHeader(absl::string_view& message) {
+  MessageHeader header;
+  if (message.size() < sizeof(header)) return std::nullopt;
+  std::memcpy(static_cast<void*>(&header), message.data(), sizeof(header));
+  message.remove_prefix(sizeof(header));
+  return header;
+}
+
+}  // namespace npulink::daemon
+
+#endif  // NPULINK_DAEMON_TRANSFER_MESSAGE_H_

@@ -1,0 +1,118 @@
+// The transfer protocol, the same on every lane.
+//
+// The end that was asked for a transfer sends the other its selection. The other checks it and
+// holds the memory. The destination then reads chunk by chunk, so a push is a request to pull.
+// Either end stops by dropping its windows and saying so; it never needs the other's help.
+
+#ifndef NPULINK_DAEMON_TRANSFER_MOVER_H_
+#define NPULINK_DAEMON_TRANSFER_MOVER_H_
+
+#include <array>
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/node_hash_map.h"
+#include "daemon/transfer/message.h"
+#include "daemon/transfer/side.h"
+#include "daemon/transfer/staging.h"
+#include "driver/transport.h"
+
+namespace npulink::daemon {
+
+enum class Role : uint8_t { kSource, kDestination };
+
+struct TransferRequest {
+  Role role = Role::kDestination;
+  std::shared_ptr<Side> side;
+  // The other end: its encoded selection; or, for a copy, the source itself.
+  std::vector<uint64_t> remote_selection;
+  std::shared_ptr<Side> local_source;
+  // Zero means none.
+  std::chrono::milliseconds timeout{};
+};
+
+// Lives on its lane's loop.
+class Mover : public std::enable_shared_from_this<Mover> {
+ public:
+  // Null if the peer has no such channel with this daemon.
+  using FindConduit = absl::AnyInvocable<std::shared_ptr<Conduit>(uint64_t channel)>;
+
+  // Exactly one end of a lane `dials`, which keeps the two ends' transfer ids apart.
+  Mover(driver::Executor& loop, driver::Lane& lane, bool dials, FindConduit find_conduit);
+
+  void Start(TransferRequest request);
+  // Ends the transfers that use something revoked.
+  void Sweep();
+  // Holds `fence` until the transfers that this end started on the channel are over. Ends those
+  // that have stalled, and at the deadline all.
+  void Drain(uint64_t channel, driver::Clock::time_point deadline, Fence fence);
+  // The lane is lost. Afterwards the mover is only destroyed.
+  void Abort(const absl::Status& reason);
+
+  void OnMessage(absl::string_view message);
+  void OnRead(const driver::Chunk& chunk);
+  void OnArrived(const driver::Chunk& chunk, driver::Window window, const absl::Status& result);
+
+ private:
+  struct Transfer {
+    std::shared_ptr<Side> side;
+    bool own = false;
+    driver::Clock::time_point last_progress;
+    driver::Timer deadline;
+    // At the destination.
+    uint32_t chunk_bytes = 0;
+    uint64_t asked = 0;
+    uint64_t landed = 0;
+    uint64_t credit = 0;
+  };
+
+  // The reads of one channel. Its transfers take turns within one allowance.
+  struct Flow {
+    uint64_t credit = 0;
+    std::deque<uint64_t> turns;
+  };
+
+  using Transfers = absl::node_hash_map<uint64_t, Transfer>;
+  using Step = void (Mover::*)(Transfer&, const driver::Chunk&, driver::Window);
+
+  Transfers& transfers(Role role) { return transfers_[static_cast<size_t>(role)]; }
+  Transfer* Find(Role role, uint64_t id);
+  Transfer* Begin(Role role, uint64_t id, std::shared_ptr<Side> side);
+  void Admit(Role role, const MessageHeader& header, absl::string_view selection);
+  void OnOtherEnded(Role role, const MessageHeader& header, absl::string_view text);
+
+  void Pump(uint64_t flow_key);
+  uint64_t CreditFor(const Transfer& transfer, const driver::Chunk& chunk) const;
+  // The answer to a staging request, which takes the transfer on to `step`.
+  Staging::Done Then(Role role, const driver::Chunk& chunk, Step step);
+  void Read(Transfer& transfer, const driver::Chunk& chunk, driver::Window window);
+  void Serve(Transfer& transfer, const driver::Chunk& chunk, driver::Window window);
+  void Land(Transfer& transfer, const driver::Chunk& chunk, driver::Window window);
+
+  // Every transfer ends through Drop. End also tells the other end.
+  void End(Role role, uint64_t id, const absl::Status& result);
+  void Drop(Role role, uint64_t id, const absl::Status& result);
+  template <typename Verdict>
+  void EndWhere(Verdict verdict);
+  void SendEnded(Role role, uint64_t id, const absl::Status& result);
+  void Send(const MessageHeader& header, absl::string_view body);
+
+  driver::Executor& loop_;
+  driver::Lane& lane_;
+  FindConduit find_conduit_;
+  uint64_t last_id_;
+  // By role. On the lane to this daemon itself, both ends of a transfer are here.
+  std::array<Transfers, 2> transfers_;
+  absl::node_hash_map<uint64_t, Flow> flows_;
+  std::map<uint64_t, driver::Timer> drains_;
+  uint64_t last_drain_ = 0;
+  std::string outgoing_;
+};
+
+}  // namespace npulink::daemon
+
+#endif  // NPULINK_DAEMON_TRANSFER_MOVER_H_

@@ -1,0 +1,66 @@
+// One end of a transfer.
+
+#ifndef NPULINK_DAEMON_TRANSFER_SIDE_H_
+#define NPULINK_DAEMON_TRANSFER_SIDE_H_
+
+#include <atomic>
+#include <memory>
+#include <utility>
+
+#include "absl/functional/any_invocable.h"
+#include "daemon/memory/extents.h"
+#include "daemon/transfer/conduit.h"
+
+namespace npulink::daemon {
+
+// Whatever may touch the transfer's memory holds this, and the result is reported when the last of
+// them lets go. So no result can come before its fence. Revoking it cancels the transfer.
+class Side : public Revocable {
+ public:
+  // Runs on any thread.
+  using Done = absl::AnyInvocable<void(absl::Status)>;
+
+  // A copy within a session has no conduit. The end that did not ask for the transfer has no
+  // `done`.
+  Side(Extents extents, std::shared_ptr<ClientMemory> memory, std::shared_ptr<Conduit> conduit,
+       Done done = nullptr)
+      : extents_(std::move(extents)),
+        memory_(std::move(memory)),
+        conduit_(std::move(conduit)),
+        done_(std::move(done)) {}
+
+  ~Side() {
+    if (done_ == nullptr) return;
+    done_(ended_ ? std::move(result_) : absl::UnavailableError("the daemon is stopping"));
+  }
+
+  const Extents& extents() const { return extents_; }
+  const ClientMemory& memory() const { return *memory_; }
+  Conduit* conduit() const { return conduit_.get(); }
+
+  // Why the transfer must stop, if it must.
+  absl::Status CheckHeld() const {
+    if (revoked()) return reason();
+    if (conduit_ != nullptr && conduit_->revoked()) return conduit_->reason();
+    return extents_.CheckHeld();
+  }
+
+  // Once, on the path's loop.
+  void End(absl::Status result) {
+    result_ = std::move(result);
+    ended_ = true;
+  }
+  bool ended() const { return ended_; }
+
+ private:
+  const Extents extents_;
+  const std::shared_ptr<ClientMemory> memory_;
+  const std::shared_ptr<Conduit> conduit_;
+  Done done_;
+  absl::Status result_;
+  std::atomic<bool> ended_ = false;
+};
+
+}  // namespace npulink::daemon
+
+#endif  // NPULINK_DAEMON_TRANSFER_SIDE_H_
