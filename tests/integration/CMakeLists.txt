@@ -1,0 +1,11 @@
+npulink_add_test(daemon_test
+  SOURCES daemon_test.cc grpcurl_test.cc
+  LIBRARIES npulink
+  DEPENDS npulinkd)
+npulink_add_test(install_test SOURCES install_test.cc DEPENDS npulink_product TIMEOUT 180)
+npulink_add_test(cli_test SOURCES cli_test.cc LIBRARIES npulink npulink_harness
+  DEPENDS npulinkd npulink_cli)
+npulink_add_test(native_test
+  SOURCES native_fence_test.cc native_test.cc
+  LIBRARIES npulink
+  DEPENDS npulinkd)
