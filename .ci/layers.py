@@ -27,7 +27,7 @@ def include_names(project: list[Path]) -> dict[str, Path]:
             names[str(file).split("include/", 1)[1]] = file
         if file.suffix == ".proto":
             stem = Path(*file.parts[1:]).with_suffix("")
-            names[f"{stem}.pb.h"] = names[f"{stem}.grpc.pb.h"] = file
+            names[f"{stem}.pb.h"] = file
     return names
 
 

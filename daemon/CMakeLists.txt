@@ -40,3 +40,13 @@ add_executable(npulinkd
 target_compile_definitions(npulinkd PRIVATE NPULINK_VERSION="${PROJECT_VERSION}")
 target_link_libraries(npulinkd PRIVATE npulink_control_plane grpc++_reflection PkgConfig::GRPC
                                        absl::str_format)
+
+# gRPC serves health checks without their descriptor, which clients of reflection need.
+find_path(GRPC_PROTO_DIR grpc/health/v1/health.proto PATH_SUFFIXES share/grpc-proto REQUIRED)
+set(health ${CMAKE_CURRENT_BINARY_DIR}/grpc/health/v1/health.pb)
+add_custom_command(
+  OUTPUT ${health}.cc ${health}.h
+  COMMAND protobuf::protoc -I ${GRPC_PROTO_DIR} --cpp_out=${CMAKE_CURRENT_BINARY_DIR}
+          grpc/health/v1/health.proto)
+target_sources(npulinkd PRIVATE ${health}.cc)
+target_include_directories(npulinkd SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

@@ -3,22 +3,18 @@ target_include_directories(npulink_ipc PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(npulink_ipc PUBLIC absl::status absl::statusor absl::strings absl::span
                                          Threads::Threads)
 
-find_program(GRPC_CPP_PLUGIN grpc_cpp_plugin REQUIRED)
+# Messages only: services are served and called through their descriptors.
 set(generated ${PROJECT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${generated})
 set(generated_sources)
 foreach(name common operator peer session)
   set(stem ${generated}/npulink/v1/${name})
   add_custom_command(
-    OUTPUT ${stem}.pb.cc ${stem}.pb.h ${stem}.grpc.pb.cc ${stem}.grpc.pb.h
+    OUTPUT ${stem}.pb.cc ${stem}.pb.h
     COMMAND protobuf::protoc -I ${CMAKE_CURRENT_SOURCE_DIR} --cpp_out=${generated}
-            --grpc_out=${generated} --plugin=protoc-gen-grpc=${GRPC_CPP_PLUGIN}
             npulink/v1/${name}.proto
     DEPENDS npulink/v1/${name}.proto npulink/v1/common.proto)
   list(APPEND generated_sources ${stem}.pb.cc)
-  if(NOT name STREQUAL common)
-    list(APPEND generated_services ${stem}.grpc.pb.cc)
-  endif()
 endforeach()
 
 # Shared, because a second copy of a generated message in one process aborts it.
@@ -28,8 +24,3 @@ set_target_properties(npulink_proto PROPERTIES UNITY_BUILD OFF)
 target_include_directories(npulink_proto SYSTEM PUBLIC ${generated})
 target_include_directories(npulink_proto PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(npulink_proto PUBLIC protobuf::libprotobuf absl::status)
-
-# Compiled as one file, so that gRPC's headers are read once.
-add_library(npulink_services STATIC ${generated_services})
-set_target_properties(npulink_services PROPERTIES UNITY_BUILD ON)
-target_link_libraries(npulink_services PUBLIC npulink_proto PkgConfig::GRPC)

@@ -134,7 +134,6 @@ class GrpcLocalServer final : public LocalServer {
 
   ~GrpcLocalServer() override {
     if (server_ != nullptr) server_->Shutdown(std::chrono::system_clock::now());
-    server_.reset();
   }
 
   void Adopt(ipc::UniqueFd connection) override {
@@ -143,8 +142,9 @@ class GrpcLocalServer final : public LocalServer {
 
  private:
   std::list<AsyncService> services_;
-  std::optional<Queue> queue_;
   std::unique_ptr<grpc::Server> server_;
+  // Drained before the server goes, since its last events still use the server.
+  std::optional<Queue> queue_;
 };
 
 }  // namespace

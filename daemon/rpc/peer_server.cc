@@ -150,8 +150,9 @@ class GrpcPeerServer final : public PeerServer {
   OnCall on_call_;
   AsyncService service_{PeersService()};
   grpc::ServerCompletionQueue* calls_ = nullptr;
-  std::optional<Queue> queue_;
   std::unique_ptr<grpc::Server> server_;
+  // Drained before the server goes, since its last events still use the server.
+  std::optional<Queue> queue_;
 };
 
 }  // namespace
