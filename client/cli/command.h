@@ -1,7 +1,7 @@
 // How a command of `npulink` is declared. A new one is a file in commands/, listed in
 // CMakeLists.txt, that holds:
 //
-//   const Registration kRegistration({.name = "drain", .summary = "...", .run = Drain});
+//   const Registration kDrain({.name = "drain", .summary = "...", .run = Drain});
 
 #ifndef NPULINK_CLIENT_CLI_COMMAND_H_
 #define NPULINK_CLIENT_CLI_COMMAND_H_

@@ -119,7 +119,7 @@ Table Report(const ScenarioNames& names, const Workload& workload, const Measure
 }  // namespace
 
 Parameter PoolOption() {
-  return {"--pool-mib", "N", "The most memory for each process's blocks, in MiB",
+  return {"--pool-mib", "N", "The most memory for each pool, in MiB",
           absl::StrCat(harness::kDefaultPoolMib)};
 }
 

@@ -38,12 +38,12 @@ absl::Status Bench(const Arguments& arguments) {
       plan.scenario.workload, measurement);
 }
 
-const Registration kRegistration({
+const Registration kBench({
     .name = "bench",
     .summary = "Measure transfers against memcpy or a bare socket",
     .parameters = {{"--workload", "NAME", "r1, glm5, or a block size in bytes", "r1"},
                    {"--transport", "shm|tcp", "Within one daemon, or between two", "tcp"},
-                   {"--memory", "KIND", "device (aclrtMalloc) or private (malloc)", "device"},
+                   {"--memory", "KIND", "device, or private for malloc", "device"},
                    {"--op", "pull|push", "Decode pulls, or prefill pushes", "pull"},
                    {"--runs", "N", "How many runs count", "9"},
                    PoolOption(),

@@ -22,7 +22,7 @@ absl::Status Demo(const Arguments& arguments) {
   return PrintMeasurement(arguments, {"r1", "device", "pull"}, plan.scenario.workload, measurement);
 }
 
-const Registration kRegistration({
+const Registration kDemo({
     .name = "demo",
     .summary = "Link, pull a KV cache and unlink, on two new daemons",
     .parameters = {PoolOption(), JsonFlag()},

@@ -90,7 +90,7 @@ absl::Status Status(const Arguments& arguments) {
   return absl::OkStatus();
 }
 
-const Registration kRegistration({
+const Registration kStatus({
     .name = "status",
     .summary = "Show the daemon, its devices, sessions and peers",
     .parameters = {SocketOption(), JsonFlag()},

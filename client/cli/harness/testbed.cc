@@ -97,9 +97,8 @@ std::string Testbed::socket(int node) const { return absl::StrCat(folder_, "/", 
 absl::StatusOr<std::string> Testbed::TransportInUse(int node) const {
   v1::ListLinksResponse response;
   RETURN_IF_ERROR(Call(socket(node), v1::ListLinksRequest(), response));
-  if (response.links_size() == 1) return response.links(0).transport();
-  return absl::InternalError(absl::StrCat("the daemon on ", NodeIp(node), " has ",
-                                          response.links_size(), " links, not one"));
+  if (!response.links().empty()) return response.links(0).transport();
+  return absl::InternalError(absl::StrCat("the daemon on ", NodeIp(node), " lists no link"));
 }
 
 absl::Status Testbed::CheckRunning() const {

@@ -41,7 +41,7 @@ class Testbed {
 
   std::string socket(int node) const;
 
-  // The transport that carries the node's one link.
+  // The transport that carries the node's first link.
   absl::StatusOr<std::string> TransportInUse(int node) const;
   // Both fail if a daemon has crashed.
   absl::Status CheckRunning() const;
