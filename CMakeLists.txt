@@ -28,7 +28,9 @@ if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
                                   ${CCACHE})
 endif()
 
-add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
+# In a unity build, the full warning would see one file's names from the next.
+add_compile_options(-Wall -Wextra $<IF:$<BOOL:${CMAKE_UNITY_BUILD}>,-Wshadow=local,-Wshadow>
+                    -Wno-missing-field-initializers)
 # A library that uses a folder it does not link fails here, not at run time.
 string(APPEND CMAKE_SHARED_LINKER_FLAGS " -Wl,--no-undefined")
 if(NPULINK_SANITIZE)
