@@ -18,9 +18,10 @@ from pathlib import Path
 # Bounds memory, and keeps all cores busy.
 MAX_SOURCES_JOINED = 48
 
-# The flags that change what the code means, and the warnings. Not -Wshadow, which would see one
-# file's names from the next, nor the idle macros of CMake and Abseil, which would part the files.
-KEPT_FLAG = re.compile(r"-std=|-D(?!\w+_EXPORTS$|NOMINMAX$)|-W(?!shadow|error)|-m")
+# Files are parted by the flags that change the language, and by their warnings. Not by -Wshadow,
+# which would see one file's names from the next. Other macros are given to all files.
+KEPT_FLAG = re.compile(r"-std=|-D_|-W(?!shadow|error)|-m")
+SHARED_FLAG = re.compile(r"-I|-isystem|-D(?!_)")
 FINDING_START = re.compile(r"^(?=(?:\S+:\d+:\d+: )?(?:warning|error): )", re.MULTILINE)
 
 Flags = tuple[str, ...]
@@ -38,14 +39,14 @@ class Build:
 
     def __init__(self, folder: Path) -> None:
         self._flags: dict[Path, Flags] = {}
-        includes: set[str] = set()
+        shared: set[str] = set()
         for entry in json.loads((folder / "compile_commands.json").read_text()):
             words = shlex.split(entry["command"].replace("-isystem ", "-isystem"))
-            includes.update(word for word in words if word.startswith(("-I", "-isystem")))
+            shared.update(filter(SHARED_FLAG.match, words))
             flags = tuple(sorted(filter(KEPT_FLAG.match, words)))
             for source in sources_of(Path(entry["file"])):
                 self._flags[Path(os.path.relpath(source.resolve()))] = flags
-        self.includes = sorted(includes)
+        self.shared_flags = sorted(shared)
 
     def flags(self, file: Path) -> Flags:
         """A header, or a source that the build leaves out, takes its nearest neighbour's."""
@@ -87,41 +88,34 @@ class Checker:
 
     def findings(self, files: list[Path], flags: Flags) -> list[str]:
         unit = Unit(files, self._folder)
-        options = [*flags, *self._build.includes, "-Wno-unknown-warning-option",
+        options = [*flags, *self._build.shared_flags, "-Wno-unknown-warning-option",
                    *sorted({f"-iquote{file.parent.resolve()}" for file in files})]
-        if len(files) > 1 and (clashing := self._clashing(unit, files, options)):
-            parts = [[file for file in files if (file in clashing) == side]
-                     for side in (False, True)]
-            return [finding for part in parts for finding in self.findings(part, flags)]
-
         result = subprocess.run(
             ["clang-tidy-16", "--quiet", "--config-file=.clang-tidy",
              f"--header-filter={self._header_filter}", unit.path, "--", *options],
             capture_output=True, text=True, errors="replace")
+        errors = [line for line in result.stdout.split("\n") if "[clang-diagnostic-error]" in line]
+        if errors and len(files) > 1:
+            blamed = unit.files_named_in("\n".join(errors))
+            if not 0 < len(blamed) < len(files):
+                blamed = set(files[len(files) // 2:])
+            parts = [[file for file in files if (file in blamed) == side] for side in (False, True)]
+            return [finding for part in parts for finding in self.findings(part, flags)]
+
         found = [text for text in FINDING_START.split(unit.map_back(result.stdout)) if text.strip()]
         if result.returncode != 0 and not found:
             return [f"clang-tidy failed on {' '.join(map(str, files))}:\n{result.stderr}"]
         return found
 
-    @staticmethod
-    def _clashing(unit: Unit, files: list[Path], options: list[str]) -> set[Path]:
-        """Nothing if the files compile together. Else some, never all, to check apart."""
-        result = subprocess.run(
-            ["clang-16", "-fsyntax-only", "-w", "-ferror-limit=0", unit.path, *options],
-            capture_output=True, text=True, errors="replace")
-        if result.returncode == 0:
-            return set()
-        errors = "\n".join(line for line in result.stderr.split("\n") if " error: " in line)
-        blamed = unit.files_named_in(errors)
-        return blamed if 0 < len(blamed) < len(files) else set(files[len(files) // 2:])
-
 
 def batches(files: list[Path], build: Build) -> list[tuple[list[Path], Flags]]:
-    groups: dict[Flags, list[Path]] = defaultdict(list)
+    groups: dict[tuple[Flags, tuple[str, ...]], list[Path]] = defaultdict(list)
     for file in files:
-        groups[build.flags(file)].append(file)
+        # The folders of tests share a namespace, and so may clash.
+        suite = file.parts[:2] if file.is_relative_to("tests") else ()
+        groups[build.flags(file), suite].append(file)
     result: list[tuple[list[Path], Flags]] = []
-    for flags, group in groups.items():
+    for (flags, _), group in groups.items():
         count = 1 + sum(file.suffix != ".h" for file in group) // MAX_SOURCES_JOINED
         size = -(-len(group) // count)
         result += [(group[start:start + size], flags) for start in range(0, len(group), size)]

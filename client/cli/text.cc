@@ -25,6 +25,7 @@ std::vector<Glyph> Glyphs(absl::string_view text) {
   while (!text.empty()) {
     std::mbstate_t state{};
     wchar_t character = 0;
+    // NOLINTNEXTLINE(concurrency-mt-unsafe): it is safe with a state of its own.
     const size_t bytes = std::mbrtowc(&character, text.data(), text.size(), &state);
     // Characters of no width include those that reverse the direction of a line.
     const int columns = bytes <= text.size() ? wcwidth(character) : -1;

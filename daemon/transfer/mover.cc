@@ -303,7 +303,7 @@ void Mover::Abort(const absl::Status& reason) {
   EndWhere([&reason](const Transfer&) { return reason; });
 }
 
-void Mover::Drain(uint64_t channel, driver::Clock::time_point deadline, Fence fence) {
+void Mover::Drain(uint64_t channel, driver::Clock::time_point deadline, const Fence& fence) {
   const driver::Clock::time_point now = loop_.Now();
   bool running = false;
   EndWhere([&](const Transfer& transfer) {

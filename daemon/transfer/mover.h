@@ -49,7 +49,7 @@ class Mover : public std::enable_shared_from_this<Mover> {
   void Sweep();
   // Holds `fence` until the transfers that this end started on the channel are over. Ends those
   // that have stalled, and at the deadline all.
-  void Drain(uint64_t channel, driver::Clock::time_point deadline, Fence fence);
+  void Drain(uint64_t channel, driver::Clock::time_point deadline, const Fence& fence);
   // The lane is lost. Afterwards the mover is only destroyed.
   void Abort(const absl::Status& reason);
 

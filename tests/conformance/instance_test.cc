@@ -79,6 +79,7 @@ TEST_CASE("Initialize checks its options") {
       {OPTION_SYNC_CACHE_WAIT_TIME, "+5"},
       {"llm.RdmaTrafficClass", "-1"},
   };
+  // NOLINTNEXTLINE(modernize-loop-convert): only an index can be copied to the party.
   for (size_t i = 0; i < std::size(kBad); ++i) {
     CAPTURE(kBad[i].second);
     CHECK(IN(d, app.InitializeWith(app.ClientOptions(), kBad[i].first, kBad[i].second)) ==
