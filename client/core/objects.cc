@@ -182,6 +182,7 @@ absl::Status Objects::Settle(Deadline deadline) {
   const std::lock_guard lock(mutex_);
   if (retired_.size() == 0) return absl::OkStatus();
   std::vector<Range> memory;
+  memory.reserve(retired_.size());
   for (const Heap::Retired& allocation : retired_.allocations) {
     memory.push_back(allocation.region.range);
   }

@@ -83,10 +83,12 @@ TEST_CASE("Random ranges arrive whole and touch nothing else, between all kinds 
 }
 
 TEST_CASE("Many threads transfer, allocate and register on one session at once") {
+  constexpr int kThreads = 16;
   constexpr size_t kBytes = 300'000;
   Pair pair(GENERATE(Lane::kShm, Lane::kTcp));
   std::vector<std::pair<Buffer, Buffer>> buffers;
-  for (int i = 0; i < 16; ++i) {
+  buffers.reserve(kThreads);
+  for (int i = 0; i < kThreads; ++i) {
     buffers.emplace_back(Buffer(pair.far, static_cast<Memory>(i % 2), kBytes),
                          Buffer(pair.near, static_cast<Memory>(i / 2 % 2), kBytes));
   }
