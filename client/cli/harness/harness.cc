@@ -60,9 +60,24 @@ class Conductor {
       std::ranges::sort(figures.gb_per_second);
       ASSIGN_OR_RETURN(figures.unlink_seconds, Do(Step::kUnlink, figures.contender));
     }
-    RETURN_IF_ERROR(decode_->Stop());
-    RETURN_IF_ERROR(prefill_->Stop());
     return measurement;
+  }
+
+  // A crash explains more than the errors that it causes in the survivors.
+  absl::Status Explain(const absl::Status& failure) const {
+    // A dying process closes its sockets a little before it can be waited for.
+    constexpr std::chrono::milliseconds kGrace{250};
+    RETURN_IF_ERROR(DeferredSignals::Check());
+    RETURN_IF_ERROR(testbed_.CheckRunning(kGrace));
+    for (Process* const worker : {prefill_.get(), decode_.get()}) {
+      if (worker != nullptr) RETURN_IF_ERROR(worker->CheckRunning(kGrace));
+    }
+    return failure;
+  }
+
+  absl::Status StopWorkers() const {
+    RETURN_IF_ERROR(decode_->Stop());
+    return prefill_->Stop();
   }
 
  private:
@@ -134,9 +149,11 @@ absl::StatusOr<Measurement> Measure(const Plan& plan) {
   const DeferredSignals signals;
   ASSIGN_OR_RETURN(const auto testbed,
                    Testbed::Start(plan.programs, plan.scenario.NodeOf(Side::kDecode) + 1));
-  absl::StatusOr<Measurement> measurement = Conductor(plan, *testbed).Run();
-  // A crashed daemon explains more than its clients' errors do.
-  RETURN_IF_ERROR(measurement.ok() ? testbed->Stop() : testbed->CheckRunning());
+  Conductor conductor(plan, *testbed);
+  absl::StatusOr<Measurement> measurement = conductor.Run();
+  if (!measurement.ok()) return conductor.Explain(measurement.status());
+  RETURN_IF_ERROR(conductor.StopWorkers());
+  RETURN_IF_ERROR(testbed->Stop());
   return measurement;
 }
 

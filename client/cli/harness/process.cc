@@ -130,7 +130,9 @@ Process::~Process() {
   TEMP_FAILURE_RETRY(waitpid(pid_, nullptr, 0));
 }
 
-absl::Status Process::CheckRunning() { return WaitForEnd({}) ? DescribeEnd() : absl::OkStatus(); }
+absl::Status Process::CheckRunning(std::chrono::milliseconds grace) {
+  return WaitForEnd(grace) ? DescribeEnd() : absl::OkStatus();
+}
 
 absl::Status Process::Stop(int signal) {
   wire_ = Wire();

@@ -69,8 +69,8 @@ class Process {
 
   const Wire& wire() const { return wire_; }
 
-  // Fails if it has ended, saying how, with the last of its output.
-  absl::Status CheckRunning();
+  // Fails if it has ended or ends within `grace`, saying how, with the last of its output.
+  absl::Status CheckRunning(std::chrono::milliseconds grace);
   // Closes its wire, sends `signal` unless that is 0, and waits for it to exit with 0.
   absl::Status Stop(int signal = 0);
 

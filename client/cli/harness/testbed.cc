@@ -101,8 +101,8 @@ absl::StatusOr<std::string> Testbed::TransportInUse(int node) const {
   return absl::InternalError(absl::StrCat("the daemon on ", NodeIp(node), " lists no link"));
 }
 
-absl::Status Testbed::CheckRunning() const {
-  for (const auto& daemon : daemons_) RETURN_IF_ERROR(daemon->CheckRunning());
+absl::Status Testbed::CheckRunning(std::chrono::milliseconds grace) const {
+  for (const auto& daemon : daemons_) RETURN_IF_ERROR(daemon->CheckRunning(grace));
   return absl::OkStatus();
 }
 
@@ -134,9 +134,8 @@ absl::Status Testbed::WaitUntilServing(int node) const {
     v1::GetStatusResponse response;
     absl::Status answer = Call(socket(node), v1::GetStatusRequest(), response);
     if (answer.ok() || std::chrono::steady_clock::now() > deadline) return answer;
-    RETURN_IF_ERROR(CheckRunning());
+    RETURN_IF_ERROR(CheckRunning(kRetryPause));
     RETURN_IF_ERROR(DeferredSignals::Check());
-    std::this_thread::sleep_for(kRetryPause);
   }
 }
 

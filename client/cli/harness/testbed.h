@@ -3,6 +3,7 @@
 #ifndef NPULINK_CLIENT_CLI_HARNESS_TESTBED_H_
 #define NPULINK_CLIENT_CLI_HARNESS_TESTBED_H_
 
+#include <chrono>
 #include <memory>
 #include <string>
 #include <vector>
@@ -44,7 +45,7 @@ class Testbed {
   // The transport that carries the node's first link.
   absl::StatusOr<std::string> TransportInUse(int node) const;
   // Both fail if a daemon has crashed.
-  absl::Status CheckRunning() const;
+  absl::Status CheckRunning(std::chrono::milliseconds grace) const;
   absl::Status Stop() const;
 
  private:

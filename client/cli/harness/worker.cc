@@ -77,7 +77,8 @@ absl::Status RunWorker(Side side, const Wire& parent, Wire peer,
   ASSIGN_OR_RETURN(const auto scenario, parent.Receive<Scenario>());
   const absl::StatusOr<Party> party = NewParty(scenario, side, std::move(peer));
   RETURN_IF_ERROR(parent.Send(Reply(party.status())));
-  if (!party.ok()) return party.status();
+  // To end now would look like a crash.
+  if (!party.ok()) return parent.Receive<Order>().status();
   Worker worker(*party, contenders);
   while (true) {
     const absl::StatusOr<Order> order = parent.Receive<Order>();
