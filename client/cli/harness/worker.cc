@@ -82,8 +82,8 @@ absl::Status RunWorker(Side side, const Wire& parent, Wire peer,
   Worker worker(*party, contenders);
   while (true) {
     const absl::StatusOr<Order> order = parent.Receive<Order>();
-    if (!order.ok()) return absl::OkStatus();
-    RETURN_IF_ERROR(parent.Send(worker.Obey(*order)));
+    // The parent hangs up to stop it, and does not wait for this reply if the other worker failed.
+    if (!order.ok() || !parent.Send(worker.Obey(*order)).ok()) return absl::OkStatus();
   }
 }
 
