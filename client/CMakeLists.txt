@@ -5,6 +5,7 @@ target_link_libraries(npulink_control PUBLIC npulink_ipc npulink_proto PRIVATE P
 add_library(npulink SHARED
   core/address_set.cc
   core/attachment.cc
+  core/channels.cc
   core/connection.cc
   core/endpoint.cc
   core/fork_guard.cc

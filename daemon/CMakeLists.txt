@@ -4,11 +4,14 @@ add_library(npulink_data_plane STATIC
   memory/address_space.cc
   memory/devices.cc
   memory/extents.cc
+  memory/reduction.cc
   stream/ring_server.cc
   transfer/conduit.cc
   transfer/fabric.cc
   transfer/mover.cc
   transfer/path.cc
+  transfer/request.cc
+  transfer/side.cc
   transfer/staging.cc)
 target_link_libraries(npulink_data_plane PUBLIC npulink_config npulink_driver absl::node_hash_map
                                                 absl::time)
@@ -16,6 +19,8 @@ target_link_libraries(npulink_data_plane PUBLIC npulink_config npulink_driver ab
 # What the control loop runs. It knows the messages, but not gRPC.
 add_library(npulink_control_plane STATIC
   channel/channel_table.cc
+  channel/handles.cc
+  channel/rendezvous.cc
   endpoint/name_table.cc
   link/linker.cc
   link/unlinker.cc
@@ -33,10 +38,12 @@ add_executable(npulinkd
   main.cc
   settings.cc
   socket_files.cc
+  rpc/channel_service.cc
+  rpc/local_calls.cc
   rpc/local_server.cc
-  rpc/operator_service.cc
   rpc/peer_server.cc
-  rpc/session_service.cc)
+  rpc/session_service.cc
+  rpc/status_service.cc)
 target_compile_definitions(npulinkd PRIVATE NPULINK_VERSION="${PROJECT_VERSION}")
 target_link_libraries(npulinkd PRIVATE npulink_control_plane grpc++_reflection PkgConfig::GRPC
                                        absl::str_format)

@@ -7,22 +7,25 @@
 #include <string>
 #include <utility>
 
+#include "daemon/channel/rendezvous.h"
 #include "daemon/link/linker.h"
 #include "daemon/link/unlinker.h"
 #include "daemon/session/session_table.h"
+#include "daemon/settings.h"
 
 namespace npulink::daemon {
 
 // Created and used on the control loop.
 struct Core {
-  Core(driver::EventLoop& loop, std::string driver, Devices& node_devices, Fabric& fabric,
+  Core(driver::EventLoop& loop, Settings chosen, Devices& node_devices, Fabric& fabric,
        Topology layout, DialWire dial)
       : control(loop),
-        driver_name(std::move(driver)),
+        settings(std::move(chosen)),
         devices(node_devices),
         topology(std::move(layout)),
         peers(control, fabric, topology, std::move(dial)),
         sessions({control, devices, fabric, peers, names, channels}) {
+    peers.Subscribe(rendezvous);
     peers.Subscribe(channels);
     peers.Subscribe(linker);
     peers.Subscribe(unlinker);
@@ -36,12 +39,14 @@ struct Core {
 
   driver::EventLoop& control;
   const driver::Clock::time_point started = control.Now();
-  const std::string driver_name;
+  const Settings settings;
   Devices& devices;
   Topology topology;
   PeerTable peers;
   NameTable names{topology};
   ChannelTable channels{control};
+  Handles handles{control, channels};
+  Rendezvous rendezvous{control, topology, peers, channels, handles};
   Linker linker{control, peers, channels, names};
   Unlinker unlinker{control, peers, channels, names};
   SessionTable sessions;

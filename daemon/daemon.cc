@@ -26,10 +26,11 @@ absl::Status Daemon::Assemble(const Settings& settings, Topology topology) {
                                            .copy_threads = settings.copy_threads,
                                            .local_ip = address ? address->ip.ToString() : ""}));
   core_ = std::make_unique<Core>(
-      *control_, settings.driver, *devices_, *fabric_, std::move(topology),
+      *control_, settings, *devices_, *fabric_, std::move(topology),
       [this](const config::HostPort& peer) { return peer_server_->Dial(peer); });
   AddSessionMethods(*core_, methods_);
-  AddOperatorMethods(*core_, methods_);
+  AddChannelMethods(*core_, methods_);
+  AddStatusMethods(*core_, methods_);
 
   ASSIGN_OR_RETURN(peer_server_, PeerServer::Start(*control_, address, [this](auto wire) {
                      core_->peers.Accept(std::move(wire));

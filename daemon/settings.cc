@@ -44,6 +44,11 @@ absl::Status Number(Settings& settings, string_view value) {
   return absl::OkStatus();
 }
 
+absl::Status SetProduct(Settings& settings, string_view value) {
+  ASSIGN_OR_RETURN(settings.product, config::Product::Named(value));
+  return absl::OkStatus();
+}
+
 struct Flag {
   string_view name;
   // Empty if it takes none.
@@ -59,6 +64,7 @@ constexpr auto kFlags = std::to_array<Flag>({
     {"--node-id", "N", "which node of that file this is", Number<&Settings::node_id, 0, INT_MAX>},
     {"--socket", "PATH", "else $NPULINK_SOCKET, else /run/npulink/npulink.sock",
      Text<&Settings::socket>},
+    {"--product", "NAME", "offer only this product's vendor calls; any by default", SetProduct},
     {"--driver", "NAME", "the device back end: host", Text<&Settings::driver>},
     {"--io-threads", "N", "threads for lanes and rings: a quarter of the cores, 1 to 8",
      Number<&Settings::io_threads, 1, kMaxThreads>},

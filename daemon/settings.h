@@ -7,6 +7,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "config/product.h"
 
 namespace npulink::daemon {
 
@@ -20,6 +21,7 @@ struct Settings {
   std::string config;
   std::optional<int> node_id;
   std::string socket;
+  config::Product product = config::Product::Any();
   std::string driver = "host";
   int io_threads = 1;
   int copy_threads = 1;

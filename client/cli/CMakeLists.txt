@@ -17,6 +17,7 @@ find_package(CLI11 REQUIRED)
 add_executable(npulink_cli
   command.cc
   commands/bench.cc
+  commands/channels.cc
   commands/demo.cc
   commands/links.cc
   commands/status.cc

@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "absl/status/statusor.h"
+#include "client/core/channels.h"
 #include "client/core/connection.h"
 #include "client/core/objects.h"
 #include "client/core/region_table.h"
@@ -29,6 +30,7 @@ class Attachment {
 
   const Connection& connection() const { return *connection_; }
   Objects& objects() { return objects_; }
+  Channels& channels() { return channels_; }
   TaskRing& tasks() { return tasks_; }
 
  private:
@@ -45,6 +47,7 @@ class Attachment {
   TaskRing tasks_;
   StagingServer staging_;
   Objects objects_;
+  Channels channels_{*connection_};
   std::thread monitor_;
 };
 

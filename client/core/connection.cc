@@ -87,6 +87,8 @@ absl::Status Connection::Attach(const SharedRing& ring, uint64_t incarnation) {
         "npulinkd at ", control_->socket(), " speaks protocol ", response.protocol_version(),
         " and this library ", ipc::kClientProtocolVersion, "; install the same release of both"));
   }
+  soc_name_ = response.node().soc_name();
+  refusals_.insert(response.refusals().begin(), response.refusals().end());
   for (const v1::DeviceInfo& device : response.node().devices()) {
     devices_.push_back({device.id(), device.physical_id(), device.total_bytes()});
   }

@@ -5,6 +5,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -34,6 +35,9 @@ class Connection {
                                                           uint64_t incarnation);
 
   const std::vector<DeviceInfo>& devices() const { return devices_; }
+  const std::string& soc_name() const { return soc_name_; }
+  // By vendor call.
+  const std::map<std::string, std::string>& refusals() const { return refusals_; }
 
   // Calls a method of the Sessions service in this session's name.
   template <typename Request>
@@ -65,6 +69,8 @@ class Connection {
   ClosedInChildren closed_in_children_;
   uint64_t token_;
   std::vector<DeviceInfo> devices_;
+  std::string soc_name_;
+  std::map<std::string, std::string> refusals_;
 };
 
 }  // namespace npulink::internal

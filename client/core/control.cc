@@ -52,6 +52,25 @@ absl::StatusOr<std::string> MethodTaking(const Message& request) {
   return absl::InternalError(absl::StrCat("no method takes a ", request.GetTypeName()));
 }
 
+absl::Status FromGrpc(const grpc::Status& status, const std::string& socket,
+                      const std::string& method, std::chrono::milliseconds timeout) {
+  switch (status.error_code()) {
+    case grpc::StatusCode::DEADLINE_EXCEEDED:
+      return absl::DeadlineExceededError(
+          absl::StrCat("npulinkd at ", socket, " did not answer within ", timeout.count(),
+                       " ms; see whether it is stopped or overloaded"));
+    case grpc::StatusCode::UNAVAILABLE:
+      return absl::UnavailableError(absl::StrCat("lost npulinkd at ", socket, " (",
+                                                 status.error_message(),
+                                                 "); see whether it is still running"));
+    case grpc::StatusCode::UNIMPLEMENTED:
+      return absl::UnimplementedError(absl::StrCat("the server at ", socket, " does not offer ",
+                                                   method, "; use an npulinkd of this version"));
+    default:
+      return {static_cast<absl::StatusCode>(status.error_code()), status.error_message()};
+  }
+}
+
 }  // namespace
 
 struct Control::Stub {
@@ -96,21 +115,38 @@ absl::Status Control::Call(const Message& request, Message& response,
   while (queue.Next(&tag, &ok)) {
   }
 
-  switch (status.error_code()) {
-    case grpc::StatusCode::DEADLINE_EXCEEDED:
-      return absl::DeadlineExceededError(
-          absl::StrCat("npulinkd at ", socket_, " did not answer within ", timeout.count(),
-                       " ms; see whether it is stopped or overloaded"));
-    case grpc::StatusCode::UNAVAILABLE:
-      return absl::UnavailableError(absl::StrCat("lost npulinkd at ", socket_, " (",
-                                                 status.error_message(),
-                                                 "); see whether it is still running"));
-    case grpc::StatusCode::UNIMPLEMENTED:
-      return absl::UnimplementedError(absl::StrCat("the server at ", socket_, " does not offer ",
-                                                   method, "; use an npulinkd of this version"));
-    default:
-      return {static_cast<absl::StatusCode>(status.error_code()), status.error_message()};
+  return FromGrpc(status, socket_, method, timeout);
+}
+
+absl::Status Control::Watch(const Message& request, Message& response,
+                            const std::function<bool()>& on_response) const {
+  ASSIGN_OR_RETURN(const std::string method, MethodTaking(request));
+  grpc::CompletionQueue queue;
+  grpc::ClientContext context;
+  const auto call = stub_->generic.PrepareCall(&context, method, &queue);
+  // One operation at a time, so the tags say nothing.
+  void* tag = &queue;
+  const auto succeeded = [&] {
+    bool ok = false;
+    return queue.Next(&tag, &ok) && ok;
+  };
+  call->StartCall(tag);
+  bool open = succeeded();
+  if (open) {
+    call->WriteLast(request, {}, tag);
+    open = succeeded();
   }
+  bool wanted = true;
+  while (open && wanted) {
+    call->Read(&response, tag);
+    open = succeeded();
+    wanted = !open || on_response();
+  }
+  if (!wanted) context.TryCancel();
+  grpc::Status status;
+  call->Finish(&status, tag);
+  succeeded();
+  return wanted ? FromGrpc(status, socket_, method, {}) : absl::OkStatus();
 }
 
 }  // namespace npulink::internal

@@ -4,6 +4,7 @@
 #define NPULINK_CLIENT_CORE_CONTROL_H_
 
 #include <chrono>
+#include <functional>
 #include <memory>
 #include <string>
 
@@ -32,6 +33,11 @@ class Control {
   // Calls the one method of npulink.v1 that takes this type of request. Thread-safe.
   absl::Status Call(const google::protobuf::Message& request, google::protobuf::Message& response,
                     std::chrono::milliseconds timeout = kControlTimeout) const;
+
+  // The same for a method that streams its responses. Calls `on_response` whenever `response` holds
+  // the next one, until that returns false or the daemon ends the call.
+  absl::Status Watch(const google::protobuf::Message& request, google::protobuf::Message& response,
+                     const std::function<bool()>& on_response) const;
 
  private:
   struct Stub;

@@ -90,7 +90,8 @@ Endpoint::Endpoint(std::shared_ptr<internal::Attachment> attachment, uint32_t id
 
 Endpoint::~Endpoint() {
   // If the daemon does not answer, the session goes on asking.
-  if (!internal::InForkedChild()) attachment_->objects().CloseEndpoint(id_).IgnoreError();
+  if (internal::InForkedChild() || !attachment_->objects().CloseEndpoint(id_).ok()) return;
+  attachment_->channels().Forget(id_);
 }
 
 absl::Status Endpoint::Rename(const std::string& name) {
@@ -149,6 +150,13 @@ std::vector<absl::Status> Endpoint::Unlink(absl::Span<const LinkTarget> targets,
   request.set_endpoint(id_);
   request.set_force(mode == UnlinkMode::kForce);
   return CallForTargets<v1::UnlinkResponse>(attachment_->connection(), request, targets, timeout);
+}
+
+absl::StatusOr<std::vector<ChannelId>> Endpoint::OpenChannels(
+    absl::Span<const ChannelOptions> channels, milliseconds timeout) {
+  RETURN_IF_ERROR(CheckNotForked());
+  ASSIGN_OR_RETURN(timeout, CheckTimeout(timeout));
+  return attachment_->channels().Open(id_, channels, timeout);
 }
 
 absl::Status Endpoint::Pull(uint64_t cluster_id, const Selection& remote_source,

@@ -58,6 +58,14 @@ const std::vector<DeviceInfo>& Session::devices() const {
   return attachment_->connection().devices();
 }
 
+const std::string& Session::soc_name() const { return attachment_->connection().soc_name(); }
+
+absl::Status Session::CheckOffered(const std::string& vendor_call) const {
+  const auto& refusals = attachment_->connection().refusals();
+  const auto refusal = refusals.find(vendor_call);
+  return refusal == refusals.end() ? absl::OkStatus() : absl::UnimplementedError(refusal->second);
+}
+
 absl::StatusOr<void*> Session::Allocate(int device, size_t bytes) const {
   RETURN_IF_ERROR(internal::CheckNotForked());
   RETURN_IF_ERROR(CheckDevice(devices(), device));
@@ -72,6 +80,19 @@ absl::StatusOr<void*> Session::Allocate(int device, size_t bytes) const {
 absl::Status Session::Free(void* address) const {
   RETURN_IF_ERROR(internal::CheckNotForked());
   return attachment_->objects().Free(address);
+}
+
+absl::StatusOr<std::vector<ChannelStatus>> Session::AwaitChannels(
+    absl::Span<const ChannelId> channels, std::chrono::milliseconds patience) const {
+  RETURN_IF_ERROR(internal::CheckNotForked());
+  using std::chrono::milliseconds;
+  return attachment_->channels().Await(
+      channels, std::clamp(patience, milliseconds(0), milliseconds(UINT32_MAX)));
+}
+
+absl::Status Session::CloseChannels(absl::Span<const ChannelId> channels) const {
+  RETURN_IF_ERROR(internal::CheckNotForked());
+  return attachment_->channels().Close(channels);
 }
 
 }  // namespace npulink

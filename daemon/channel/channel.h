@@ -16,6 +16,13 @@ namespace npulink::daemon {
 
 // Only ChannelTable changes it.
 struct Channel {
+  enum class Kind : uint8_t {
+    // Tasks cannot name it: a link that is being made, or the calling half of a link to oneself.
+    kUnfiled,
+    kLink,
+    kKeyed,
+  };
+
   struct Remote {
     bool Is(const v1::Party& party) const {
       return incarnation == party.incarnation() && endpoint == party.endpoint();
@@ -26,26 +33,28 @@ struct Channel {
     uint64_t incarnation = 0;
     uint32_t endpoint = 0;
     int device = 0;
-    std::string name;
   };
 
   bool ready() const { return state == ChannelState::kReady; }
 
   uint64_t id = 0;
   Endpoint* endpoint = nullptr;
-  // What it is filed under, if it is: for a link, the other end's cluster id.
+  // Of a link, the other end's cluster id. Of a keyed channel, its handle.
   uint64_t number = 0;
-  bool filed = false;
+  Kind kind = Kind::kUnfiled;
   // Whether this end asked for it.
   bool client = false;
   ChannelState state = ChannelState::kConnecting;
   config::Route route = config::Route::kLocal;
   // Why it is not ready.
   absl::Status reason;
+  // Null while a keyed channel waits to be called, or to call again.
   std::shared_ptr<Peer> peer;
   // Outlives the channel's use only while transfers are still letting go of it.
   std::weak_ptr<Conduit> conduit;
   Remote remote;
+  // Of a link, the other end's name. Of a keyed channel, its key.
+  std::string name;
 };
 
 }  // namespace npulink::daemon

@@ -9,76 +9,132 @@
 namespace npulink::daemon {
 namespace {
 
+using Kind = Channel::Kind;
+
 // What a transfer on a channel that is not ready fails with.
 absl::Status Refusal(const Channel& channel) {
+  if (channel.state == ChannelState::kClosed) {
+    return absl::CancelledError("the channel was closed or unlinked under it");
+  }
+  const absl::string_view reason = channel.reason.message();
+  if (channel.kind == Kind::kKeyed) {
+    return absl::AbortedError(absl::StrCat("channel '", channel.name, "' has failed: ", reason));
+  }
   const std::string link = absl::StrCat("the link to cluster ", channel.number);
-  switch (channel.state) {
-    case ChannelState::kSuspended:
-      return absl::UnavailableError(
-          absl::StrCat(link, " is suspended: ", channel.reason.message()));
-    case ChannelState::kFaulted:
-      return absl::AbortedError(absl::StrCat(link, " is faulted: ", channel.reason.message(),
-                                             "; link again, or unlink with force"));
-    default:
-      return absl::CancelledError(absl::StrCat(link, " was unlinked under it"));
+  if (channel.state == ChannelState::kSuspended) {
+    return absl::UnavailableError(absl::StrCat(link, " is suspended: ", reason));
   }
+  return absl::AbortedError(
+      absl::StrCat(link, " is faulted: ", reason, "; link again, or unlink with force"));
 }
 
-void Publish(const Channel& channel) {
-  if (!channel.filed) return;
+void Publish(const Channel& channel, const absl::Status& refusal) {
+  if (channel.kind == Kind::kUnfiled) return;
   ConduitTable& table = *channel.endpoint->owner.conduits;
-  const uint32_t endpoint = channel.endpoint->id;
+  const ConduitName name = channel.kind == Kind::kKeyed
+                               ? ConduitName::OfHandle(channel.number)
+                               : ConduitName{channel.endpoint->id, channel.number};
   if (channel.ready()) {
-    table.Set(endpoint, channel.number, channel.conduit.lock());
+    table.Set(name, channel.conduit.lock());
   } else if (channel.state == ChannelState::kClosed) {
-    table.Erase(endpoint, channel.number);
+    table.Erase(name);
   } else {
-    table.Set(endpoint, channel.number, Refusal(channel));
+    table.Refuse(name, refusal);
   }
 }
 
-void Revoke(const Channel& channel, const Fence& fence) {
+}  // namespace
+
+Channel& ChannelTable::Create(Channel channel) {
+  channel.id = ++last_id_;
+  Channel& created = channels_[last_id_] = std::move(channel);
+  created.endpoint->other_channels.insert(&created);
+  for (Watcher& watcher : watchers_) watcher(created);
+  return created;
+}
+
+Channel& ChannelTable::CreateLink(Endpoint& endpoint, std::shared_ptr<Peer> peer, bool client) {
+  Channel& channel = Create({.endpoint = &endpoint, .client = client});
+  Attach(channel, std::move(peer), nullptr);
+  return channel;
+}
+
+Channel& ChannelTable::CreateKeyed(Endpoint& endpoint, bool client, uint64_t handle,
+                                   std::string key) {
+  return Create({.endpoint = &endpoint,
+                 .number = handle,
+                 .kind = Kind::kKeyed,
+                 .client = client,
+                 .name = std::move(key)});
+}
+
+void ChannelTable::Attach(Channel& channel, std::shared_ptr<Peer> peer,
+                          std::shared_ptr<const Terms> terms) {
+  auto conduit = std::make_shared<Conduit>();
+  conduit->endpoint = channel.endpoint->id;
+  conduit->channel = channel.id;
+  conduit->handle = channel.number;
+  conduit->terms = std::move(terms);
+  conduit->path = peer->path();
+  conduit->memory = channel.endpoint->owner.memory;
+  channel.conduit = conduit;
+  channel.peer = std::move(peer);
+  channel.peer->path()->Admit(std::move(conduit));
+}
+
+void ChannelTable::Detach(Channel& channel, const absl::Status& reason) {
+  Revoke(channel, reason, nullptr);
+  channel.reason = reason;
+  channel.peer = nullptr;
+}
+
+void ChannelTable::Revoke(const Channel& channel, const absl::Status& refusal, const Fence& fence) {
+  if (const Traffic traffic = TrafficOf(channel); traffic.received + traffic.sent > 0) {
+    past_traffic_[channel.id] = traffic;
+  }
   if (const std::shared_ptr<Conduit> conduit = channel.conduit.lock()) {
-    conduit->Revoke(Refusal(channel), fence);
+    conduit->Revoke(refusal, fence);
     conduit->path->Expel(channel.id);
   }
   // Only transfers can be holding it now.
   if (const std::shared_ptr<Conduit> held = channel.conduit.lock()) held->path->Sweep();
 }
 
-}  // namespace
-
-Channel& ChannelTable::Create(Endpoint& endpoint, std::shared_ptr<Peer> peer, bool client) {
-  auto conduit = std::make_shared<Conduit>();
-  conduit->endpoint = endpoint.id;
-  conduit->channel = ++last_id_;
-  conduit->path = peer->path();
-  conduit->memory = endpoint.owner.memory;
-  Channel& channel = channels_[last_id_] = {.id = last_id_,
-                                            .endpoint = &endpoint,
-                                            .client = client,
-                                            .peer = std::move(peer),
-                                            .conduit = conduit};
-  channel.peer->path()->Admit(std::move(conduit));
-  endpoint.unfiled.insert(&channel);
-  return channel;
+ChannelTable::Traffic ChannelTable::TrafficOf(const Channel& channel) const {
+  if (const std::shared_ptr<Conduit> conduit = channel.conduit.lock()) {
+    return {conduit->bytes_received, conduit->bytes_sent};
+  }
+  const auto past = past_traffic_.find(channel.id);
+  return past == past_traffic_.end() ? Traffic{} : past->second;
 }
 
-void ChannelTable::File(Channel& channel, uint64_t number) {
-  channel.number = number;
-  channel.filed = true;
-  channel.endpoint->unfiled.erase(&channel);
-  channel.endpoint->filed.emplace(number, &channel);
+void ChannelTable::File(Channel& channel, uint64_t cluster_id) {
+  channel.number = cluster_id;
+  channel.kind = Kind::kLink;
+  channel.endpoint->other_channels.erase(&channel);
+  channel.endpoint->links.emplace(cluster_id, &channel);
 }
 
 void ChannelTable::Join(Channel& channel, uint64_t remote_channel, const v1::Party& party) {
-  const auto name = config::HostPort::Parse(party.name());
-  channel.remote = {remote_channel, party.incarnation(), party.endpoint(), party.device(),
-                    name.ok() ? name->ToString() : ""};
+  channel.remote = {remote_channel, party.incarnation(), party.endpoint(), party.device()};
+  if (channel.kind != Kind::kKeyed && !party.name().empty()) {
+    const auto name = config::HostPort::Parse(party.name());
+    if (name.ok()) channel.name = name->ToString();
+  }
   channel.route = channel.peer->RouteTo(channel.endpoint->device, party.device());
   if (!channel.peer->fallback().empty()) ++fallbacks_;
   channel.conduit.lock()->remote_channel = remote_channel;
   Apply(channel, ChannelEvent::kJoined, absl::OkStatus());
+}
+
+void ChannelTable::Accept(Channel& channel, uint64_t remote_channel, const v1::Party& party) {
+  Join(channel, remote_channel, party);
+  v1::PeerMessage message;
+  v1::Accept& accept = *message.mutable_accept();
+  accept.set_caller_channel(remote_channel);
+  accept.set_callee_channel(channel.id);
+  channel.endpoint->Describe(*accept.mutable_callee());
+  channel.peer->Send(std::move(message));
 }
 
 void ChannelTable::Fail(Channel& channel, const absl::Status& reason) {
@@ -91,8 +147,8 @@ void ChannelTable::Close(Channel& channel, const absl::Status& notice, const Fen
 }
 
 void ChannelTable::CloseAll(Endpoint& endpoint, const absl::Status& notice, const Fence& fence) {
-  std::vector<Channel*> all(endpoint.unfiled.begin(), endpoint.unfiled.end());
-  for (const auto& [number, channel] : endpoint.filed) all.push_back(channel);
+  std::vector<Channel*> all(endpoint.other_channels.begin(), endpoint.other_channels.end());
+  for (const auto& [number, channel] : endpoint.links) all.push_back(channel);
   std::ranges::sort(all, {}, &Channel::id);
   for (Channel* channel : all) Close(*channel, notice, fence);
 }
@@ -102,13 +158,16 @@ void ChannelTable::Apply(Channel& channel, ChannelEvent event, const absl::Statu
   const ChannelState next = Next(channel.state, event);
   if (std::exchange(channel.state, next) == next) return;
   channel.reason = reason;
-  Publish(channel);
-  if (!channel.ready()) Revoke(channel, fence);
+  const absl::Status refusal = channel.ready() ? absl::OkStatus() : Refusal(channel);
+  Publish(channel, refusal);
+  if (!channel.ready()) Revoke(channel, refusal, fence);
   for (Watcher& watcher : watchers_) watcher(channel);
 
-  if (next == ChannelState::kClosed || (!channel.ready() && !channel.filed)) {
+  if (next == ChannelState::kClosed) {
     Destroy(channel);
-  } else if (next == ChannelState::kFaulted) {
+  } else if (!channel.ready() && channel.kind == Kind::kUnfiled) {
+    Apply(channel, ChannelEvent::kClosed, reason);
+  } else if (next == ChannelState::kFaulted && channel.kind == Kind::kLink) {
     expiries_[channel.id] =
         control_.After(kFaultedLinkLife, [this, &channel] { Close(channel, absl::OkStatus()); });
   }
@@ -116,12 +175,12 @@ void ChannelTable::Apply(Channel& channel, ChannelEvent event, const absl::Statu
 
 void ChannelTable::Destroy(Channel& channel) {
   const uint64_t id = channel.id;
-  if (channel.filed) {
-    channel.endpoint->filed.erase(channel.number);
-  } else {
-    channel.endpoint->unfiled.erase(&channel);
-  }
+  Endpoint& endpoint = *channel.endpoint;
+  if (channel.kind == Kind::kLink) endpoint.links.erase(channel.number);
+  if (channel.kind == Kind::kKeyed) endpoint.owner.memory->signals.Forget(channel.number);
+  endpoint.other_channels.erase(&channel);
   expiries_.erase(id);
+  past_traffic_.erase(id);
   channels_.erase(id);
 }
 
@@ -147,12 +206,20 @@ void ChannelTable::SendClose(Peer& peer, uint64_t remote_channel, const absl::St
 }
 
 void ChannelTable::OnPeerMessage(Peer& peer, const v1::PeerMessage& message) {
-  if (!message.has_close()) return;
-  Channel* channel = Find(message.close().receiver_channel(), peer);
+  if (message.has_accept()) {
+    const Channel* caller = Find(message.accept().caller_channel(), peer);
+    // The caller has given up, and was told that there is no channel.
+    if (caller == nullptr || caller->state == ChannelState::kFaulted) {
+      SendClose(peer, message.accept().callee_channel(), absl::OkStatus());
+    }
+  }
+  Channel* channel = message.has_close() ? Find(message.close().receiver_channel(), peer) : nullptr;
   if (channel == nullptr) return;
   const absl::Status reason = FromOutcome(message.close().reason());
   if (!reason.ok()) return Fail(*channel, reason);
-  Apply(*channel, ChannelEvent::kClosed, absl::CancelledError("the other end gave it up"));
+  // A keyed channel stays until its owner closes it.
+  Apply(*channel, channel->kind == Kind::kKeyed ? ChannelEvent::kFailed : ChannelEvent::kClosed,
+        absl::AbortedError("the other end gave it up"));
 }
 
 void ChannelTable::OnPeerLost(Peer& peer, const absl::Status& reason) {
@@ -161,7 +228,11 @@ void ChannelTable::OnPeerLost(Peer& peer, const absl::Status& reason) {
     if (channel.peer.get() == &peer) affected.push_back(&channel);
   }
   std::ranges::sort(affected, {}, &Channel::id);
-  for (Channel* channel : affected) Apply(*channel, ChannelEvent::kPeerLost, reason);
+  for (Channel* channel : affected) {
+    // Signals may have been lost with the lane, so a keyed channel cannot resume.
+    Apply(*channel, channel->kind == Kind::kKeyed ? ChannelEvent::kFailed : ChannelEvent::kPeerLost,
+          reason);
+  }
 }
 
 }  // namespace npulink::daemon

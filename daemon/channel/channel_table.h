@@ -20,19 +20,31 @@ class ChannelTable : public Peer::Observer {
   // A faulted link stays as a record, so that its survivor can unlink it, for this long.
   static constexpr std::chrono::minutes kFaultedLinkLife{10};
 
-  // Told of each new state. It must not change channels.
+  struct Traffic {
+    uint64_t received = 0;
+    uint64_t sent = 0;
+  };
+
+  // Told of each new state, the first too. It must not change channels.
   using Watcher = absl::AnyInvocable<void(const Channel&)>;
 
   explicit ChannelTable(driver::Executor& control) : control_(control) {}
 
   void Watch(Watcher watcher) { watchers_.push_back(std::move(watcher)); }
 
-  // A connecting end. The other end's transfers are served from now on, since they may overtake
-  // the word that it is there.
-  Channel& Create(Endpoint& endpoint, std::shared_ptr<Peer> peer, bool client);
-  // Lets the endpoint's tasks name the channel. The number must be free.
-  void File(Channel& channel, uint64_t number);
+  // Both make a connecting end.
+  Channel& CreateLink(Endpoint& endpoint, std::shared_ptr<Peer> peer, bool client);
+  Channel& CreateKeyed(Endpoint& endpoint, bool client, uint64_t handle, std::string key);
+  // The peer's transfers are served from then on, since they may overtake the word that the other
+  // end is there.
+  void Attach(Channel& channel, std::shared_ptr<Peer> peer, std::shared_ptr<const Terms> terms);
+  // Undoes that, for an end that goes on connecting.
+  void Detach(Channel& channel, const absl::Status& reason);
+  // Lets the endpoint's tasks name the link. It must have no other link to that cluster.
+  void File(Channel& channel, uint64_t cluster_id);
+  // Both make it ready. The second is for the end that was called, and answers the call.
   void Join(Channel& channel, uint64_t remote_channel, const v1::Party& party);
+  void Accept(Channel& channel, uint64_t remote_channel, const v1::Party& party);
 
   // Cancels its transfers. An end that is not filed is closed too, since nobody could ask for it.
   void Fail(Channel& channel, const absl::Status& reason);
@@ -45,6 +57,7 @@ class ChannelTable : public Peer::Observer {
   // Null unless the channel is with that peer.
   Channel* Find(uint64_t id, const Peer& peer);
   void ForEach(absl::FunctionRef<void(const Channel&)> visit) const;
+  Traffic TrafficOf(const Channel& channel) const;
   // Channels that were routed over RoCE and got TCP.
   uint32_t fallbacks() const { return fallbacks_; }
 
@@ -54,6 +67,8 @@ class ChannelTable : public Peer::Observer {
   void OnPeerMessage(Peer& peer, const v1::PeerMessage& message) override;
   void OnPeerLost(Peer& peer, const absl::Status& reason) override;
 
+  Channel& Create(Channel channel);
+  void Revoke(const Channel& channel, const absl::Status& refusal, const Fence& fence);
   void Apply(Channel& channel, ChannelEvent event, const absl::Status& reason,
              const Fence& fence = nullptr);
   void Destroy(Channel& channel);
@@ -62,6 +77,8 @@ class ChannelTable : public Peer::Observer {
   absl::node_hash_map<uint64_t, Channel> channels_;
   uint64_t last_id_ = 0;
   std::map<uint64_t, driver::Timer> expiries_;
+  // Of the channels that have carried bytes and are no longer usable.
+  std::map<uint64_t, Traffic> past_traffic_;
   std::vector<Watcher> watchers_;
   uint32_t fallbacks_ = 0;
 };

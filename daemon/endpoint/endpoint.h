@@ -32,9 +32,9 @@ struct Owner {
 };
 
 struct Endpoint {
-  Channel* Filed(uint64_t number) const {
-    const auto found = filed.find(number);
-    return found == filed.end() ? nullptr : found->second;
+  Channel* LinkTo(uint64_t cluster) const {
+    const auto found = links.find(cluster);
+    return found == links.end() ? nullptr : found->second;
   }
 
   void Describe(v1::Party& party) const {
@@ -52,9 +52,9 @@ struct Endpoint {
   uint64_t cluster_id = 0;
   // NameTable keeps this.
   std::optional<config::HostPort> name;
-  // ChannelTable keeps these. Tasks name a channel by the number that it is filed under.
-  absl::flat_hash_map<uint64_t, Channel*> filed;
-  absl::flat_hash_set<Channel*> unfiled;
+  // ChannelTable keeps these: its links by the other end's cluster id, and the rest.
+  absl::flat_hash_map<uint64_t, Channel*> links;
+  absl::flat_hash_set<Channel*> other_channels;
 };
 
 }  // namespace npulink::daemon

@@ -32,7 +32,9 @@ bool OwnCallPrevails(const Endpoint& own, const v1::Party& other) {
 Linker::Linker(driver::Executor& control, PeerTable& peers, ChannelTable& channels,
                const NameTable& names)
     : control_(control), peers_(peers), channels_(channels), names_(names) {
-  channels_.Watch([this](const Channel& channel) { Settle(channel.id, channel.reason); });
+  channels_.Watch([this](const Channel& channel) {
+    if (channel.state != ChannelState::kConnecting) Settle(channel.id, channel.reason);
+  });
 }
 
 void Linker::Link(Endpoint& endpoint, absl::Span<const LinkTarget> targets,
@@ -61,7 +63,7 @@ void Linker::Link(Endpoint& endpoint, absl::Span<const LinkTarget> targets,
 absl::StatusOr<uint64_t> Linker::Begin(Endpoint& endpoint, Attempt attempt) {
   ASSIGN_OR_RETURN(const config::HostPort name, config::HostPort::Parse(attempt.name));
   ASSIGN_OR_RETURN(std::shared_ptr<Peer> peer, peers_.Reach(name.ip));
-  const Channel& channel = channels_.Create(endpoint, std::move(peer), /*client=*/true);
+  const Channel& channel = channels_.CreateLink(endpoint, std::move(peer), /*client=*/true);
   attempt.name = name.ToString();
   SendDial(channel, attempt.name, 0);
   attempts_.emplace(channel.id, std::move(attempt));
@@ -94,7 +96,7 @@ void Linker::OnDial(Peer& peer, const v1::Dial& dial) {
   if (!found.ok()) return refuse(found.status());
   Endpoint& endpoint = **found;
 
-  if (Channel* old = endpoint.Filed(caller.cluster_id())) {
+  if (Channel* old = endpoint.LinkTo(caller.cluster_id())) {
     if (old->ready() && old->remote.Is(caller) && old->id != dial.replaces()) {
       answer.mutable_refuse()->set_callee_channel(old->id);
       endpoint.Describe(*answer.mutable_refuse()->mutable_callee());
@@ -103,25 +105,16 @@ void Linker::OnDial(Peer& peer, const v1::Dial& dial) {
     }
     channels_.Close(*old, Replaced());
   }
-  Channel& channel = channels_.Create(endpoint, peer.shared_from_this(), /*client=*/false);
+  Channel& channel = channels_.CreateLink(endpoint, peer.shared_from_this(), /*client=*/false);
   channels_.File(channel, caller.cluster_id());
-  channels_.Join(channel, dial.caller_channel(), caller);
-
-  v1::Accept& accept = *answer.mutable_accept();
-  accept.set_caller_channel(dial.caller_channel());
-  accept.set_callee_channel(channel.id);
-  endpoint.Describe(*accept.mutable_callee());
-  peer.Send(std::move(answer));
+  channels_.Accept(channel, dial.caller_channel(), caller);
 }
 
 void Linker::OnAccept(Peer& peer, const v1::Accept& accept) {
   Channel* channel = channels_.Find(accept.caller_channel(), peer);
-  if (channel == nullptr || !attempts_.contains(channel->id)) {
-    // The caller has given up, and was told that there is no link.
-    return ChannelTable::SendClose(peer, accept.callee_channel(), absl::OkStatus());
-  }
+  if (channel == nullptr || !attempts_.contains(channel->id)) return;
   const v1::Party& callee = accept.callee();
-  Channel* other = channel->endpoint->Filed(callee.cluster_id());
+  Channel* other = channel->endpoint->LinkTo(callee.cluster_id());
   if (other != nullptr && other->ready() && other->remote.Is(callee)) {
     const bool is_other_half = peer.is_self() && other->id == accept.callee_channel();
     if (is_other_half) return channels_.Join(*channel, accept.callee_channel(), callee);
@@ -143,7 +136,7 @@ void Linker::OnRefuse(Peer& peer, const v1::Refuse& refuse) {
   Attempt& attempt = attempts_.at(channel->id);
   absl::Status reason = FromOutcome(refuse.reason());
   if (absl::IsAlreadyExists(reason) && !attempt.replacing) {
-    const Channel* own = channel->endpoint->Filed(refuse.callee().cluster_id());
+    const Channel* own = channel->endpoint->LinkTo(refuse.callee().cluster_id());
     if (own == nullptr || !own->ready() || !own->remote.Is(refuse.callee())) {
       attempt.replacing = true;
       return SendDial(*channel, attempt.name, refuse.callee_channel());

@@ -32,7 +32,7 @@ void Unlinker::Unlink(Endpoint& endpoint, absl::Span<const LinkTarget> targets, 
       batch->results[index] = std::move(bad);
       continue;
     }
-    if (const Channel* channel = endpoint.Filed(targets[index].cluster_id)) {
+    if (const Channel* channel = endpoint.LinkTo(targets[index].cluster_id)) {
       parting.channel = channel->id;
       parting.conduit = channel->conduit;
     }
@@ -130,7 +130,7 @@ void Unlinker::OnPart(Peer& peer, const v1::Part& part) {
   const Fence fence = MakeFence(control_, [to = peer.shared_from_this(), request = part.request()] {
     SendParted(*to, request, absl::OkStatus());
   });
-  if (Channel* channel = (*endpoint)->Filed(part.caller().cluster_id())) {
+  if (Channel* channel = (*endpoint)->LinkTo(part.caller().cluster_id())) {
     channels_.Close(*channel, absl::AbortedError("the other end was unlinked on request"), fence);
   }
 }

@@ -180,8 +180,8 @@ absl::Status AddressSpace::AddBlocks(const ipc::Part& part, const Scope& scope,
        absl::MakeSpan(cache.tensors).subspan(header.first_tensor, header.tensor_count)) {
     const auto region = regions_.find(id);
     // The id may have been released, and even used again.
-    if (region == regions_.end() || id > scope.newest_region ||
-        region->second->endpoint != scope.endpoint || region->second->length < tensor_bytes) {
+    if (region == regions_.end() || !scope.Has(*region->second) ||
+        region->second->length < tensor_bytes) {
       return absl::NotFoundError(
           StrCat("the memory of ", NameOf(header.cache, scope), " has been freed"));
     }
@@ -207,7 +207,7 @@ const std::shared_ptr<Region>* AddressSpace::Find(uint64_t address, uint64_t len
        next != index.regions.begin();) {
     const std::shared_ptr<Region>& region = (--next)->second;
     if (address - region->address > index.longest) break;
-    if (region->id <= scope.newest_region && region->Contains(address, length)) return &region;
+    if (scope.Has(*region) && region->Contains(address, length)) return &region;
   }
   return nullptr;
 }

@@ -3,6 +3,7 @@
 #ifndef NPULINK_DAEMON_MEMORY_ADDRESS_SPACE_H_
 #define NPULINK_DAEMON_MEMORY_ADDRESS_SPACE_H_
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -34,10 +35,17 @@ struct Cache {
 
 // What a selection may reach.
 struct Scope {
+  bool Has(const Region& region) const {
+    return region.endpoint == endpoint && region.id <= newest_region &&
+           (only == nullptr || std::ranges::binary_search(*only, region.id));
+  }
+
   uint32_t endpoint = 0;
   uint64_t newest_region = UINT64_MAX;
   // How errors call this end: "local" or "remote".
   const char* whose = "";
+  // Sorted region ids; null for no such limit.
+  const std::vector<uint64_t>* only = nullptr;
 };
 
 // The control loop changes it, and any thread resolves.

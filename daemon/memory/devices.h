@@ -32,6 +32,7 @@ class Devices {
 
   Devices(driver::Device& back_end, const std::vector<config::Item>& items);
 
+  driver::Device& back_end() const { return back_end_; }
   absl::Status Check(int device) const;
   std::vector<Usage> List() const;
 

@@ -18,6 +18,7 @@
 
 #include "absl/functional/any_invocable.h"
 #include "absl/status/status.h"
+#include "driver/executor.h"
 
 namespace npulink::daemon {
 
@@ -28,6 +29,16 @@ inline grpc::Status ToGrpc(const absl::Status& status) {
 // A tag for a queue: it runs once, on the queue's thread, when the operation is over.
 using Completion = absl::AnyInvocable<void(bool ok)>;
 inline void* Tag(Completion completion) { return new Completion(std::move(completion)); }
+
+// The same, but it runs on `loop`, where it also lets go of `owner`.
+inline void* TagOn(driver::Executor& loop, std::shared_ptr<void> owner, Completion completion) {
+  return Tag(
+      [&loop, owner = std::move(owner), completion = std::move(completion)](bool ok) mutable {
+        loop.Post([owner = std::move(owner), completion = std::move(completion), ok]() mutable {
+          completion(ok);
+        });
+      });
+}
 
 // A completion queue and its thread.
 class Queue {
@@ -84,6 +95,7 @@ class AsyncService : public grpc::Service {
   }
 
   using Service::RequestAsyncBidiStreaming;
+  using Service::RequestAsyncServerStreaming;
   using Service::RequestAsyncUnary;
 
  private:

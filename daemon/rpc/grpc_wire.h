@@ -40,12 +40,7 @@ class GrpcWire : public Wire, public std::enable_shared_from_this<GrpcWire> {
 
   // A tag whose completion runs on the control loop.
   void* OnControl(Completion completion) {
-    return Tag([self = shared_from_this(), completion = std::move(completion)](bool ok) mutable {
-      driver::Executor& control = self->control_;
-      control.Post([held = std::move(self), completion = std::move(completion), ok]() mutable {
-        completion(ok);
-      });
-    });
+    return TagOn(control_, shared_from_this(), std::move(completion));
   }
 
   // The call is under way.

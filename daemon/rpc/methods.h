@@ -7,6 +7,7 @@
 #include <sys/types.h>
 
 #include <map>
+#include <memory>
 #include <utility>
 
 #include "absl/functional/any_invocable.h"
@@ -22,11 +23,18 @@ struct Caller {
 // Ends the call. The request and the response live until it is called or dropped.
 using Reply = absl::AnyInvocable<void(const absl::Status&)>;
 
+// The responses of a streaming call. It lasts until the caller leaves, so hold it weakly.
+class Outlet {
+ public:
+  virtual ~Outlet() = default;
+  // Responses that have to wait are merged.
+  virtual void Send(const google::protobuf::Message& response) = 0;
+};
+
 // Handlers run on the control loop. Each method has a request type of its own, which names it.
 class Methods {
  public:
   using Message = google::protobuf::Message;
-  using Handler = absl::AnyInvocable<void(const Caller&, const Message&, Message&, Reply)>;
 
   // `function` takes the caller, the request, the response and the reply.
   template <typename Request, typename Response, typename Function>
@@ -39,10 +47,30 @@ class Methods {
     };
   }
 
-  Handler& For(const google::protobuf::Descriptor* request) { return handlers_.at(request); }
+  // `function` takes the caller, the request and the outlet.
+  template <typename Request, typename Function>
+  void AddStream(Function function) {
+    stream_handlers_[Request::descriptor()] = [function = std::move(function)](
+                                                  const Caller& caller, const Message& request,
+                                                  const std::shared_ptr<Outlet>& outlet) {
+      function(caller, static_cast<const Request&>(request), outlet);
+    };
+  }
+
+  void Handle(const Caller& caller, const Message& request, Message& response, Reply reply) {
+    handlers_.at(request.GetDescriptor())(caller, request, response, std::move(reply));
+  }
+  void Handle(const Caller& caller, const Message& request, const std::shared_ptr<Outlet>& outlet) {
+    stream_handlers_.at(request.GetDescriptor())(caller, request, outlet);
+  }
 
  private:
-  std::map<const google::protobuf::Descriptor*, Handler> handlers_;
+  template <typename... Rest>
+  using Handlers = std::map<const google::protobuf::Descriptor*,
+                            absl::AnyInvocable<void(const Caller&, const Message&, Rest...)>>;
+
+  Handlers<Message&, Reply> handlers_;
+  Handlers<const std::shared_ptr<Outlet>&> stream_handlers_;
 };
 
 }  // namespace npulink::daemon

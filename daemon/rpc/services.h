@@ -3,6 +3,8 @@
 #ifndef NPULINK_DAEMON_RPC_SERVICES_H_
 #define NPULINK_DAEMON_RPC_SERVICES_H_
 
+#include <utility>
+
 #include "daemon/core.h"
 #include "daemon/rpc/methods.h"
 #include "npulink/v1/common.pb.h"
@@ -10,10 +12,25 @@
 namespace npulink::daemon {
 
 void AddSessionMethods(Core& core, Methods& methods);
-void AddOperatorMethods(Core& core, Methods& methods);
+void AddChannelMethods(Core& core, Methods& methods);
+void AddStatusMethods(Core& core, Methods& methods);
 
+// Root and the daemon's own user reach every object, and other users their own.
+bool MaySee(const Caller& caller, const Owner& owner);
 Fence ReplyWhenFenced(Core& core, Reply reply);
 void DescribeNode(const Core& core, v1::NodeInfo& node);
+uint32_t CountLinks(const Core& core, const Caller& caller);
+
+// `function` takes the session that the request names in place of the caller.
+template <typename Request, typename Response, typename Function>
+void AddForSession(Core& core, Methods& methods, Function function) {
+  methods.Add<Request, Response>([&core, function](const Caller& caller, const Request& request,
+                                                   Response& response, Reply reply) {
+    const absl::StatusOr<Session*> session = core.sessions.Find(caller.uid, request.session());
+    if (!session.ok()) return reply(session.status());
+    function(**session, request, response, std::move(reply));
+  });
+}
 
 }  // namespace npulink::daemon
 

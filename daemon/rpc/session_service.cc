@@ -11,17 +11,6 @@ namespace {
 
 constexpr int kMaxTargets = 65536;
 
-// `function` takes the session that the request names in place of the caller.
-template <typename Request, typename Response, typename Function>
-void AddForSession(Core& core, Methods& methods, Function function) {
-  methods.Add<Request, Response>([&core, function](const Caller& caller, const Request& request,
-                                                   Response& response, Reply reply) {
-    const absl::StatusOr<Session*> session = core.sessions.Find(caller.uid, request.session());
-    if (!session.ok()) return reply(session.status());
-    function(**session, request, response, std::move(reply));
-  });
-}
-
 template <typename Response, typename Request>
 void AddImmediate(Core& core, Methods& methods, absl::Status (Session::*method)(const Request&)) {
   AddForSession<Request, Response>(
@@ -68,6 +57,9 @@ void AddSessionMethods(Core& core, Methods& methods) {
         const absl::Status status = core.sessions.Attach(caller.uid, request);
         response.set_protocol_version(ipc::kClientProtocolVersion);
         DescribeNode(core, *response.mutable_node());
+        for (const auto& [call, text] : core.settings.product.Refusals()) {
+          (*response.mutable_refusals())[call] = text;
+        }
         reply(status);
       });
 

@@ -46,6 +46,7 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Attach(const Context& context,
   std::unique_ptr<Session> session(new Session(context, std::move(inbox)));
   Owner& owner = session->owner_;
   owner.session = owner.memory->owner = id;
+  owner.memory->device = &context.devices.back_end();
   owner.uid = session->inbox_->credentials().uid;
   owner.incarnation = request.incarnation();
   owner.has_ended = [self = session.get()] { return self->HasEnded(); };
@@ -185,9 +186,9 @@ absl::Status Session::OpenEndpoint(const v1::OpenEndpointRequest& request) {
 
 absl::Status Session::Listen(const v1::ListenRequest& request) {
   ASSIGN_OR_RETURN(Endpoint * endpoint, FindEndpoint(request.endpoint()));
-  if (request.only_if_unlinked() && !endpoint->filed.empty()) {
+  if (request.only_if_unlinked() && !endpoint->links.empty()) {
     return absl::FailedPreconditionError(StrCat("there is still a link to cluster ",
-                                                endpoint->filed.begin()->first, "; unlink first"));
+                                                endpoint->links.begin()->first, "; unlink first"));
   }
   return context_.names.Rename(*endpoint, request.name());
 }

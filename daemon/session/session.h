@@ -41,6 +41,8 @@ class Session {
 
   absl::Status Register(const v1::RegisterRequest& request);
   void Release(const v1::ReleaseRequest& request, const Fence& fence);
+  // A release may be the repeat of one that is not fenced yet, so each waits for those before it.
+  Fence AfterEarlier(Fence fence);
 
   absl::Status OpenEndpoint(const v1::OpenEndpointRequest& request);
   absl::Status Listen(const v1::ListenRequest& request);
@@ -64,8 +66,6 @@ class Session {
       : context_(context), inbox_(std::move(inbox)) {}
 
   bool HasEnded() const;
-  // A release may be the repeat of one that is not fenced yet, so each waits for those before it.
-  Fence AfterEarlier(Fence fence);
   absl::StatusOr<Segments> Import(const v1::RegisterRequest& request);
   absl::StatusOr<std::shared_ptr<Region>> MakeRegion(const v1::Region& wanted,
                                                      const Segments& imported);

@@ -107,14 +107,15 @@ absl::StatusOr<Extents> RingServer::ResolveLocal(const ipc::Task& task, ipc::Are
 
 absl::Status RingServer::StartTransfer(const ipc::Task& task) {
   const bool push = task.kind == ipc::TaskKind::kPush;
-  TransferRequest request{.role = push ? Role::kSource : Role::kDestination,
+  TransferRequest request{.action = push ? Action::kPush : Action::kPull,
                           .timeout = std::chrono::milliseconds(task.timeout_ms)};
   std::shared_ptr<Conduit> conduit;
   if (push || task.kind == ipc::TaskKind::kPull) {
-    ASSIGN_OR_RETURN(conduit, parts_.conduits->Find(task.endpoint, task.target));
+    ASSIGN_OR_RETURN(conduit, parts_.conduits->Find({task.endpoint, task.target}));
     ASSIGN_OR_RETURN(request.remote_selection, CopyOut(push ? task.destination : task.source));
   } else if (task.kind == ipc::TaskKind::kCopy) {
     ASSIGN_OR_RETURN(Extents source, ResolveLocal(task, task.source));
+    request.action = Action::kCopy;
     request.local_source = std::make_shared<Side>(std::move(source), parts_.memory, nullptr);
   } else {
     return absl::UnimplementedError(absl::StrCat("this daemon knows no task of kind ",

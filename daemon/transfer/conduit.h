@@ -5,57 +5,106 @@
 
 #include <atomic>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <utility>
+#include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "daemon/memory/address_space.h"
 #include "daemon/memory/fence.h"
+#include "driver/device.h"
 
 namespace npulink::daemon {
 
 class Path;
 class Staging;
 
+// Signals that were raised before anyone waited. They outlast the other end, which may well signal
+// and then go. Thread-safe.
+class RaisedSignals {
+ public:
+  void Raise(uint64_t handle, uint32_t index);
+  bool Take(uint64_t handle, uint32_t index);
+  void Forget(uint64_t handle);
+
+ private:
+  std::mutex mutex_;
+  std::map<std::pair<uint64_t, uint32_t>, uint64_t> counts_;  // Guarded by mutex_.
+};
+
 struct ClientMemory {
   // The session's id. Sessions take fair turns.
   uint32_t owner = 0;
+  driver::Device* device = nullptr;
   AddressSpace space;
   std::shared_ptr<Staging> staging;
+  RaisedSignals signals;
+  // Held to read some of the memory and write it back.
+  std::mutex update_mutex;
+};
+
+// What a keyed channel was opened with. Channels of one call share it.
+struct Terms {
+  bool operator==(const Terms&) const = default;
+
+  uint32_t signals = 0;
+  // Sorted ids of all the regions that its transfers may touch.
+  std::optional<std::vector<uint64_t>> regions;
 };
 
 // One end of a channel, until it stops being usable. Every transfer on it holds it.
 struct Conduit : Revocable {
+  Scope ScopeFor(const char* whose, uint64_t newest_region = UINT64_MAX) const {
+    const bool restricted = terms != nullptr && terms->regions.has_value();
+    return {endpoint, newest_region, whose, restricted ? &*terms->regions : nullptr};
+  }
+
   // While unlinks are waiting, this end starts nothing new.
   std::atomic<uint16_t> unlinks = 0;
   uint32_t endpoint = 0;
   uint64_t channel = 0;
   // Set before this end can start a transfer.
   uint64_t remote_channel = 0;
+  // Both are empty for a link.
+  uint64_t handle = 0;
+  std::shared_ptr<const Terms> terms;
   std::shared_ptr<Path> path;
   std::shared_ptr<ClientMemory> memory;
   std::atomic<uint64_t> bytes_received = 0;
   std::atomic<uint64_t> bytes_sent = 0;
 };
 
-// A session's channels by the names that its tasks use, with the reason for each that is unusable.
-// Thread-safe.
+// How a task names a channel: a link by its endpoint and the other end's cluster id, and a keyed
+// channel by its handle alone.
+struct ConduitName {
+  static ConduitName OfHandle(uint64_t handle) { return {0, handle}; }
+
+  bool operator==(const ConduitName&) const = default;
+  template <typename Hash>
+  friend Hash AbslHashValue(Hash hash, const ConduitName& name) {
+    return Hash::combine(std::move(hash), name.endpoint, name.number);
+  }
+
+  uint32_t endpoint = 0;
+  uint64_t number = 0;
+};
+
+// A session's usable channels, and for the others the reason. Thread-safe.
 class ConduitTable {
  public:
-  using Entry = absl::StatusOr<std::shared_ptr<Conduit>>;
-
-  void Set(uint32_t endpoint, uint64_t number, const Entry& entry);
-  void Erase(uint32_t endpoint, uint64_t number);
-  Entry Find(uint32_t endpoint, uint64_t number) const;
+  void Set(ConduitName name, std::shared_ptr<Conduit> conduit);
+  void Refuse(ConduitName name, absl::Status reason);
+  void Erase(ConduitName name);
+  absl::StatusOr<std::shared_ptr<Conduit>> Find(ConduitName name) const;
 
  private:
-  mutable std::mutex mutex_;
-  // Guarded by mutex_.
-  absl::flat_hash_map<std::pair<uint32_t, uint64_t>,
-                      std::pair<std::shared_ptr<Conduit>, absl::Status>>
-      entries_;
+  mutable std::mutex mutex_;  // Guards the rest.
+  absl::flat_hash_map<ConduitName, std::shared_ptr<Conduit>> conduits_;
+  absl::flat_hash_map<ConduitName, absl::Status> refusals_;
 };
 
 }  // namespace npulink::daemon

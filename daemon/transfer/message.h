@@ -20,16 +20,20 @@ enum class MessageKind : uint32_t {
   // The sender's end is over. The body is the text of its result.
   kSourceEnded = 3,
   kDestinationEnded = 4,
+  // Both are answered with kDestinationEnded. The body of the first is a selection to check.
+  kCheck = 5,
+  kSignal = 6,
 };
 
 struct MessageHeader {
   MessageKind kind{};
-  // An absl::StatusCode.
+  // Of a result, an absl::StatusCode. Of a push, its reduction.
   uint32_t code = 0;
   uint64_t transfer = 0;
   // The receiver's end of the channel.
   uint64_t channel = 0;
-  uint64_t bytes = 0;
+  // Of a pull or a push, its bytes. Of a signal, its index.
+  uint64_t amount = 0;
 };
 static_assert(sizeof(MessageHeader) == 32);
 

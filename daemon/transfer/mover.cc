@@ -1,11 +1,9 @@
 #include "daemon/transfer/mover.h"
 
 #include <algorithm>
-#include <cstring>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "proto/ipc/status_macros.h"
 
 namespace npulink::daemon {
 namespace {
@@ -16,8 +14,6 @@ using driver::Window;
 // A channel may have this many of the lane's largest chunks on their way.
 constexpr uint64_t kChunksInFlight = 8;
 constexpr uint64_t kMinChunkBytes = 16 << 10;
-// Keeps a chunk of tiny pieces from taking a long turn.
-constexpr uint64_t kPiecesPerChunk = 4096;
 
 constexpr std::chrono::milliseconds kStalledAfter{250};
 constexpr std::chrono::milliseconds kDrainCheckPeriod{1};
@@ -26,93 +22,77 @@ uint64_t FlowKey(const Side& side) {
   return side.conduit() != nullptr ? side.conduit()->channel : ~uint64_t{side.memory().owner};
 }
 
-uint32_t ChunkBytes(const Extents& extents, uint32_t lane_limit) {
-  const uint64_t limit =
-      extents.staged() ? std::min(lane_limit, ipc::kStagingSlotBytes) : lane_limit;
-  const uint64_t piece = std::min(limit, extents.size() / std::max<uint64_t>(extents.pieces(), 1));
-  return std::min(std::max(piece * kPiecesPerChunk, kMinChunkBytes), limit);
-}
-
-Window WindowOn(const std::shared_ptr<Side>& side, const Chunk& chunk) {
-  Window window{.owner = side->memory().owner, .hold = side};
-  const Extents& extents = side->extents();
-  window.spans.reserve(chunk.length / (extents.size() / extents.pieces()) + 2);
-  extents.Slice(chunk.offset, chunk.length, SIZE_MAX, window.spans);
-  return window;
-}
-
-absl::Status CheckSizes(uint64_t source, uint64_t destination) {
-  if (source == destination) return absl::OkStatus();
-  return absl::InvalidArgumentError(
-      absl::StrCat("the source has ", source, " bytes, and the destination ", destination));
-}
-
-absl::Status CheckStart(const TransferRequest& request) {
-  const Side& side = *request.side;
-  RETURN_IF_ERROR(side.CheckHeld());
-  if (request.local_source != nullptr) {
-    RETURN_IF_ERROR(request.local_source->CheckHeld());
-    return CheckSizes(request.local_source->extents().size(), side.extents().size());
-  }
-  if (side.conduit()->unlinks > 0)
-    return absl::FailedPreconditionError("the link is being unlinked");
-  return absl::OkStatus();
-}
-
-absl::StatusOr<std::shared_ptr<Side>> Grant(Role role, std::shared_ptr<Conduit> conduit,
-                                            absl::string_view selection, uint64_t bytes) {
-  if (conduit == nullptr) return absl::AbortedError("the other end of the link is gone");
-  std::vector<uint64_t> words(selection.size() / sizeof(uint64_t));
-  std::copy_n(selection.data(), words.size() * sizeof(uint64_t),
-              reinterpret_cast<char*>(words.data()));
-  std::shared_ptr<ClientMemory> memory = conduit->memory;
-  ASSIGN_OR_RETURN(Extents extents, memory->space.Resolve(
-                                        words, {.endpoint = conduit->endpoint, .whose = "remote"}));
-  RETURN_IF_ERROR(role == Role::kSource ? CheckSizes(extents.size(), bytes)
-                                        : CheckSizes(bytes, extents.size()));
-  auto side = std::make_shared<Side>(std::move(extents), std::move(memory), std::move(conduit));
-  RETURN_IF_ERROR(side->CheckHeld());
-  return side;
-}
-
 }  // namespace
 
 Mover::Mover(driver::Executor& loop, driver::Lane& lane, bool dials, FindConduit find_conduit)
     : loop_(loop), lane_(lane), find_conduit_(std::move(find_conduit)), last_id_(dials ? 1 : 0) {}
 
 void Mover::Start(TransferRequest request) {
-  if (absl::Status refusal = CheckStart(request); !refusal.ok()) {
-    return request.side->End(std::move(refusal));
+  Side& side = *request.side;
+  const Action action = request.action;
+  if (action == Action::kAwaitSignal && !side.revoked() &&
+      side.memory().signals.Take(side.conduit()->handle, request.signal)) {
+    return side.End(absl::OkStatus());
   }
-  const Role role = request.role;
-  const uint64_t id = last_id_ += 2;
-  const uint64_t bytes = request.side->extents().size();
-  if (request.local_source == nullptr) {
-    const std::vector<uint64_t>& words = request.remote_selection;
-    Send({.kind = role == Role::kDestination ? MessageKind::kPull : MessageKind::kPush,
-          .transfer = id,
-          .channel = request.side->conduit()->remote_channel,
-          .bytes = bytes},
-         {reinterpret_cast<const char*>(words.data()), words.size() * sizeof(uint64_t)});
-  } else if (bytes == 0) {
-    return request.side->End(absl::OkStatus());
-  } else {
-    Begin(Role::kSource, id, std::move(request.local_source));
+  absl::Status refusal = PrepareRequest(request);
+  if (!refusal.ok() || (action == Action::kCopy && side.extents().size() == 0)) {
+    return side.End(std::move(refusal));
   }
 
+  const uint64_t id = last_id_ += 2;
+  Ask(id, request);
+  const bool receives =
+      action == Action::kPull || action == Action::kCopy || action == Action::kAwaitSignal;
+  const Role role = receives ? Role::kDestination : Role::kSource;
   Transfer* transfer = Begin(role, id, std::move(request.side));
   if (transfer == nullptr) return;
   transfer->own = true;
-  if (request.timeout.count() == 0) return;
-  transfer->deadline =
-      loop_.After(request.timeout, [this, role, id, bytes, limit = request.timeout] {
-        const Transfer& late = *Find(role, id);
-        const auto quiet = (loop_.Now() - late.last_progress) / std::chrono::milliseconds(1);
-        End(role, id,
-            absl::DeadlineExceededError(
-                absl::StrCat("the transfer of ", bytes, " bytes ran past its ", limit.count(),
-                             " ms; its last progress was ", quiet, " ms before")));
-      });
+  if (action == Action::kAwaitSignal) {
+    transfer->awaiting = *awaiting_.emplace(side.conduit()->channel, request.signal, id).first;
+  }
+  if (request.timeout.count() != 0) SetDeadline(role, id, request.timeout);
+}
+
+void Mover::Ask(uint64_t id, const TransferRequest& request) {
+  MessageHeader header{.transfer = id, .amount = request.side->extents().size()};
+  switch (request.action) {
+    case Action::kCopy:
+      Begin(Role::kSource, id, request.local_source);
+      return;
+    case Action::kAwaitSignal:
+      return;
+    case Action::kPull:
+      header.kind = MessageKind::kPull;
+      break;
+    case Action::kPush:
+      header.kind = MessageKind::kPush;
+      header.code = request.reduction;
+      break;
+    case Action::kCheck:
+      header.kind = MessageKind::kCheck;
+      break;
+    case Action::kSignal:
+      header.kind = MessageKind::kSignal;
+      header.amount = request.signal;
+      break;
+  }
+  header.channel = request.side->conduit()->remote_channel;
+  const std::vector<uint64_t>& words = request.remote_selection;
+  Send(header, {reinterpret_cast<const char*>(words.data()), words.size() * sizeof(uint64_t)});
+}
+
+void Mover::SetDeadline(Role role, uint64_t id, std::chrono::milliseconds limit) {
+  Find(role, id)->deadline = loop_.After(limit, [this, role, id, limit] {
+    const Transfer& late = *Find(role, id);
+    const auto quiet = (loop_.Now() - late.last_progress) / std::chrono::milliseconds(1);
+    End(role, id,
+        absl::DeadlineExceededError(
+            late.awaiting ? absl::StrCat("signal ", std::get<1>(*late.awaiting),
+                                         " was not raised within ", limit.count(), " ms")
+                          : absl::StrCat("the transfer of ", late.side->extents().size(),
+                                         " bytes ran past its ", limit.count(),
+                                         " ms; its last progress was ", quiet, " ms before")));
+  });
 }
 
 Mover::Transfer* Mover::Find(Role role, uint64_t id) {
@@ -130,7 +110,7 @@ Mover::Transfer* Mover::Begin(Role role, uint64_t id, std::shared_ptr<Side> side
   transfer.side = std::move(side);
   transfer.last_progress = loop_.Now();
   if (role == Role::kDestination && transfer.side->extents().size() > 0) {
-    transfer.chunk_bytes = ChunkBytes(transfer.side->extents(), lane_.max_chunk_bytes());
+    transfer.chunk_bytes = transfer.side->ChunkBytes(kMinChunkBytes, lane_.max_chunk_bytes());
     const uint64_t flow_key = FlowKey(*transfer.side);
     flows_[flow_key].turns.push_back(id);
     Pump(flow_key);
@@ -144,7 +124,10 @@ void Mover::OnMessage(absl::string_view message) {
   switch (header->kind) {
     case MessageKind::kPull:
       return Admit(Role::kSource, *header, message);
+    case MessageKind::kSignal:
+      return OnSignal(*header);
     case MessageKind::kPush:
+    case MessageKind::kCheck:
       return Admit(Role::kDestination, *header, message);
     case MessageKind::kSourceEnded:
       return OnOtherEnded(Role::kDestination, *header, message);
@@ -154,9 +137,24 @@ void Mover::OnMessage(absl::string_view message) {
 }
 
 void Mover::Admit(Role role, const MessageHeader& header, absl::string_view selection) {
-  auto side = Grant(role, find_conduit_(header.channel), selection, header.bytes);
-  if (!side.ok() || header.bytes == 0) return SendEnded(role, header.transfer, side.status());
+  auto side = GrantRequest(find_conduit_(header.channel), header, selection);
+  if (!side.ok() || header.amount == 0 || header.kind == MessageKind::kCheck) {
+    return SendEnded(role, header.transfer, side.status());
+  }
   Begin(role, header.transfer, *std::move(side));
+}
+
+void Mover::OnSignal(const MessageHeader& header) {
+  const std::shared_ptr<Conduit> conduit = find_conduit_(header.channel);
+  const absl::Status verdict = CheckSignal(conduit.get(), header.amount);
+  SendEnded(Role::kDestination, header.transfer, verdict);
+  if (!verdict.ok()) return;
+  const auto index = static_cast<uint32_t>(header.amount);
+  const auto waiter = awaiting_.lower_bound({header.channel, index, 0});
+  if (waiter == awaiting_.lower_bound({header.channel, index, UINT64_MAX})) {
+    return conduit->memory->signals.Raise(conduit->handle, index);
+  }
+  Drop(Role::kDestination, std::get<2>(*waiter), absl::OkStatus());
 }
 
 void Mover::OnOtherEnded(Role role, const MessageHeader& header, absl::string_view text) {
@@ -171,8 +169,7 @@ void Mover::OnOtherEnded(Role role, const MessageHeader& header, absl::string_vi
 }
 
 uint64_t Mover::CreditFor(const Transfer& transfer, const Chunk& chunk) const {
-  // However short, a staged chunk takes one of the session's few slots.
-  if (transfer.side->extents().staged()) return lane_.max_chunk_bytes();
+  if (transfer.side->indirect()) return lane_.max_chunk_bytes();
   return std::max<uint64_t>(chunk.length, kMinChunkBytes);
 }
 
@@ -195,7 +192,7 @@ void Mover::Pump(uint64_t flow_key) {
     if (side->extents().staged()) {
       side->memory().staging->Reserve(side, chunk, Then(Role::kDestination, chunk, &Mover::Read));
     } else {
-      Read(*transfer, chunk, WindowOn(side, chunk));
+      Read(*transfer, chunk, Side::WindowOn(side, chunk));
     }
   }
   if (flow.credit == 0) flows_.erase(flow_key);
@@ -231,7 +228,7 @@ void Mover::OnRead(const Chunk& chunk) {
   if (side->extents().staged()) {
     side->memory().staging->Fill(side, chunk, Then(Role::kSource, chunk, &Mover::Serve));
   } else {
-    Serve(*transfer, chunk, WindowOn(side, chunk));
+    Serve(*transfer, chunk, Side::WindowOn(side, chunk));
   }
 }
 
@@ -251,6 +248,9 @@ void Mover::OnArrived(const Chunk& chunk, Window window, const absl::Status& res
 }
 
 void Mover::Land(Transfer& transfer, const Chunk& chunk, Window window) {
+  if (const absl::Status failure = transfer.side->Absorb(chunk, window); !failure.ok()) {
+    return End(Role::kDestination, chunk.transfer, failure);
+  }
   window = {};
   if (Conduit* conduit = transfer.side->conduit()) conduit->bytes_received += chunk.length;
   transfer.landed += chunk.length;
@@ -274,6 +274,7 @@ void Mover::Drop(Role role, uint64_t id, const absl::Status& result) {
   const Transfer& transfer = entry.mapped();
   Side& side = *transfer.side;
   side.End(result);
+  if (transfer.awaiting) awaiting_.erase(*transfer.awaiting);
   role == Role::kSource ? lane_.CancelServes(id) : lane_.CancelReads(id);
   if (!result.ok() && side.extents().staged()) side.memory().staging->Purge();
   if (transfer.credit == 0) return;

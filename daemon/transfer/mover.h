@@ -12,28 +12,17 @@
 #include <deque>
 #include <map>
 #include <memory>
-#include <vector>
+#include <optional>
+#include <set>
+#include <tuple>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/node_hash_map.h"
-#include "daemon/transfer/message.h"
-#include "daemon/transfer/side.h"
+#include "daemon/transfer/request.h"
 #include "daemon/transfer/staging.h"
 #include "driver/transport.h"
 
 namespace npulink::daemon {
-
-enum class Role : uint8_t { kSource, kDestination };
-
-struct TransferRequest {
-  Role role = Role::kDestination;
-  std::shared_ptr<Side> side;
-  // The other end: its encoded selection; or, for a copy, the source itself.
-  std::vector<uint64_t> remote_selection;
-  std::shared_ptr<Side> local_source;
-  // Zero means none.
-  std::chrono::milliseconds timeout{};
-};
 
 // Lives on its lane's loop.
 class Mover : public std::enable_shared_from_this<Mover> {
@@ -58,11 +47,16 @@ class Mover : public std::enable_shared_from_this<Mover> {
   void OnArrived(const driver::Chunk& chunk, driver::Window window, const absl::Status& result);
 
  private:
+  enum class Role : uint8_t { kSource, kDestination };
+  // A channel, one of its signals, and a transfer that waits for it.
+  using Awaiting = std::tuple<uint64_t, uint32_t, uint64_t>;
+
   struct Transfer {
     std::shared_ptr<Side> side;
     bool own = false;
     driver::Clock::time_point last_progress;
     driver::Timer deadline;
+    std::optional<Awaiting> awaiting;
     // At the destination.
     uint32_t chunk_bytes = 0;
     uint64_t asked = 0;
@@ -81,8 +75,11 @@ class Mover : public std::enable_shared_from_this<Mover> {
 
   Transfers& transfers(Role role) { return transfers_[static_cast<size_t>(role)]; }
   Transfer* Find(Role role, uint64_t id);
+  void Ask(uint64_t id, const TransferRequest& request);
+  void SetDeadline(Role role, uint64_t id, std::chrono::milliseconds limit);
   Transfer* Begin(Role role, uint64_t id, std::shared_ptr<Side> side);
   void Admit(Role role, const MessageHeader& header, absl::string_view selection);
+  void OnSignal(const MessageHeader& header);
   void OnOtherEnded(Role role, const MessageHeader& header, absl::string_view text);
 
   void Pump(uint64_t flow_key);
@@ -108,6 +105,7 @@ class Mover : public std::enable_shared_from_this<Mover> {
   // By role. On the lane to this daemon itself, both ends of a transfer are here.
   std::array<Transfers, 2> transfers_;
   absl::node_hash_map<uint64_t, Flow> flows_;
+  std::set<Awaiting> awaiting_;
   std::map<uint64_t, driver::Timer> drains_;
   uint64_t last_drain_ = 0;
   std::string outgoing_;

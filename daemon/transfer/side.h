@@ -5,11 +5,14 @@
 
 #include <atomic>
 #include <memory>
+#include <optional>
 #include <utility>
 
 #include "absl/functional/any_invocable.h"
 #include "daemon/memory/extents.h"
+#include "daemon/memory/reduction.h"
 #include "daemon/transfer/conduit.h"
+#include "driver/transport.h"
 
 namespace npulink::daemon {
 
@@ -29,21 +32,25 @@ class Side : public Revocable {
         conduit_(std::move(conduit)),
         done_(std::move(done)) {}
 
-  ~Side() {
-    if (done_ == nullptr) return;
-    done_(ended_ ? std::move(result_) : absl::UnavailableError("the daemon is stopping"));
-  }
+  ~Side();
 
   const Extents& extents() const { return extents_; }
-  const ClientMemory& memory() const { return *memory_; }
+  ClientMemory& memory() const { return *memory_; }
   Conduit* conduit() const { return conduit_.get(); }
 
   // Why the transfer must stop, if it must.
-  absl::Status CheckHeld() const {
-    if (revoked()) return reason();
-    if (conduit_ != nullptr && conduit_->revoked()) return conduit_->reason();
-    return extents_.CheckHeld();
-  }
+  absl::Status CheckHeld() const;
+
+  // Of a destination, before it has any window.
+  void set_reduction(Reduction reduction) { reduction_ = reduction; }
+  // Whether its chunks pass through memory that is scarce: staging slots or scratch.
+  bool indirect() const { return extents_.staged() || reduction_.has_value(); }
+
+  // These need some bytes. The size of chunk that suits a destination; a chunk's memory, unless it
+  // is staged; and what is left to do when a chunk has arrived in a destination's window.
+  uint32_t ChunkBytes(uint32_t least, uint32_t most) const;
+  static driver::Window WindowOn(const std::shared_ptr<Side>& side, const driver::Chunk& chunk);
+  absl::Status Absorb(const driver::Chunk& chunk, const driver::Window& window) const;
 
   // Once, on the path's loop.
   void End(absl::Status result) {
@@ -56,6 +63,7 @@ class Side : public Revocable {
   const Extents extents_;
   const std::shared_ptr<ClientMemory> memory_;
   const std::shared_ptr<Conduit> conduit_;
+  std::optional<Reduction> reduction_;
   Done done_;
   absl::Status result_;
   std::atomic<bool> ended_ = false;

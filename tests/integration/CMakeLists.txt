@@ -9,3 +9,4 @@ npulink_add_test(native_test
   SOURCES native_fence_test.cc native_test.cc
   LIBRARIES npulink
   DEPENDS npulinkd)
+npulink_add_test(channel_test SOURCES channel_test.cc LIBRARIES npulink DEPENDS npulinkd npulink_cli)

@@ -13,6 +13,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "npulink/channel.h"
 #include "npulink/selection.h"
 #include "npulink/session.h"
 
@@ -46,8 +47,6 @@ enum class UnlinkMode {
   kForce,
 };
 
-enum class RegionId : uint64_t {};
-
 class Endpoint {
  public:
   static absl::StatusOr<std::unique_ptr<Endpoint>> Open(const Session& session,
@@ -55,7 +54,7 @@ class Endpoint {
 
   Endpoint(const Endpoint&) = delete;
   Endpoint& operator=(const Endpoint&) = delete;
-  // Forces its links closed, and fences and unregisters its memory.
+  // Forces its links and channels closed, and fences and unregisters its memory.
   ~Endpoint();
 
   // Takes another name, or none. Refused while the endpoint has a link in any state.
@@ -80,6 +79,14 @@ class Endpoint {
   std::vector<absl::Status> Unlink(absl::Span<const LinkTarget> targets, UnlinkMode mode,
                                    std::chrono::milliseconds timeout);
 
+  // Opens all or none, and returns at once. The daemons join each with its other end in the
+  // background, if that comes within the time-out. Session asks about them and closes them, and
+  // streams carry their transfers.
+  absl::StatusOr<std::vector<ChannelId>> OpenChannels(absl::Span<const ChannelOptions> channels,
+                                                      std::chrono::milliseconds timeout);
+  // Whether a transfer on the channel could reach these bytes of the other end. Moves none.
+  absl::Status CheckRemote(ChannelId channel, Range range, std::chrono::milliseconds timeout);
+
   // Block until every byte is in place or the transfer is fenced. Both selections are checked
   // before any byte moves. After any other error, the destination's bytes are undefined.
   absl::Status Pull(uint64_t cluster_id, const Selection& remote_source,
@@ -91,6 +98,8 @@ class Endpoint {
                     std::chrono::milliseconds timeout);
 
  private:
+  friend class Stream;
+
   Endpoint(std::shared_ptr<internal::Attachment> attachment, uint32_t id);
 
   std::shared_ptr<internal::Attachment> attachment_;

@@ -5,21 +5,21 @@
 //
 //   kInvalidArgument     a wrong argument, such as an unknown device or a malformed name
 //   kOutOfRange          a block, tensor or address outside what is registered
-//   kNotFound            an unknown cache
+//   kNotFound            an unknown cache or channel
 //   kAlreadyExists       a second link, a taken endpoint name or a taken cache id
-//   kFailedPrecondition  no such link; or links where there must be none
-//   kResourceExhausted   device memory or a queue is full
-//   kDeadlineExceeded    the time-out ran out; a transfer is fenced
-//   kCancelled           the transfer's link or memory was taken away under it
-//   kUnavailable         the daemon or the peer cannot be reached
-//   kAborted             the link is faulted: the peer is dead or has forced its end
-//   kPermissionDenied    another user's object; or a call in a child forked after first use
-//   kDataLoss            unfenced: the daemon froze in the middle of the call, and may still
+//   kFailedPrecondition  no such link, a channel still connecting; or links where there must be
+//   none kResourceExhausted   device memory or a queue is full kDeadlineExceeded    the time-out
+//   ran out; a transfer is fenced kCancelled           the transfer's link or memory was taken away
+//   under it kUnavailable         the daemon or the peer cannot be reached kAborted             the
+//   link or channel is faulted: the other end is dead or has gone kPermissionDenied    another
+//   user's object; or a call in a child forked after first use kDataLoss            unfenced: the
+//   daemon froze in the middle of the call, and may still
 //                        touch the memory when it runs again
 
 #ifndef NPULINK_SESSION_H_
 #define NPULINK_SESSION_H_
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -28,6 +28,8 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "npulink/channel.h"
 
 namespace npulink {
 
@@ -56,6 +58,9 @@ class Session {
   static absl::StatusOr<Session> Default();
 
   const std::vector<DeviceInfo>& devices() const;
+  const std::string& soc_name() const;
+  // For the vendor-compatible libraries: kUnimplemented if the daemon's product lacks the call.
+  absl::Status CheckOffered(const std::string& vendor_call) const;
 
   // Memory that the daemon moves without a staging copy, aligned to 64 bytes.
   absl::StatusOr<void*> Allocate(int device, size_t bytes) const;
@@ -63,7 +68,16 @@ class Session {
   // Fences the memory first. Caches and regions inside it stop working.
   absl::Status Free(void* address) const;
 
+  // The status of each, once none is connecting or after `patience`, which may be zero. kNotFound
+  // if any of them is not an open channel of this session.
+  absl::StatusOr<std::vector<ChannelStatus>> AwaitChannels(
+      absl::Span<const ChannelId> channels, std::chrono::milliseconds patience) const;
+  // Needs no peer. Cancels their transfers and returns when these are fenced; the other ends fail.
+  // An unknown id is fine.
+  absl::Status CloseChannels(absl::Span<const ChannelId> channels) const;
+
  private:
+  friend class Context;
   friend class Endpoint;
 
   explicit Session(std::shared_ptr<internal::Attachment> attachment);

@@ -1,0 +1,141 @@
+#include "client/core/channels.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "npulink/v1/session.pb.h"
+#include "proto/ipc/status_macros.h"
+
+namespace npulink::internal {
+namespace {
+
+// Keeps each call's turn on the daemon's control loop short.
+constexpr size_t kChannelsPerCall = 2048;
+
+absl::Status CheckCount(size_t count) {
+  if (count >= 1 && count <= kMaxChannels) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("a call takes 1 to ", kMaxChannels, " channels, not ", count));
+}
+
+void AddHandles(absl::Span<const ChannelId> channels,
+                google::protobuf::RepeatedField<uint64_t>& handles) {
+  handles.Reserve(static_cast<int>(channels.size()));
+  std::ranges::transform(channels, handles.AddNAlreadyReserved(static_cast<int>(channels.size())),
+                         [](ChannelId id) { return static_cast<uint64_t>(id); });
+}
+
+void Describe(ChannelId id, const ChannelOptions& options, v1::ChannelSpec& spec) {
+  spec.set_handle(static_cast<uint64_t>(id));
+  spec.set_key(WireText(options.key));
+  spec.set_remote_ip(WireText(options.remote_ip));
+  spec.set_dials(options.dials);
+  spec.set_signals(options.signals);
+  if (!options.regions) return;
+  v1::ChannelSpec::Only& only = *spec.mutable_only();
+  for (const RegionId region : *options.regions) only.add_regions(static_cast<uint64_t>(region));
+}
+
+}  // namespace
+
+Channels::Channels(const Connection& connection)
+    : connection_(connection), first_generation_(RandomId().value_or(1) % UINT32_MAX + 1) {}
+
+std::vector<ChannelId> Channels::Reserve(uint32_t endpoint, size_t count) {
+  std::vector<ChannelId> ids(count);
+  const std::lock_guard lock(mutex_);
+  for (ChannelId& id : ids) {
+    if (free_slots_.empty()) {
+      free_slots_.push_back(slots_.size());
+      slots_.push_back({.generation = first_generation_});
+    }
+    const uint32_t index = free_slots_.back();
+    free_slots_.pop_back();
+    slots_[index].endpoint = endpoint;
+    id = ChannelId{uint64_t{slots_[index].generation} << 32 | index};
+  }
+  return ids;
+}
+
+void Channels::Recycle(absl::Span<const ChannelId> channels) {
+  const std::lock_guard lock(mutex_);
+  for (const ChannelId id : channels) {
+    const auto index = static_cast<uint32_t>(id);
+    if (index >= slots_.size()) continue;
+    Slot& slot = slots_[index];
+    if (slot.endpoint == 0 || slot.generation != static_cast<uint64_t>(id) >> 32) continue;
+    slot = {.generation = slot.generation % UINT32_MAX + 1};
+    // A slot that has had every generation is never used again.
+    if (slot.generation != first_generation_) free_slots_.push_back(index);
+  }
+}
+
+void Channels::Forget(uint32_t endpoint) {
+  std::vector<ChannelId> closed;
+  {
+    const std::lock_guard lock(mutex_);
+    for (size_t index = 0; index < slots_.size(); ++index) {
+      if (slots_[index].endpoint != endpoint) continue;
+      closed.push_back(ChannelId{uint64_t{slots_[index].generation} << 32 | index});
+    }
+  }
+  Recycle(closed);
+}
+
+absl::StatusOr<std::vector<ChannelId>> Channels::Open(uint32_t endpoint,
+                                                      absl::Span<const ChannelOptions> options,
+                                                      std::chrono::milliseconds timeout) {
+  RETURN_IF_ERROR(CheckCount(options.size()));
+  std::vector<ChannelId> ids = Reserve(endpoint, options.size());
+  for (size_t first = 0; first < ids.size(); first += kChannelsPerCall) {
+    const size_t end = std::min(first + kChannelsPerCall, ids.size());
+    v1::OpenChannelsRequest request;
+    request.set_endpoint(endpoint);
+    request.set_timeout_ms(static_cast<uint32_t>(timeout.count()));
+    for (size_t i = first; i < end; ++i) Describe(ids[i], options[i], *request.add_channels());
+    v1::OpenChannelsResponse response;
+    if (absl::Status status = connection_.Call(request, response, kControlTimeout); !status.ok()) {
+      Recycle(absl::MakeSpan(ids).subspan(end));
+      // What a silent daemon may have opened stays until its endpoint closes.
+      if (!absl::IsDeadlineExceeded(status)) Close(absl::MakeSpan(ids).first(end)).IgnoreError();
+      return status;
+    }
+  }
+  return ids;
+}
+
+absl::Status Channels::Close(absl::Span<const ChannelId> channels) {
+  for (size_t first = 0; first < channels.size(); first += kChannelsPerCall) {
+    const absl::Span<const ChannelId> some = channels.subspan(first, kChannelsPerCall);
+    v1::CloseChannelsRequest request;
+    AddHandles(some, *request.mutable_handles());
+    v1::CloseChannelsResponse response;
+    const absl::Status status = connection_.Call(request, response, kControlTimeout);
+    if (absl::IsDeadlineExceeded(status)) {
+      return absl::DataLossError(absl::StrCat("the channels are unfenced: ", status.message()));
+    }
+    // A daemon that has ended has closed them all.
+    if (!status.ok() && !connection_.HasEnded()) return status;
+    Recycle(some);
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<ChannelStatus>> Channels::Await(
+    absl::Span<const ChannelId> channels, std::chrono::milliseconds patience) const {
+  RETURN_IF_ERROR(CheckCount(channels.size()));
+  v1::GetChannelStatusRequest request;
+  AddHandles(channels, *request.mutable_handles());
+  request.set_wait_ms(static_cast<uint32_t>(patience.count()));
+  v1::GetChannelStatusResponse response;
+  RETURN_IF_ERROR(connection_.Call(request, response, patience + kControlTimeout));
+  if (response.statuses().size() != channels.size()) {
+    return absl::InternalError("npulinkd gave the wrong number of statuses");
+  }
+  std::vector<ChannelStatus> statuses(channels.size());
+  std::ranges::transform(response.statuses(), statuses.begin(),
+                         [](char status) { return static_cast<ChannelStatus>(status); });
+  return statuses;
+}
+
+}  // namespace npulink::internal

@@ -1,0 +1,54 @@
+// A session's keyed channels: their ids, and the calls that open, ask about and close them.
+// Thread-safe.
+
+#ifndef NPULINK_CLIENT_CORE_CHANNELS_H_
+#define NPULINK_CLIENT_CORE_CHANNELS_H_
+
+#include <chrono>
+#include <cstdint>
+#include <mutex>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "client/core/connection.h"
+#include "npulink/channel.h"
+
+namespace npulink::internal {
+
+class Channels {
+ public:
+  explicit Channels(const Connection& connection);
+
+  absl::StatusOr<std::vector<ChannelId>> Open(uint32_t endpoint,
+                                              absl::Span<const ChannelOptions> options,
+                                              std::chrono::milliseconds timeout);
+  absl::Status Close(absl::Span<const ChannelId> channels);
+  absl::StatusOr<std::vector<ChannelStatus>> Await(absl::Span<const ChannelId> channels,
+                                                   std::chrono::milliseconds patience) const;
+  // The daemon has closed the endpoint, and its channels with it.
+  void Forget(uint32_t endpoint);
+
+ private:
+  // An id is its slot's index, below a generation. See daemon/channel/handles.h.
+  struct Slot {
+    uint32_t generation = 0;
+    // 0 while the slot is free.
+    uint32_t endpoint = 0;
+  };
+
+  std::vector<ChannelId> Reserve(uint32_t endpoint, size_t count);
+  void Recycle(absl::Span<const ChannelId> channels);
+
+  const Connection& connection_;
+  // Random, so that another process's ids do not fit this one's.
+  const uint32_t first_generation_;
+
+  std::mutex mutex_;  // Guards the rest.
+  std::vector<Slot> slots_;
+  std::vector<uint32_t> free_slots_;
+};
+
+}  // namespace npulink::internal
+
+#endif  // NPULINK_CLIENT_CORE_CHANNELS_H_

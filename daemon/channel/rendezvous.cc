@@ -1,0 +1,245 @@
+#include "daemon/channel/rendezvous.h"
+
+#include <algorithm>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "proto/ipc/status_macros.h"
+#include "proto/outcome.h"
+
+namespace npulink::daemon {
+namespace {
+
+constexpr size_t kMaxKeyBytes = 512;
+// From all peers together.
+constexpr size_t kMaxWaitingCalls = size_t{1} << 22;
+// The other daemon may simply not have started yet.
+constexpr std::chrono::seconds kRedialPause{1};
+
+std::string PlaceOf(uid_t uid, bool same_node, const std::string& key) {
+  return absl::StrCat(uid, same_node ? "=" : ">", key);
+}
+
+absl::Status CheckKey(const std::string& key) {
+  if (key.size() <= kMaxKeyBytes && std::ranges::all_of(key, absl::ascii_isprint)) {
+    return absl::OkStatus();
+  }
+  return absl::InvalidArgumentError(
+      absl::StrCat("a channel's key is at most ", kMaxKeyBytes, " printable ASCII characters"));
+}
+
+Terms TermsOf(const v1::ChannelSpec& spec) {
+  Terms terms{.signals = spec.signals()};
+  if (spec.has_only()) {
+    terms.regions.emplace(spec.only().regions().begin(), spec.only().regions().end());
+    std::ranges::sort(*terms.regions);
+  }
+  return terms;
+}
+
+void DescribeCall(const Channel& channel, v1::Meet& meet) {
+  meet.set_caller_channel(channel.id);
+  channel.endpoint->Describe(*meet.mutable_caller());
+  meet.set_key(channel.name);
+}
+
+void RefuseCall(Peer& peer, const v1::Meet& meet, const absl::Status& reason) {
+  v1::PeerMessage message;
+  message.mutable_refuse()->set_caller_channel(meet.caller_channel());
+  *message.mutable_refuse()->mutable_reason() = ToOutcome(reason);
+  peer.Send(std::move(message));
+}
+
+}  // namespace
+
+Rendezvous::Rendezvous(driver::Executor& control, const Topology& topology, PeerTable& peers,
+                       ChannelTable& channels, Handles& handles)
+    : control_(control),
+      topology_(topology),
+      peers_(peers),
+      channels_(channels),
+      handles_(handles) {
+  channels_.Watch([this](const Channel& channel) { OnChange(channel); });
+}
+
+absl::StatusOr<std::shared_ptr<const Rendezvous::Remote>> Rendezvous::Locate(
+    const std::string& remote_ip) const {
+  auto remote = std::make_shared<Remote>();
+  if (remote_ip.empty()) return remote;
+  const std::optional<config::IpAddress> ip = config::IpAddress::Parse(remote_ip);
+  if (!ip) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("\"", remote_ip.substr(0, 64), "\" is not an IP address"));
+  }
+  ASSIGN_OR_RETURN(const auto elsewhere, topology_.Locate(*ip));
+  if (elsewhere) remote->ip = ip;
+  return remote;
+}
+
+absl::StatusOr<std::vector<Rendezvous::Pending>> Rendezvous::Check(
+    const Endpoint& endpoint, const v1::OpenChannelsRequest& request) const {
+  std::vector<uint64_t> handles;
+  std::vector<Pending> ends;
+  std::map<std::string, std::shared_ptr<const Remote>> remotes;
+  std::shared_ptr<const Terms> terms;
+  for (const v1::ChannelSpec& spec : request.channels()) {
+    RETURN_IF_ERROR(CheckKey(spec.key()));
+    std::shared_ptr<const Remote>& remote = remotes[spec.remote_ip()];
+    if (remote == nullptr) {
+      ASSIGN_OR_RETURN(remote, Locate(spec.remote_ip()));
+    }
+    if (Terms wanted = TermsOf(spec); terms == nullptr || *terms != wanted) {
+      terms = std::make_shared<const Terms>(std::move(wanted));
+    }
+    handles.push_back(spec.handle());
+    ends.push_back({remote, terms});
+  }
+  RETURN_IF_ERROR(handles_.CheckFree(endpoint.owner.session, std::move(handles)));
+  return ends;
+}
+
+absl::Status Rendezvous::Open(Endpoint& endpoint, const v1::OpenChannelsRequest& request) {
+  ASSIGN_OR_RETURN(std::vector<Pending> ends, Check(endpoint, request));
+  const auto deadline = std::make_shared<driver::Timer>();
+  uint64_t last = 0;
+  for (size_t i = 0; i < ends.size(); ++i) {
+    const v1::ChannelSpec& spec = request.channels(static_cast<int>(i));
+    Channel& channel = channels_.CreateKeyed(endpoint, spec.dials(), spec.handle(), spec.key());
+    last = channel.id;
+    handles_.Add(channel);
+    ends[i].deadline = deadline;
+    pending_.emplace_hint(pending_.end(), channel.id, std::move(ends[i]));
+    channel.client ? Dial(channel) : Expect(channel);
+  }
+  const std::chrono::milliseconds timeout(request.timeout_ms());
+  *deadline = control_.After(timeout, [this, first = last + 1 - ends.size(), last, timeout] {
+    Expire(first, last, timeout);
+  });
+  return absl::OkStatus();
+}
+
+void Rendezvous::Dial(Channel& channel) {
+  const Pending& pending = pending_.at(channel.id);
+  const auto peer = pending.remote->ip ? peers_.Reach(*pending.remote->ip) : peers_.self();
+  if (!peer.ok()) return channels_.Fail(channel, peer.status());
+  channels_.Attach(channel, *peer, pending.terms);
+  v1::PeerMessage message;
+  DescribeCall(channel, *message.mutable_meet());
+  message.mutable_meet()->set_signals(pending.terms->signals);
+  channel.peer->Send(std::move(message));
+}
+
+void Rendezvous::Expect(Channel& channel) {
+  Place place =
+      PlaceOf(channel.endpoint->owner.uid, !pending_.at(channel.id).remote->ip, channel.name);
+  const auto call = calls_.lower_bound(place);
+  if (call == calls_.end() || call->first != place) {
+    waiting_.emplace(std::move(place), channel.id);
+    return;
+  }
+  const auto taken = calls_.extract(call);
+  Answer(channel, *taken.mapped().peer, taken.mapped().meet);
+}
+
+void Rendezvous::OnMeet(Peer& peer, const v1::Meet& meet) {
+  if (const absl::Status bad = CheckKey(meet.key()); !bad.ok()) return RefuseCall(peer, meet, bad);
+  Place place = PlaceOf(meet.caller().uid(), peer.is_self(), meet.key());
+  if (const auto end = waiting_.lower_bound({place, 0});
+      end != waiting_.end() && end->first == place) {
+    return Answer(*channels_.Find(end->second), peer, meet);
+  }
+  if (calls_.size() >= kMaxWaitingCalls) {
+    return RefuseCall(peer, meet,
+                      absl::ResourceExhaustedError("too many channels wait at the other daemon"));
+  }
+  calls_.emplace(std::move(place), Call{&peer, meet});
+}
+
+void Rendezvous::Answer(Channel& channel, Peer& peer, const v1::Meet& meet) {
+  const std::shared_ptr<const Terms> terms = pending_.at(channel.id).terms;
+  if (terms->signals != meet.signals()) {
+    const absl::Status mismatch = absl::FailedPreconditionError(
+        absl::StrCat("one end has ", meet.signals(), " signals and the other ", terms->signals,
+                     "; they must agree"));
+    RefuseCall(peer, meet, mismatch);
+    return channels_.Fail(channel, mismatch);
+  }
+  channels_.Attach(channel, peer.shared_from_this(), terms);
+  channels_.Accept(channel, meet.caller_channel(), meet.caller());
+}
+
+void Rendezvous::OnWithdraw(const Peer& peer, const v1::Meet& meet) {
+  for (auto [call, end] =
+           calls_.equal_range(PlaceOf(meet.caller().uid(), peer.is_self(), meet.key()));
+       call != end; ++call) {
+    if (call->second.peer == &peer && call->second.meet.caller_channel() == meet.caller_channel()) {
+      calls_.erase(call);
+      return;
+    }
+  }
+}
+
+Channel* Rendezvous::FindDialling(uint64_t id, const Peer& peer) {
+  return pending_.contains(id) ? channels_.Find(id, peer) : nullptr;
+}
+
+void Rendezvous::OnPeerMessage(Peer& peer, const v1::PeerMessage& message) {
+  if (message.has_meet()) {
+    OnMeet(peer, message.meet());
+  } else if (message.has_withdraw()) {
+    OnWithdraw(peer, message.withdraw());
+  } else if (message.has_accept()) {
+    const v1::Accept& accept = message.accept();
+    Channel* channel = FindDialling(accept.caller_channel(), peer);
+    if (channel != nullptr) channels_.Join(*channel, accept.callee_channel(), accept.callee());
+  } else if (message.has_refuse()) {
+    Channel* channel = FindDialling(message.refuse().caller_channel(), peer);
+    if (channel == nullptr) return;
+    channels_.Fail(*channel, absl::AbortedError(message.refuse().reason().message()));
+  }
+}
+
+void Rendezvous::OnChange(const Channel& channel) {
+  if (channel.state == ChannelState::kConnecting) return;
+  const auto entry = pending_.extract(channel.id);
+  if (entry.empty()) return;
+  if (!channel.client) {
+    waiting_.erase({PlaceOf(channel.endpoint->owner.uid, !entry.mapped().remote->ip, channel.name),
+                    channel.id});
+  } else if (!channel.ready() && channel.peer != nullptr) {
+    v1::PeerMessage message;
+    DescribeCall(channel, *message.mutable_withdraw());
+    channel.peer->Send(std::move(message));
+  }
+}
+
+void Rendezvous::OnPeerLost(Peer& peer, const absl::Status& reason) {
+  std::erase_if(calls_, [&peer](const auto& entry) { return entry.second.peer == &peer; });
+  for (const auto& [id, pending] : pending_) {
+    Channel* channel = channels_.Find(id, peer);
+    if (channel == nullptr || peer.is_self()) continue;
+    channels_.Detach(*channel, reason);
+    if (!redial_) redial_ = control_.After(kRedialPause, [this] { Redial(); });
+  }
+}
+
+void Rendezvous::Redial() {
+  redial_.reset();
+  for (auto next = pending_.begin(); next != pending_.end();) {
+    Channel& channel = *channels_.Find(next++->first);
+    if (channel.client && channel.peer == nullptr) Dial(channel);
+  }
+}
+
+void Rendezvous::Expire(uint64_t first, uint64_t last, std::chrono::milliseconds timeout) {
+  for (auto next = pending_.lower_bound(first); next != pending_.end() && next->first <= last;) {
+    Channel& channel = *channels_.Find(next++->first);
+    const bool reached = !channel.client || (channel.peer != nullptr && channel.peer->ready());
+    channels_.Fail(channel, absl::DeadlineExceededError(absl::StrCat(
+                                "no other end with this key came within ", timeout.count(), " ms",
+                                reached || channel.reason.ok() ? "" : ": ",
+                                reached ? "" : channel.reason.message())));
+  }
+}
+
+}  // namespace npulink::daemon

@@ -1,0 +1,78 @@
+#include <unistd.h>
+
+#include "daemon/rpc/services.h"
+#include "npulink/v1/operator.pb.h"
+
+namespace npulink::daemon {
+namespace {
+
+void Describe(const Session& session, v1::SessionInfo& info) {
+  const Owner& owner = session.owner();
+  info.set_id(owner.session);
+  info.set_pid(session.pid());
+  info.set_uid(owner.uid);
+  info.set_program(session.program());
+  for (const auto& [id, endpoint] : session.endpoints()) {
+    v1::EndpointInfo& entry = *info.add_endpoints();
+    if (endpoint.name) entry.set_name(endpoint.name->ToString());
+    entry.set_cluster_id(endpoint.cluster_id);
+    entry.set_device(endpoint.device);
+  }
+  info.set_regions(owner.memory->space.region_count());
+  info.set_caches(owner.memory->space.cache_count());
+  info.set_shared_bytes(session.shared_bytes());
+}
+
+void Describe(const Peer& peer, v1::PeerInfo& info) {
+  info.set_address(peer.address());
+  info.set_node_id(peer.node_id());
+  info.set_connected(peer.ready());
+  info.set_transport(peer.transport());
+  info.set_fallback(peer.fallback());
+}
+
+void GetStatus(const Core& core, const Caller& caller, v1::GetStatusResponse& status) {
+  DescribeNode(core, *status.mutable_node());
+  status.set_pid(getpid());
+  status.set_uptime_seconds((core.control.Now() - core.started) / std::chrono::seconds(1));
+  for (const auto& [id, entry] : core.sessions.all()) {
+    if (MaySee(caller, entry.session->owner())) Describe(*entry.session, *status.add_sessions());
+  }
+  for (const std::shared_ptr<Peer>& peer : core.peers.others())
+    Describe(*peer, *status.add_peers());
+  status.set_links(CountLinks(core, caller));
+  status.set_fallbacks(core.channels.fallbacks());
+}
+
+}  // namespace
+
+bool MaySee(const Caller& caller, const Owner& owner) {
+  return caller.uid == owner.uid || caller.uid == 0 || caller.uid == geteuid();
+}
+
+void DescribeNode(const Core& core, v1::NodeInfo& node) {
+  node.set_node_id(core.topology.local().node_id);
+  node.set_address(core.topology.local_address());
+  node.set_version(NPULINK_VERSION);
+  node.set_driver(core.settings.driver);
+  node.set_product(std::string(core.settings.product.name));
+  node.set_soc_name(std::string(core.settings.product.soc_name));
+  for (const Devices::Usage& usage : core.devices.List()) {
+    v1::DeviceInfo& device = *node.add_devices();
+    device.set_id(usage.id);
+    device.set_physical_id(usage.physical_id);
+    device.set_total_bytes(usage.total_bytes);
+    device.set_used_bytes(usage.used_bytes);
+    device.set_free_bytes(usage.free_bytes);
+  }
+}
+
+void AddStatusMethods(Core& core, Methods& methods) {
+  methods.Add<v1::GetStatusRequest, v1::GetStatusResponse>(
+      [&core](const Caller& caller, const auto&, auto& response, Reply reply) {
+        GetStatus(core, caller, response);
+        reply(absl::OkStatus());
+      });
+}
+
+}  // namespace npulink::daemon

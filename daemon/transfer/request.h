@@ -1,0 +1,54 @@
+// What a session asks of a path, and the checks that each end makes before any byte moves.
+
+#ifndef NPULINK_DAEMON_TRANSFER_REQUEST_H_
+#define NPULINK_DAEMON_TRANSFER_REQUEST_H_
+
+#include <chrono>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+#include "daemon/transfer/message.h"
+#include "daemon/transfer/side.h"
+
+namespace npulink::daemon {
+
+enum class Action : uint8_t {
+  kPull,
+  kPush,
+  // Within the session, from `local_source`.
+  kCopy,
+  // The rest move no bytes, and their side has none. This one only checks the remote selection.
+  kCheck,
+  // Ends when the other daemon has the signal.
+  kSignal,
+  kAwaitSignal,
+};
+
+struct TransferRequest {
+  Action action = Action::kPull;
+  std::shared_ptr<Side> side;
+  std::vector<uint64_t> remote_selection;
+  std::shared_ptr<Side> local_source;
+  // From ipc::EncodeReduction, or 0.
+  uint32_t reduction = 0;
+  uint32_t signal = 0;
+  // Zero means none.
+  std::chrono::milliseconds timeout{};
+};
+
+// At the end that asks. Readies a destination for its reduction.
+absl::Status PrepareRequest(const TransferRequest& request);
+
+// At the other end, for a pull, a push or a check. `conduit` is null if there is no such channel.
+absl::StatusOr<std::shared_ptr<Side>> GrantRequest(std::shared_ptr<Conduit> conduit,
+                                                   const MessageHeader& header,
+                                                   absl::string_view selection);
+
+absl::Status CheckSignal(const Conduit* conduit, uint64_t index);
+
+}  // namespace npulink::daemon
+
+#endif  // NPULINK_DAEMON_TRANSFER_REQUEST_H_

@@ -1,0 +1,66 @@
+#include "daemon/transfer/side.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "proto/ipc/ring.h"
+#include "proto/ipc/status_macros.h"
+
+namespace npulink::daemon {
+namespace {
+
+// Keeps a chunk of tiny pieces from taking a long turn.
+constexpr uint64_t kPiecesPerChunk = 4096;
+// A reduction runs on the loop.
+constexpr uint32_t kReductionChunkBytes = 64 << 10;
+
+}  // namespace
+
+Side::~Side() {
+  if (done_ == nullptr) return;
+  done_(ended_ ? std::move(result_) : absl::UnavailableError("the daemon is stopping"));
+}
+
+absl::Status Side::CheckHeld() const {
+  if (revoked()) return reason();
+  if (conduit_ != nullptr && conduit_->revoked()) return conduit_->reason();
+  return extents_.CheckHeld();
+}
+
+uint32_t Side::ChunkBytes(uint32_t least, uint32_t most) const {
+  if (reduction_) return std::min(most, kReductionChunkBytes);
+  const uint64_t limit = extents_.staged() ? std::min(most, ipc::kStagingSlotBytes) : most;
+  const uint64_t piece = std::min(limit, extents_.size() / extents_.pieces());
+  return std::min(std::max<uint64_t>(piece * kPiecesPerChunk, least), limit);
+}
+
+driver::Window Side::WindowOn(const std::shared_ptr<Side>& side, const driver::Chunk& chunk) {
+  driver::Window window{.owner = side->memory_->owner};
+  if (side->reduction_) {
+    const auto scratch = std::make_shared<std::vector<std::byte>>(chunk.length);
+    window.spans = {{scratch->data(), scratch->size()}};
+    window.hold = scratch;
+    return window;
+  }
+  const Extents& extents = side->extents_;
+  window.hold = side;
+  window.spans.reserve(chunk.length / (extents.size() / extents.pieces()) + 2);
+  extents.Slice(chunk.offset, chunk.length, SIZE_MAX, window.spans);
+  return window;
+}
+
+absl::Status Side::Absorb(const driver::Chunk& chunk, const driver::Window& window) const {
+  if (!reduction_) return absl::OkStatus();
+  driver::Spans place;
+  extents_.Slice(chunk.offset, chunk.length, SIZE_MAX, place);
+  // Only the device back end may touch the destination.
+  std::vector<std::byte> held(chunk.length);
+  const iovec copy{held.data(), held.size()};
+  const std::lock_guard lock(memory_->update_mutex);
+  RETURN_IF_ERROR(memory_->device->Copy({copy}, place));
+  reduction_->Apply(absl::MakeSpan(held),
+                    {static_cast<const std::byte*>(window.spans[0].iov_base), chunk.length});
+  return memory_->device->Copy(place, {copy});
+}
+
+}  // namespace npulink::daemon
