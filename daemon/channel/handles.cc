@@ -11,6 +11,8 @@ namespace {
 
 using Reported = v1::GetChannelStatusResponse;
 
+constexpr size_t kLookAhead = 32;
+
 uint32_t SlotOf(uint64_t handle) { return static_cast<uint32_t>(handle); }
 uint32_t GenerationOf(uint64_t handle) { return handle >> 32; }
 
@@ -86,6 +88,11 @@ absl::StatusOr<std::string> Handles::Statuses(uint32_t session,
   const Table& table = TableOf(session);
   std::string statuses(handles.size(), '\0');
   for (size_t i = 0; i < handles.size(); ++i) {
+    // In a shuffled list, every slot misses the cache.
+    if (const size_t ahead = i + kLookAhead;
+        ahead < handles.size() && SlotOf(handles[ahead]) < table.slots.size()) {
+      __builtin_prefetch(&table.slots[SlotOf(handles[ahead])]);
+    }
     const Slot* slot = table.Find(handles[i]);
     if (slot == nullptr) {
       return absl::NotFoundError(absl::StrCat("entry ", i, ", 0x", absl::Hex(handles[i]),

@@ -9,8 +9,8 @@
 #include <memory>
 #include <optional>
 
-#include "absl/container/flat_hash_map.h"
-#include "absl/container/flat_hash_set.h"
+#include "absl/container/btree_map.h"
+#include "absl/container/btree_set.h"
 #include "absl/functional/any_invocable.h"
 #include "config/address.h"
 #include "daemon/transfer/conduit.h"
@@ -53,8 +53,8 @@ struct Endpoint {
   // NameTable keeps this.
   std::optional<config::HostPort> name;
   // ChannelTable keeps these: its links by the other end's cluster id, and the rest.
-  absl::flat_hash_map<uint64_t, Channel*> links;
-  absl::flat_hash_set<Channel*> other_channels;
+  absl::btree_map<uint64_t, Channel*> links;
+  absl::btree_set<Channel*> other_channels;
 };
 
 }  // namespace npulink::daemon

@@ -12,7 +12,7 @@
 #include <utility>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
+#include "absl/container/btree_map.h"
 #include "absl/status/statusor.h"
 #include "daemon/memory/address_space.h"
 #include "daemon/memory/fence.h"
@@ -83,11 +83,7 @@ struct Conduit : Revocable {
 struct ConduitName {
   static ConduitName OfHandle(uint64_t handle) { return {0, handle}; }
 
-  bool operator==(const ConduitName&) const = default;
-  template <typename Hash>
-  friend Hash AbslHashValue(Hash hash, const ConduitName& name) {
-    return Hash::combine(std::move(hash), name.endpoint, name.number);
-  }
+  auto operator<=>(const ConduitName&) const = default;
 
   uint32_t endpoint = 0;
   uint64_t number = 0;
@@ -103,8 +99,9 @@ class ConduitTable {
 
  private:
   mutable std::mutex mutex_;  // Guards the rest.
-  absl::flat_hash_map<ConduitName, std::shared_ptr<Conduit>> conduits_;
-  absl::flat_hash_map<ConduitName, absl::Status> refusals_;
+  // A hash table would take twice the memory, and stall to grow.
+  absl::btree_map<ConduitName, std::shared_ptr<Conduit>> conduits_;
+  absl::btree_map<ConduitName, absl::Status> refusals_;
 };
 
 }  // namespace npulink::daemon

@@ -9,7 +9,7 @@
 #include <mutex>
 #include <string>
 
-#include "absl/container/flat_hash_map.h"
+#include "absl/container/btree_map.h"
 #include "daemon/transfer/mover.h"
 
 namespace npulink::daemon {
@@ -59,7 +59,7 @@ class Path : public std::enable_shared_from_this<Path>, private driver::Lane::Li
   std::atomic<bool> sweep_posted_ = false;
 
   std::mutex mutex_;
-  absl::flat_hash_map<uint64_t, std::shared_ptr<Conduit>> conduits_;  // Guarded by mutex_.
+  absl::btree_map<uint64_t, std::shared_ptr<Conduit>> conduits_;  // Guarded by mutex_.
 
   // The rest belongs to the loop. While there is no mover, `absence_` says why.
   Events events_;

@@ -16,6 +16,7 @@
 #include "absl/strings/str_split.h"
 #include "npulink/endpoint.h"
 #include "npulink/v1/operator.pb.h"
+#include "tests/integration/raw_session.h"
 #include "tests/support/daemon.h"
 #include "tests/support/testing.h"
 
@@ -48,14 +49,20 @@ std::string Refusal(int exit_code, const Strings& flags, const Environment& envi
   return finished.err;
 }
 
+std::set<std::string> OpenFiles(pid_t pid) {
+  std::set<std::string> files;
+  for (const auto& entry :
+       std::filesystem::directory_iterator(absl::StrCat("/proc/", pid, "/fd"))) {
+    std::error_code closed_meanwhile;
+    files.insert(std::filesystem::read_symlink(entry, closed_meanwhile));
+  }
+  return files;
+}
+
 // The local addresses of a process's TCP and UDP sockets, in the kernel's hexadecimal.
 Strings NetworkSockets(pid_t pid) {
   const std::string proc = absl::StrCat("/proc/", pid);
-  std::set<std::string> open_files;
-  for (const auto& entry : std::filesystem::directory_iterator(proc + "/fd")) {
-    std::error_code closed_meanwhile;
-    open_files.insert(std::filesystem::read_symlink(entry, closed_meanwhile));
-  }
+  const std::set<std::string> open_files = OpenFiles(pid);
   Strings addresses;
   for (const char* name : {"tcp", "tcp6", "udp", "udp6"}) {
     const std::string path = proc + "/net/" + name;
@@ -146,6 +153,39 @@ TEST_CASE("SIGTERM ends a daemon that has clients and links, and leaves no file"
     CHECK(cluster[node].Stop() == 0);
     CHECK(FilesBeside(cluster[node].socket()) == kNone);
   }
+}
+
+// The daemon asks the kernel who is behind a call's descriptor. That is sound only if gRPC cannot
+// give the number to another client while the call lives.
+TEST_CASE("A call that outlives its connection keeps that connection's descriptor") {
+  const Daemon daemon;
+  const RawSession session(daemon);
+  v1::OpenEndpointRequest endpoint;
+  endpoint.set_endpoint(1);
+  REQUIRE_OK(session.Call<v1::OpenEndpointResponse>(endpoint));
+  constexpr uint64_t kHandle = uint64_t{1} << 32;
+  v1::OpenChannelsRequest lonely;
+  lonely.set_endpoint(1);
+  lonely.set_timeout_ms(3'600'000);
+  lonely.add_channels()->set_handle(kHandle);
+  REQUIRE_OK(session.Call<v1::OpenChannelsResponse>(lonely));
+  const std::set<std::string> before = OpenFiles(daemon.pid());
+  const auto has_new_file = [&] { return !std::ranges::includes(before, OpenFiles(daemon.pid())); };
+
+  v1::GetChannelStatusRequest wait;
+  wait.set_session(session.token);
+  wait.add_handles(kHandle);
+  wait.set_wait_ms(3'600'000);
+  v1::GetChannelStatusResponse response;
+  REQUIRE(absl::IsDeadlineExceeded(Unwrap(internal::Control::Connect(daemon.socket()))
+                                       ->Call(wait, response, std::chrono::seconds(1))));
+  std::this_thread::sleep_for(std::chrono::milliseconds(300));
+  CHECK(has_new_file());
+
+  v1::CloseEndpointRequest close;
+  close.set_endpoint(1);
+  REQUIRE_OK(session.Call<v1::CloseEndpointResponse>(close));
+  CHECK(Eventually([&] { return !has_new_file(); }));
 }
 
 TEST_CASE("SIGINT ends the daemon as SIGTERM does") {
