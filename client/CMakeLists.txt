@@ -5,6 +5,7 @@ target_link_libraries(npulink_control PUBLIC npulink_ipc npulink_proto PRIVATE P
 add_library(npulink SHARED
   core/address_set.cc
   core/attachment.cc
+  core/callback_pool.cc
   core/channels.cc
   core/connection.cc
   core/endpoint.cc
@@ -17,6 +18,9 @@ add_library(npulink SHARED
   core/shared_ring.cc
   core/span_allocator.cc
   core/staging_server.cc
+  core/stream.cc
+  core/stream_callbacks.cc
+  core/stream_ledger.cc
   core/task_ring.cc
   core/threads.cc)
 target_include_directories(npulink PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>

@@ -5,7 +5,10 @@ add_library(npulink_data_plane STATIC
   memory/devices.cc
   memory/extents.cc
   memory/reduction.cc
+  stream/memory_tasks.cc
   stream/ring_server.cc
+  stream/scheduler.cc
+  stream/task_runner.cc
   transfer/conduit.cc
   transfer/fabric.cc
   transfer/mover.cc
@@ -13,7 +16,7 @@ add_library(npulink_data_plane STATIC
   transfer/request.cc
   transfer/side.cc
   transfer/staging.cc)
-target_link_libraries(npulink_data_plane PUBLIC npulink_config npulink_driver absl::node_hash_map
+target_link_libraries(npulink_data_plane PUBLIC npulink_config npulink_driver absl::btree absl::node_hash_map
                                                 absl::time)
 
 # What the control loop runs. It knows the messages, but not gRPC.
@@ -43,7 +46,8 @@ add_executable(npulinkd
   rpc/local_server.cc
   rpc/peer_server.cc
   rpc/session_service.cc
-  rpc/status_service.cc)
+  rpc/status_service.cc
+  rpc/stream_service.cc)
 target_compile_definitions(npulinkd PRIVATE NPULINK_VERSION="${PROJECT_VERSION}")
 target_link_libraries(npulinkd PRIVATE npulink_control_plane grpc++_reflection PkgConfig::GRPC
                                        absl::str_format)

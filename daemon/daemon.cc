@@ -30,6 +30,7 @@ absl::Status Daemon::Assemble(const Settings& settings, Topology topology) {
       [this](const config::HostPort& peer) { return peer_server_->Dial(peer); });
   AddSessionMethods(*core_, methods_);
   AddChannelMethods(*core_, methods_);
+  AddStreamMethods(*core_, methods_);
   AddStatusMethods(*core_, methods_);
 
   ASSIGN_OR_RETURN(peer_server_, PeerServer::Start(*control_, address, [this](auto wire) {

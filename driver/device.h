@@ -39,6 +39,8 @@ class Device {
 
   // Blocks until the bytes are in place. Both lists hold the same number of bytes.
   virtual absl::Status Copy(absl::Span<const iovec> to, absl::Span<const iovec> from) = 0;
+  // Blocks until every byte has the value.
+  virtual absl::Status Fill(absl::Span<const iovec> to, uint8_t value) = 0;
 };
 
 }  // namespace npulink::driver

@@ -7,7 +7,7 @@ target_link_libraries(npulink_ipc PUBLIC absl::status absl::statusor absl::strin
 set(generated ${PROJECT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${generated})
 set(generated_sources)
-foreach(name common operator peer session)
+foreach(name common operator peer session stream)
   set(stem ${generated}/npulink/v1/${name})
   add_custom_command(
     OUTPUT ${stem}.pb.cc ${stem}.pb.h

@@ -32,6 +32,7 @@ absl::StatusOr<std::shared_ptr<Attachment>> Attachment::Open(const std::string& 
       [](Attachment* self) {
         if (!InForkedChild()) delete self;
       });
+  attachment->streams_.set_self(std::shared_ptr<StreamLedger>(attachment, &attachment->streams_));
   ASSIGN_OR_RETURN(attachment->monitor_,
                    StartThread("npulink-monitor", [self = attachment.get()] { self->Monitor(); }));
   return attachment;

@@ -14,6 +14,7 @@
 #include "client/core/region_table.h"
 #include "client/core/shared_ring.h"
 #include "client/core/staging_server.h"
+#include "client/core/stream_ledger.h"
 #include "client/core/task_ring.h"
 #include "proto/ipc/unique_fd.h"
 
@@ -32,6 +33,7 @@ class Attachment {
   Objects& objects() { return objects_; }
   Channels& channels() { return channels_; }
   TaskRing& tasks() { return tasks_; }
+  StreamLedger& streams() { return streams_; }
 
  private:
   Attachment(SharedRing ring, std::unique_ptr<Connection> connection, ipc::UniqueFd unanswered);
@@ -45,6 +47,7 @@ class Attachment {
   ipc::UniqueFd unanswered_;
   RegionTable regions_;
   TaskRing tasks_;
+  StreamLedger streams_{tasks_};
   StagingServer staging_;
   Objects objects_;
   Channels channels_{*connection_};

@@ -15,20 +15,12 @@ namespace npulink {
 namespace {
 
 using internal::CheckNotForked;
+using internal::CheckTimeout;
 using internal::Registration;
 using std::chrono::milliseconds;
 
 // How long after a link's time-out the daemon's own verdicts, which name the causes, may take.
 constexpr milliseconds kVerdictGrace{100};
-
-// The protocol carries 1 ms to 49 days.
-absl::StatusOr<milliseconds> CheckTimeout(milliseconds timeout) {
-  if (timeout.count() < 0) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("the time-out, ", timeout.count(), " ms, is negative"));
-  }
-  return std::clamp(timeout, milliseconds(1), milliseconds(UINT32_MAX));
-}
 
 absl::StatusOr<internal::Region> RegionAt(const void* start, uint64_t bytes) {
   const auto address = reinterpret_cast<uintptr_t>(start);
@@ -157,6 +149,16 @@ absl::StatusOr<std::vector<ChannelId>> Endpoint::OpenChannels(
   RETURN_IF_ERROR(CheckNotForked());
   ASSIGN_OR_RETURN(timeout, CheckTimeout(timeout));
   return attachment_->channels().Open(id_, channels, timeout);
+}
+
+absl::Status Endpoint::CheckRemote(ChannelId channel, Range range, milliseconds timeout) {
+  return Run(*attachment_,
+             {.kind = ipc::TaskKind::kCheck,
+              .endpoint = id_,
+              .target = static_cast<uint64_t>(channel),
+              .source = absl::MakeConstSpan(&range, 1),
+              .flags = ipc::Task::kKeyed},
+             timeout);
 }
 
 absl::Status Endpoint::Pull(uint64_t cluster_id, const Selection& remote_source,

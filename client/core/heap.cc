@@ -88,7 +88,8 @@ absl::StatusOr<Region> Heap::Locate(Range range) const {
                      " run past the end of their allocation, which has ", end - range.address,
                      " bytes from there"));
   }
-  return Region{.range = range,
+  return Region{.id = allocation->id,
+                .range = range,
                 .segment = segment->id,
                 .segment_offset = range.address - AddressOf(*segment)};
 }

@@ -55,6 +55,7 @@ class Heap {
 
   // Fills in the segment and offset of a range that starts in our memory, which must lie within
   // one allocation. Any other range is private memory.
+  // The id is that of the allocation.
   absl::StatusOr<Region> Locate(Range range) const;
 
  private:

@@ -90,6 +90,12 @@ absl::Status Objects::Free(void* address) {
   return Settle(ControlDeadline());
 }
 
+absl::StatusOr<uint64_t> Objects::AllocationOf(Range range) {
+  const std::lock_guard lock(mutex_);
+  ASSIGN_OR_RETURN(const Region located, heap_.Locate(range));
+  return located.id;
+}
+
 absl::StatusOr<uint32_t> Objects::OpenEndpoint(const EndpointOptions& options) {
   const Deadline deadline = ControlDeadline();
   ASSIGN_OR_RETURN(Turn turn, TakeTurn(deadline));

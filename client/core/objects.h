@@ -35,6 +35,7 @@ class Objects {
 
   absl::StatusOr<void*> Allocate(int device, size_t bytes);
   absl::Status Free(void* address);
+  absl::StatusOr<uint64_t> AllocationOf(Range range);
 
   absl::StatusOr<uint32_t> OpenEndpoint(const EndpointOptions& options);
   absl::Status RenameEndpoint(uint32_t endpoint, const std::string& name);

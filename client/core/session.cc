@@ -82,6 +82,11 @@ absl::Status Session::Free(void* address) const {
   return attachment_->objects().Free(address);
 }
 
+absl::StatusOr<uint64_t> Session::AllocationOf(const void* address, size_t bytes) const {
+  RETURN_IF_ERROR(internal::CheckNotForked());
+  return attachment_->objects().AllocationOf({reinterpret_cast<uintptr_t>(address), bytes});
+}
+
 absl::StatusOr<std::vector<ChannelStatus>> Session::AwaitChannels(
     absl::Span<const ChannelId> channels, std::chrono::milliseconds patience) const {
   RETURN_IF_ERROR(internal::CheckNotForked());

@@ -23,7 +23,8 @@ absl::StatusOr<SharedRing> SharedRing::Create() {
 }
 
 void SharedRing::WakeDaemon() const {
-  if ((*this)->daemon_polling.load() == 0) eventfd_write(doorbell_.get(), 1);
+  std::atomic<uint32_t>& polling = (*this)->daemon_polling;
+  if (polling.load() == 0 && polling.exchange(1) == 0) eventfd_write(doorbell_.get(), 1);
 }
 
 }  // namespace npulink::internal

@@ -21,7 +21,8 @@ class SharedRing {
   int memory_fd() const { return memory_.get(); }
   int doorbell_fd() const { return doorbell_.get(); }
 
-  // Follows a sequentially consistent store to a counter. Free while the daemon is polling.
+  // Follows a sequentially consistent store to a counter. Free while the daemon is polling or
+  // waking.
   void WakeDaemon() const;
 
  private:

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "client/core/control.h"
 #include "proto/ipc/selection.h"
 #include "proto/ipc/status_macros.h"
 
@@ -15,6 +16,9 @@ namespace {
 constexpr std::chrono::milliseconds kVerdictGrace{50};
 constexpr std::chrono::milliseconds kCancelGrace{250};
 constexpr std::chrono::milliseconds kLongestPause{2};
+
+// Longer selections are encoded without the lock.
+constexpr uint32_t kShortSelectionWords = 256;
 
 // A cache line, so that two threads never encode into the same one.
 constexpr uint64_t kArenaGrainWords = 8;
@@ -66,67 +70,148 @@ void Encode(const Selection& selection, uint64_t* out) {
 
 }  // namespace
 
+absl::StatusOr<std::chrono::milliseconds> CheckTimeout(std::chrono::milliseconds timeout) {
+  if (timeout.count() < 0) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("the time-out, ", timeout.count(), " ms, is negative"));
+  }
+  return std::clamp(timeout, std::chrono::milliseconds(1), std::chrono::milliseconds(UINT32_MAX));
+}
+
 TaskRing::TaskRing(const SharedRing& ring, RegionTable& regions)
-    : ring_(ring), regions_(regions), arena_(ipc::kArenaWords, kArenaGrainWords) {}
+    : ring_(ring), regions_(regions), arena_(ipc::kArenaWords, kArenaGrainWords) {
+  // Only address space, until it is used.
+  entries_.reserve(ipc::kTickets);
+  free_tickets_.reserve(ipc::kTickets);
+}
 
 absl::StatusOr<TaskRing::Ticket> TaskRing::Submit(const Transfer& transfer, Deadline deadline) {
   ipc::Task task{.kind = transfer.kind,
-                 .endpoint = transfer.endpoint,
-                 .target = transfer.cluster_id,
-                 .newest_region = regions_.newest_region()};
-  ASSIGN_OR_RETURN(task.source.words, EncodedWords(transfer.source));
-  ASSIGN_OR_RETURN(task.destination.words, EncodedWords(transfer.destination));
-  RETURN_IF_ERROR(Reserve(task, deadline));
-  Encode(transfer.source, ring_->arena.data() + task.source.offset);
-  Encode(transfer.destination, ring_->arena.data() + task.destination.offset);
-  if (regions_.AnyUnfenced()) RETURN_IF_ERROR(AwaitFenced(task.ticket, deadline));
-
+                 .flags = transfer.flags,
+                 .transfer = {.endpoint = transfer.endpoint, .target = transfer.target}};
+  Lock lock(mutex_);
+  RETURN_IF_ERROR(Prepare(lock, task, &transfer.source, &transfer.destination, deadline));
   task.timeout_ms = static_cast<uint32_t>(TimeLeft(deadline).count());
-  ring_->tickets[task.ticket].store(ipc::TicketState::kQueued, std::memory_order_relaxed);
-  {
-    const std::lock_guard lock(mutex_);
-    Publish(task);
-  }
-  ring_.WakeDaemon();
+  Send(lock, task);
   return Ticket{task.ticket};
 }
 
-std::optional<absl::Status> TaskRing::Wait(Ticket ticket, Deadline until) {
-  while (true) {
-    // The clock comes first: a result that arrives while this thread is held up still counts.
-    const bool last_look = Clock::now() >= until;
-    uint32_t seen = 0;
-    {
-      const std::lock_guard lock(mutex_);
-      if (auto result = TakeResult(static_cast<uint32_t>(ticket))) return result;
-      seen = completions_read_;
-    }
-    if (last_look) return std::nullopt;
-    AwaitChange(ring_->completions_posted, seen, ring_->completion_sleepers, until);
+absl::Status TaskRing::Prepare(Lock& lock, ipc::Task& task, const Selection* source,
+                               const Selection* destination, std::optional<Deadline> deadline,
+                               Admission admits) {
+  // Most tasks never look at the clock.
+  const auto limit = [&deadline] {
+    if (!deadline) deadline = Clock::now() + kControlTimeout;
+    return *deadline;
+  };
+  task.newest_region = regions_.newest_region();
+  if (source != nullptr) {
+    ASSIGN_OR_RETURN(task.transfer.source.words, EncodedWords(*source));
+    ASSIGN_OR_RETURN(task.transfer.destination.words, EncodedWords(*destination));
   }
+  while (true) {
+    RETURN_IF_ERROR(closed_);
+    if (TryReserve(task, admits)) break;
+    if (Clock::now() >= limit()) {
+      return absl::ResourceExhaustedError(
+          absl::StrCat("the task queue stayed full for the whole time-out, with ",
+                       entries_.size() - free_tickets_.size(), " tasks; try again later"));
+    }
+    Pause(lock, std::min(limit(), Clock::now() + kLongestPause));
+  }
+  if (source != nullptr) {
+    if (ipc::ArenaWordsOf(task) > kShortSelectionWords) lock.unlock();
+    Encode(*source, ring_->arena.data() + task.transfer.source.offset);
+    Encode(*destination, ring_->arena.data() + task.transfer.destination.offset);
+    if (!lock.owns_lock()) lock.lock();
+  }
+  if (regions_.AnyUnfenced()) RETURN_IF_ERROR(AwaitFenced(lock, task.ticket, limit()));
+  ring_->tickets[task.ticket].store(ipc::TicketState::kQueued, std::memory_order_relaxed);
+  return absl::OkStatus();
+}
+
+void TaskRing::Send(Lock& lock, const ipc::Task& task) {
+  // There is always room. A ticket has at most one task and one cancel or resume in the ring, since
+  // those are only for a task that the daemon has taken.
+  ring_->tasks[submitted_ % ipc::kTaskRingSize] = task;
+  ring_->tasks_submitted.store(++submitted_);
+  lock.unlock();
+  ring_.WakeDaemon();
+}
+
+void TaskRing::Resume(Lock& lock, uint32_t ticket, const absl::Status& result) {
+  if (!result.ok()) {
+    auto& text = ring_->error_texts[ticket];
+    text[result.message().copy(text.data(), text.size() - 1)] = '\0';
+  }
+  Send(lock, {.kind = ipc::TaskKind::kResume,
+              .detail = static_cast<uint16_t>(result.code()),
+              .ticket = ticket});
+}
+
+TaskRing::Lock TaskRing::Acquire() {
+  Lock lock(mutex_);
+  ReadCompletions();
+  return lock;
+}
+
+void TaskRing::WatchNotices() {
+  while (true) {
+    const uint32_t seen = ring_->notices_posted.load();
+    if (const Lock lock = Acquire(); !closed_.ok()) return;
+    AwaitChange(ring_->notices_posted, seen, ring_->notice_sleepers,
+                Clock::now() + std::chrono::hours(1));
+  }
+}
+
+bool TaskRing::Await(Lock& lock, Deadline deadline, absl::FunctionRef<bool()> done) {
+  while (!done()) {
+    if (!closed_.ok()) return false;
+    if (Clock::now() >= deadline) {
+      // A result that arrived while this thread was held up still counts.
+      ReadCompletions();
+      return done();
+    }
+    Pause(lock, deadline);
+  }
+  return true;
+}
+
+bool TaskRing::Withdraw(uint32_t ticket) {
+  auto state = ipc::TicketState::kQueued;
+  return ring_->tickets[ticket].compare_exchange_strong(state, ipc::TicketState::kWithdrawn) ||
+         state == ipc::TicketState::kWithdrawn;
+}
+
+void TaskRing::MarkUnfenced(uint32_t ticket) {
+  entries_[ticket].phase = Phase::kOrphaned;
+  regions_.MarkUnfenced(ticket, LocalMemory(ticket));
+}
+
+std::optional<absl::Status> TaskRing::Wait(Ticket ticket, Deadline until) {
+  const auto number = static_cast<uint32_t>(ticket);
+  Lock lock = Acquire();
+  Await(lock, until, [&] { return entries_[number].phase == Phase::kCompleted; });
+  return TakeResult(number);
 }
 
 absl::Status TaskRing::Abandon(Ticket ticket) {
   const auto number = static_cast<uint32_t>(ticket);
   std::unique_lock lock(mutex_);
   if (auto result = TakeResult(number)) return *result;
-  auto queued = ipc::TicketState::kQueued;
-  if (ring_->tickets[number].compare_exchange_strong(queued, ipc::TicketState::kWithdrawn)) {
+  if (Withdraw(number)) {
     entries_[number].phase = Phase::kOrphaned;
     return absl::DeadlineExceededError(
         "npulinkd did not start the transfer within its time-out, and no byte has moved; see "
         "whether the daemon is stopped or overloaded");
   }
 
-  Publish({.kind = ipc::TaskKind::kCancel, .ticket = number});
-  lock.unlock();
-  ring_.WakeDaemon();
+  Send(lock, {.kind = ipc::TaskKind::kCancel, .ticket = number});
   if (auto result = Wait(ticket, Clock::now() + kCancelGrace)) return *result;
 
   lock.lock();
   if (auto result = TakeResult(number)) return *result;
-  entries_[number].phase = Phase::kOrphaned;
-  regions_.MarkUnfenced(number, LocalMemory(number));
+  MarkUnfenced(number);
   return absl::DataLossError(
       "the transfer is unfenced: npulinkd stopped answering in the middle of it, and may still "
       "touch its memory; leave that memory alone until the daemon runs again or has ended");
@@ -150,42 +235,32 @@ void TaskRing::Close(absl::Status reason) {
   for (uint32_t ticket = 0; ticket < entries_.size(); ++ticket) {
     if (entries_[ticket].phase == Phase::kOrphaned) Recycle(ticket);
   }
+  if (listener_ != nullptr) listener_->OnClosed();
   InterruptForGood(ring_->completions_posted);
+  InterruptForGood(ring_->notices_posted);
 }
 
-absl::Status TaskRing::Reserve(ipc::Task& task, Deadline deadline) {
-  std::unique_lock lock(mutex_);
-  while (true) {
-    RETURN_IF_ERROR(closed_);
-    if (free_tickets_.empty() && entries_.size() < ipc::kTickets) {
-      free_tickets_.push_back(static_cast<uint32_t>(entries_.size()));
-      entries_.emplace_back();
-    }
-    if (!free_tickets_.empty()) {
-      if (const auto offset = arena_.Allocate(task.source.words + task.destination.words)) {
-        task.ticket = free_tickets_.back();
-        free_tickets_.pop_back();
-        task.source.offset = static_cast<uint32_t>(*offset);
-        task.destination.offset = task.source.offset + task.source.words;
-        entries_[task.ticket] = {.phase = Phase::kPending,
-                                 .source = task.source,
-                                 .destination = task.destination,
-                                 .kind = task.kind,
-                                 .endpoint = task.endpoint};
-        return absl::OkStatus();
-      }
-    }
-    if (Clock::now() >= deadline) {
-      return absl::ResourceExhaustedError(
-          absl::StrCat("the task queue stayed full for the whole time-out, with ",
-                       entries_.size() - free_tickets_.size(), " tasks; try again later"));
-    }
-    Pause(lock, deadline);
+bool TaskRing::TryReserve(ipc::Task& task, Admission admits) {
+  const auto free = static_cast<uint32_t>(ipc::kTickets - entries_.size() + free_tickets_.size());
+  const uint32_t words = ipc::ArenaWordsOf(task);
+  if (free == 0 || !admits(free, words)) return false;
+  if (words != 0) {
+    const std::optional<uint64_t> offset = arena_.Allocate(words);
+    if (!offset) return false;
+    task.transfer.source.offset = static_cast<uint32_t>(*offset);
+    task.transfer.destination.offset = task.transfer.source.offset + task.transfer.source.words;
   }
+  if (free_tickets_.empty()) {
+    free_tickets_.push_back(static_cast<uint32_t>(entries_.size()));
+    entries_.emplace_back();
+  }
+  task.ticket = free_tickets_.back();
+  free_tickets_.pop_back();
+  entries_[task.ticket] = {.phase = Phase::kPending, .task = task};
+  return true;
 }
 
-absl::Status TaskRing::AwaitFenced(uint32_t ticket, Deadline deadline) {
-  std::unique_lock lock(mutex_);
+absl::Status TaskRing::AwaitFenced(Lock& lock, uint32_t ticket, Deadline deadline) {
   ReadCompletions();
   const std::vector<Range> memory = LocalMemory(ticket);
   while (closed_.ok() && regions_.IsUnfenced(memory)) {
@@ -195,39 +270,42 @@ absl::Status TaskRing::AwaitFenced(uint32_t ticket, Deadline deadline) {
           "the transfer was refused: an earlier call left its memory unfenced, and npulinkd has "
           "not answered since; try again when the daemon runs");
     }
-    Pause(lock, deadline);
+    Pause(lock, std::min(deadline, Clock::now() + kLongestPause));
   }
   return absl::OkStatus();
 }
 
-void TaskRing::Pause(std::unique_lock<std::mutex>& lock, Deadline deadline) {
+void TaskRing::Pause(Lock& lock, Deadline until) {
   const uint32_t seen = completions_read_;
   lock.unlock();
-  AwaitChange(ring_->completions_posted, seen, ring_->completion_sleepers,
-              std::min(deadline, Clock::now() + kLongestPause));
+  AwaitChange(ring_->completions_posted, seen, ring_->completion_sleepers, until);
   lock.lock();
   ReadCompletions();
 }
 
-void TaskRing::Publish(const ipc::Task& task) {
-  // There is always room. A ticket has at most one task and one cancel in the ring, since only a
-  // task that the daemon has taken is cancelled.
-  ring_->tasks[submitted_ % ipc::kTaskRingSize] = task;
-  ring_->tasks_submitted.store(++submitted_);
+absl::Status TaskRing::ResultOf(uint32_t ticket, absl::StatusCode code) const {
+  if (code == absl::StatusCode::kOk) return absl::OkStatus();
+  const auto& text = ring_->error_texts[ticket];
+  return {code, {text.data(), strnlen(text.data(), text.size())}};
 }
 
 void TaskRing::ReadCompletions() {
   if (!closed_.ok()) return;
   const uint32_t posted = ring_->completions_posted.load(std::memory_order_acquire);
   for (; completions_read_ != posted; ++completions_read_) {
-    const ipc::Completion completion = ring_->completions[completions_read_ % ipc::kTickets];
+    const ipc::Completion completion =
+        ring_->completions[completions_read_ % ipc::kCompletionRingSize];
     if (completion.ticket >= entries_.size()) continue;
     Entry& entry = entries_[completion.ticket];
-    if (entry.phase == Phase::kOrphaned) {
+    const auto code = static_cast<absl::StatusCode>(completion.code);
+    if (entry.phase != Phase::kFree && entry.task.stream != 0) {
+      listener_->OnCompletion(entry.task, completion, ResultOf(completion.ticket, code));
+      if (completion.verdict != ipc::Verdict::kClientsTurn) Recycle(completion.ticket);
+    } else if (entry.phase == Phase::kOrphaned) {
       Recycle(completion.ticket);
     } else if (entry.phase == Phase::kPending) {
       entry.phase = Phase::kCompleted;
-      entry.code = static_cast<absl::StatusCode>(completion.code);
+      entry.code = code;
     }
   }
 }
@@ -235,14 +313,8 @@ void TaskRing::ReadCompletions() {
 std::optional<absl::Status> TaskRing::TakeResult(uint32_t ticket) {
   ReadCompletions();
   const Entry& entry = entries_[ticket];
-  absl::Status result;
-  if (entry.phase != Phase::kCompleted) {
-    if (closed_.ok()) return std::nullopt;
-    result = closed_;
-  } else if (entry.code != absl::StatusCode::kOk) {
-    const auto& text = ring_->error_texts[ticket];
-    result = absl::Status(entry.code, {text.data(), strnlen(text.data(), text.size())});
-  }
+  if (entry.phase != Phase::kCompleted && closed_.ok()) return std::nullopt;
+  absl::Status result = entry.phase == Phase::kCompleted ? ResultOf(ticket, entry.code) : closed_;
   Recycle(ticket);
   return result;
 }
@@ -250,21 +322,29 @@ std::optional<absl::Status> TaskRing::TakeResult(uint32_t ticket) {
 void TaskRing::Recycle(uint32_t ticket) {
   Entry& entry = entries_[ticket];
   if (entry.phase == Phase::kOrphaned) regions_.MarkFenced(ticket);
-  arena_.Free(entry.source.offset, entry.source.words + entry.destination.words);
+  if (const uint32_t words = ipc::ArenaWordsOf(entry.task); words != 0) {
+    arena_.Free(entry.task.transfer.source.offset, words);
+  }
   entry.phase = Phase::kFree;
   free_tickets_.push_back(ticket);
 }
 
 std::vector<Range> TaskRing::LocalMemory(uint32_t ticket) const {
-  const Entry& entry = entries_[ticket];
+  const ipc::Task& task = entries_[ticket].task;
+  if (ipc::UsesMemoryOperands(task.kind)) {
+    const auto [address, length, value] = task.memory;
+    if (task.kind == ipc::TaskKind::kCopyMemory) return {{address, length}, {value, length}};
+    return {{address, length}};
+  }
+  if (ipc::ArenaWordsOf(task) == 0 || task.kind == ipc::TaskKind::kCheck) return {};
   // The destination follows the source, so the two also read as one run of parts.
-  ipc::ArenaSpan local{entry.source.offset, entry.source.words + entry.destination.words};
-  if (entry.kind == ipc::TaskKind::kPull) local = entry.destination;
-  if (entry.kind == ipc::TaskKind::kPush) local = entry.source;
+  ipc::ArenaSpan local{task.transfer.source.offset, ipc::ArenaWordsOf(task)};
+  if (task.kind == ipc::TaskKind::kPull) local = task.transfer.destination;
+  if (task.kind == ipc::TaskKind::kPush) local = task.transfer.source;
   const auto parts = ipc::DecodeSelection({ring_->arena.data() + local.offset, local.words});
   // Only a stray write to the ring can have spoilt them, and then any memory may be meant.
   if (!parts.ok()) return {{0, UINT64_MAX}};
-  return regions_.Footprint(entry.endpoint, *parts);
+  return regions_.Footprint(task.transfer.endpoint, *parts);
 }
 
 }  // namespace npulink::internal

@@ -9,6 +9,7 @@
 #include <optional>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "client/core/region_table.h"
@@ -20,17 +21,35 @@
 
 namespace npulink::internal {
 
+// The protocol carries 1 ms to 49 days.
+absl::StatusOr<std::chrono::milliseconds> CheckTimeout(std::chrono::milliseconds timeout);
+
 struct Transfer {
   ipc::TaskKind kind{};
   uint32_t endpoint = 0;
-  uint64_t cluster_id = 0;
+  // The cluster id of a link, or the handle of a keyed channel.
+  uint64_t target = 0;
   Selection source;
   Selection destination;
+  uint8_t flags = 0;
 };
 
 class TaskRing {
  public:
   enum class Ticket : uint32_t {};
+
+  using Lock = std::unique_lock<std::mutex>;
+  // Whether a task may take a ticket, and these words of the arena.
+  using Admission = absl::FunctionRef<bool(uint32_t free_tickets, uint32_t words)>;
+
+  // Gets the completions of all tasks that name a stream. Called with the lock.
+  class Listener {
+   public:
+    virtual ~Listener() = default;
+    virtual void OnCompletion(const ipc::Task& task, const ipc::Completion& completion,
+                              absl::Status result) = 0;
+    virtual void OnClosed() = 0;
+  };
 
   TaskRing(const SharedRing& ring, RegionTable& regions);
 
@@ -55,6 +74,31 @@ class TaskRing {
   // Gives every unfinished and later task this result. Nothing may touch their memory any more.
   void Close(absl::Status reason);
 
+  // The rest is for the listener, which shares the ring's lock so that queueing takes only one.
+  void set_listener(Listener* listener) { listener_ = listener; }
+  // Also reads the completions.
+  Lock Acquire();
+  // Reads those that may start a callback as they come, until the ring is closed.
+  void WatchNotices();
+
+  // These need the lock, and those that take it may drop it for a while.
+  const absl::Status& closed() const { return closed_; }
+  // Gives the task its ticket and, unless they are null, its selections. It waits as Submit does;
+  // without a deadline, for as long as a control call would. Send must follow a success.
+  absl::Status Prepare(
+      Lock& lock, ipc::Task& task, const Selection* source, const Selection* destination,
+      std::optional<Deadline> deadline,
+      Admission admits = [](uint32_t /*free_tickets*/, uint32_t /*words*/) { return true; });
+  // These return without the lock.
+  void Send(Lock& lock, const ipc::Task& task);
+  void Resume(Lock& lock, uint32_t ticket, const absl::Status& result);
+  // False if the deadline comes or the ring is closed before the completions make `done` true.
+  bool Await(Lock& lock, Deadline deadline, absl::FunctionRef<bool()> done);
+  // False if the daemon has claimed the task. Its completion comes in either case.
+  bool Withdraw(uint32_t ticket);
+  // Until that completion.
+  void MarkUnfenced(uint32_t ticket);
+
  private:
   enum class Phase {
     kFree,
@@ -67,20 +111,17 @@ class TaskRing {
   struct Entry {
     Phase phase = Phase::kFree;
     absl::StatusCode code{};
-    ipc::ArenaSpan source;
-    ipc::ArenaSpan destination;
-    ipc::TaskKind kind{};
-    uint32_t endpoint = 0;
+    ipc::Task task;
   };
 
   // Takes a ticket and room in the arena, and fills in the task's fields for them.
-  absl::Status Reserve(ipc::Task& task, Deadline deadline);
-  absl::Status AwaitFenced(uint32_t ticket, Deadline deadline);
+  bool TryReserve(ipc::Task& task, Admission admits);
+  absl::Status AwaitFenced(Lock& lock, uint32_t ticket, Deadline deadline);
   // For waits on what a completion may bring about, but does not announce.
-  void Pause(std::unique_lock<std::mutex>& lock, Deadline deadline);
+  void Pause(Lock& lock, Deadline until);
 
   // These need the lock.
-  void Publish(const ipc::Task& task);
+  absl::Status ResultOf(uint32_t ticket, absl::StatusCode code) const;
   void ReadCompletions();
   std::optional<absl::Status> TakeResult(uint32_t ticket);
   void Recycle(uint32_t ticket);
@@ -88,6 +129,7 @@ class TaskRing {
 
   const SharedRing& ring_;
   RegionTable& regions_;
+  Listener* listener_ = nullptr;
 
   // Guards the rest, and is taken before the region table's lock.
   std::mutex mutex_;

@@ -28,7 +28,7 @@ class GrpcLocalServer final : public LocalServer {
     builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 16 << 20);
     auto queue = builder.AddCompletionQueue();
     std::vector<MethodRoute> routes;
-    for (const char* name : {"npulink.v1.Sessions", "npulink.v1.Operator"}) {
+    for (const char* name : {"npulink.v1.Sessions", "npulink.v1.Streams", "npulink.v1.Operator"}) {
       const auto& type =
           *google::protobuf::DescriptorPool::generated_pool()->FindServiceByName(name);
       AsyncService& service = services_.emplace_back(type);

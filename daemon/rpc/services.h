@@ -13,6 +13,7 @@ namespace npulink::daemon {
 
 void AddSessionMethods(Core& core, Methods& methods);
 void AddChannelMethods(Core& core, Methods& methods);
+void AddStreamMethods(Core& core, Methods& methods);
 void AddStatusMethods(Core& core, Methods& methods);
 
 // Root and the daemon's own user reach every object, and other users their own.

@@ -57,12 +57,12 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Attach(const Context& context,
       session->pidfd_watch_,
       context.control.WatchFd(session->pidfd_.get(), EPOLLIN,
                               [exit = std::move(on_exit)](uint32_t) mutable { exit(); }));
-  session->ring_server_ =
-      RingServer::Start(context.fabric.NextLoop(), {.ring = std::move(ring),
-                                                    .doorbell = std::move(descriptors[1]),
-                                                    .memory = owner.memory,
-                                                    .conduits = owner.conduits,
-                                                    .local_path = context.peers.self()->path()});
+  session->ring_server_ = RingServer::Open(context.fabric.NextLoop(), std::move(descriptors[1]),
+                                           {.ring = std::move(ring),
+                                            .memory = owner.memory,
+                                            .conduits = owner.conduits,
+                                            .local_path = context.peers.self()->path(),
+                                            .workers = &context.fabric.workers()});
   return session;
 }
 
@@ -166,6 +166,7 @@ void Session::Release(const v1::ReleaseRequest& request, const Fence& fence) {
   }
   owner_.memory->space.Remove(request.regions(), caches, AfterEarlier(fence));
   context_.fabric.Sweep();
+  ring_server_->Sweep();
 }
 
 absl::Status Session::OpenEndpoint(const v1::OpenEndpointRequest& request) {

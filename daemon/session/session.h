@@ -49,6 +49,11 @@ class Session {
   void CloseEndpoint(uint32_t id, const Fence& fence);
   absl::StatusOr<Endpoint*> FindEndpoint(uint32_t id);
 
+  // The visitor runs on the loop of the session's ring.
+  void VisitStreams(absl::AnyInvocable<void(Scheduler&)> visitor) {
+    ring_server_->Visit(std::move(visitor));
+  }
+
   const Owner& owner() const { return owner_; }
   pid_t pid() const { return inbox_->credentials().pid; }
   const std::string& program() const { return program_; }

@@ -1,65 +1,68 @@
-// The daemon's end of a session's ring: takes its tasks, starts them and posts their results.
+// The daemon's end of a session's ring: takes its tasks, hands them on and posts their results.
 
 #ifndef NPULINK_DAEMON_STREAM_RING_SERVER_H_
 #define NPULINK_DAEMON_STREAM_RING_SERVER_H_
 
+#include <bitset>
 #include <cstdint>
 #include <memory>
-#include <vector>
+#include <optional>
 
-#include "absl/container/flat_hash_map.h"
-#include "daemon/transfer/path.h"
+#include "daemon/stream/scheduler.h"
+#include "daemon/stream/task_runner.h"
 #include "driver/event_loop.h"
 #include "proto/ipc/ring.h"
 
 namespace npulink::daemon {
 
-// Created and closed from the control loop. Its work happens on `loop`.
+// Called from the control loop. Its work happens on `loop`, in order.
 class RingServer : public std::enable_shared_from_this<RingServer>,
-                   private driver::EventLoop::Poller {
+                   private driver::EventLoop::Poller,
+                   private Scheduler::Runner {
  public:
-  struct Parts {
-    std::shared_ptr<ipc::SessionRing> ring;
-    ipc::UniqueFd doorbell;
-    // Gets its staging here.
-    std::shared_ptr<ClientMemory> memory;
-    std::shared_ptr<const ConduitTable> conduits;
-    // For copies.
-    std::shared_ptr<Path> local_path;
-  };
-
-  // A server that was started must be closed.
-  static std::shared_ptr<RingServer> Start(driver::EventLoop& loop, Parts parts);
+  // A server that was opened must be closed, and that is its last call. The memory gets its staging
+  // here.
+  static std::shared_ptr<RingServer> Open(driver::EventLoop& loop, ipc::UniqueFd doorbell,
+                                          TaskRunner::Parts parts);
   void Close();
 
- private:
-  struct Running {
-    std::weak_ptr<Side> side;
-    std::shared_ptr<Path> path;
-  };
+  // Calls `visitor` on the loop, after all that the client has submitted so far was taken.
+  void Visit(absl::AnyInvocable<void(Scheduler&)> visitor);
+  // Ends the waits whose memory was revoked.
+  void Sweep();
 
-  RingServer(driver::EventLoop& loop, Parts parts) : loop_(loop), parts_(std::move(parts)) {}
+ private:
+  RingServer(driver::EventLoop& loop, ipc::UniqueFd doorbell, TaskRunner::Parts parts);
 
   bool Poll() override;
   bool Rest() override;
   void Wake();
 
+  bool Claim(uint32_t ticket) override;
+  std::optional<absl::Status> Start(const ipc::Task& task) override;
+  void Cancel(uint32_t ticket, const absl::Status& reason) override;
+  void Report(uint32_t ticket, ipc::Verdict verdict, const absl::Status& cause) override;
+
+  // Whether there were any.
+  bool TakeTasks(uint32_t most);
   void Take(const ipc::Task& task);
-  absl::Status StartTransfer(const ipc::Task& task);
-  absl::StatusOr<std::vector<uint64_t>> CopyOut(ipc::ArenaSpan span) const;
-  absl::StatusOr<Extents> ResolveLocal(const ipc::Task& task, ipc::ArenaSpan span) const;
-  void Cancel(uint32_t ticket);
-  void Complete(uint32_t ticket, const absl::Status& result);
+  std::optional<absl::Status> RunAtOnce(const ipc::Task& task);
 
   driver::EventLoop& loop_;
-  Parts parts_;
+  std::shared_ptr<ipc::SessionRing> ring_;
+  std::shared_ptr<ClientMemory> memory_;
+  ipc::UniqueFd doorbell_;
   driver::EventLoop::Watch doorbell_watch_;
-  absl::flat_hash_map<uint32_t, Running> running_;
+  std::shared_ptr<TaskRunner> runner_;
+  std::shared_ptr<Scheduler> scheduler_;
+  // The tickets of tasks that were taken and have not ended.
+  std::bitset<ipc::kTickets> held_;
   uint32_t taken_ = 0;
   uint32_t completed_ = 0;
   uint32_t announced_ = 0;
+  uint32_t notices_ = 0;
+  bool notice_due_ = false;
   bool polling_ = false;
-  bool closed_ = false;
 };
 
 }  // namespace npulink::daemon

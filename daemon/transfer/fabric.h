@@ -34,6 +34,7 @@ class Fabric {
 
   // The I/O loops take turns.
   driver::EventLoop& NextLoop();
+  driver::WorkerPool& workers() { return workers_; }
 
   // Why the transport cannot be used here, if it cannot.
   absl::Status Check(const std::string& transport);

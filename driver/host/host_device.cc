@@ -47,6 +47,11 @@ class HostDevice final : public Device {
     return absl::OkStatus();
   }
 
+  absl::Status Fill(absl::Span<const iovec> to, uint8_t value) override {
+    for (const iovec& piece : to) std::memset(piece.iov_base, value, piece.iov_len);
+    return absl::OkStatus();
+  }
+
  private:
   const uint64_t dram_bytes_ = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
 };

@@ -17,18 +17,45 @@ namespace npulink::ipc {
 inline constexpr uint32_t kClientProtocolVersion = 1;
 
 // A task holds a ticket from its submission until its completion is read.
-inline constexpr uint32_t kTickets = 16384;
+inline constexpr uint32_t kTickets = 32768;
 // Twice that, for the entries that act on another task.
 inline constexpr uint32_t kTaskRingSize = 2 * kTickets;
+// Twice too, since a host function has two.
+inline constexpr uint32_t kCompletionRingSize = 2 * kTickets;
 inline constexpr size_t kErrorTextBytes = 512;
 inline constexpr uint32_t kArenaWords = uint32_t{8} << 20;
 
-enum class TaskKind : uint32_t {
-  kCancel = 1,  // Ends the task that holds the ticket as timed out. Has no completion of its own.
-  kPull = 2,
-  kPush = 3,
-  kCopy = 4,
+enum class TaskKind : uint8_t {
+  // These act on the task that holds the ticket, and have no completion of their own.
+  kCancel = 1,  // Ends it as timed out.
+  kResume = 2,  // Ends a host function, with the code in `detail` and the ticket's error text.
+
+  // These overtake the stream's tasks. They complete at once, perhaps before those that they end.
+  kAbort = 3,
+  kRecover = 4,  // For the stream's whole context.
+
+  // These use `transfer`. A reduction is in `detail`.
+  kPull = 5,
+  kPush = 6,
+  kCopy = 7,
+  kCheck = 8,  // Of the remote `source`.
+  kSignal = 9,
+  kWaitSignal = 10,
+
+  // These use `memory`.
+  kCopyMemory = 11,  // From the address in `value`. A reduction is in `detail`.
+  kFill = 12,
+  kWriteValue = 13,
+  kAddValue = 14,
+  kWaitValue = 15,  // The comparison is in `detail`.
+
+  kRecord = 16,
+  kWaitRecord = 17,  // Uses `record`.
+  kHostFunction = 18,
 };
+
+// The values are those of npulink::Comparison.
+enum class Comparison : uint16_t { kAtLeast = 0, kEqual = 1, kAnd = 2, kNor = 3 };
 
 // Words of the arena that hold an encoded selection.
 struct ArenaSpan {
@@ -36,30 +63,82 @@ struct ArenaSpan {
   uint32_t words = 0;
 };
 
-struct Task {
-  TaskKind kind{};
-  uint32_t ticket = 0;
-  uint32_t endpoint = 0;
-  // Counts from the task's start. 0 means none.
-  uint32_t timeout_ms = 0;
-  // The cluster id of the link.
-  uint64_t target = 0;
-  // Regions with a greater id were added after the task, and are not its own.
-  uint64_t newest_region = 0;
+struct TransferOperands {
+  uint32_t endpoint;
+  uint32_t signal;
+  // The cluster id of a link, or the handle of a keyed channel.
+  uint64_t target;
+  // A signal fails if more of its stream's tasks than this have failed.
+  uint64_t reported_failures;
   ArenaSpan source;
   ArenaSpan destination;
-  std::array<uint64_t, 2> reserved{};
+};
+
+// Of memory that the client allocated through npulink.
+struct MemoryOperands {
+  uint64_t address;
+  uint64_t length;
+  uint64_t value;
+};
+
+// In place of the ticket of a record whose completion the client has read.
+inline constexpr uint32_t kRecordReached = kTickets;
+inline constexpr uint32_t kRecordDropped = kTickets + 1;
+
+struct Task {
+  // It may run beside the transfers before it that say so too.
+  static constexpr uint8_t kOverlap = 1;
+  static constexpr uint8_t kKeyed = 2;
+
+  TaskKind kind{};
+  uint8_t flags = 0;
+  uint16_t detail = 0;
+  uint32_t ticket = 0;
+  // A task on no stream, 0, starts at once.
+  uint32_t stream = 0;
+  // Counts from the task's start. 0 means none.
+  uint32_t timeout_ms = 0;
+  // Regions with a greater id were added after the task, and are not its own.
+  uint64_t newest_region = 0;
+  union {
+    TransferOperands transfer{};
+    MemoryOperands memory;
+    // The ticket of the record to wait for.
+    uint32_t record;
+  };
 };
 static_assert(sizeof(Task) == 64);
+
+constexpr bool UsesMemoryOperands(TaskKind kind) {
+  return kind >= TaskKind::kCopyMemory && kind <= TaskKind::kWaitValue;
+}
+
+constexpr uint32_t ArenaWordsOf(const Task& task) {
+  const bool has_selections = task.kind >= TaskKind::kPull && task.kind <= TaskKind::kCheck;
+  return has_selections ? task.transfer.source.words + task.transfer.destination.words : 0;
+}
 
 // The daemon moves a ticket from queued to claimed before it touches any memory for the task, and
 // the client from queued to withdrawn when it gives up. Whoever is first decides.
 enum class TicketState : uint32_t { kQueued = 1, kClaimed = 2, kWithdrawn = 3 };
 
+enum class Verdict : uint16_t {
+  kEnded = 0,
+  // It has failed in stop mode.
+  kStoppedContext = 1,
+  // An abort or a stop has ended it, which is no failure of its own.
+  kDropped = 2,
+  // A host function is to run. It keeps its ticket, and another completion follows.
+  kClientsTurn = 3,
+};
+
 struct Completion {
   uint32_t ticket = 0;
+  Verdict verdict{};
   // An absl::StatusCode. Unless it is 0, the ticket's error text says more.
-  uint32_t code = 0;
+  uint16_t code = 0;
+  // By CLOCK_MONOTONIC.
+  int64_t time_ns = 0;
 };
 
 // Private memory passes through slots: the first half towards the daemon, the second from it.
@@ -89,11 +168,15 @@ struct alignas(64) Counter : std::atomic<uint32_t> {};
 struct SessionRing {
   Counter tasks_submitted;
   Counter tasks_taken;
-  // While this is 0, the client rings the doorbell after it submits or serves.
+  // While this is 0, the client sets it and rings the doorbell after it submits or serves.
   Counter daemon_polling;
   // A futex, woken if `completion_sleepers` is not 0.
   Counter completions_posted;
   Counter completion_sleepers;
+  // The same for one that moves only after completions that may start a callback: failures and the
+  // turns of host functions.
+  Counter notices_posted;
+  Counter notice_sleepers;
   // A futex, woken if `order_sleepers` is not 0.
   Counter orders_posted;
   Counter order_sleepers;
@@ -101,7 +184,7 @@ struct SessionRing {
 
   std::array<Task, kTaskRingSize> tasks;
   std::array<std::atomic<TicketState>, kTickets> tickets;
-  std::array<Completion, kTickets> completions;
+  std::array<Completion, kCompletionRingSize> completions;
   std::array<std::array<char, kErrorTextBytes>, kTickets> error_texts;
   std::array<uint64_t, kArenaWords> arena;
 

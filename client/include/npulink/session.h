@@ -68,6 +68,11 @@ class Session {
   // Fences the memory first. Caches and regions inside it stop working.
   absl::Status Free(void* address) const;
 
+  // Names the allocation that holds the range, by a number that is never used again; 0 for memory
+  // that is not from Allocate. kInvalidArgument if the range runs past its allocation, or was freed
+  // and is still the library's. It does not ask the daemon.
+  absl::StatusOr<uint64_t> AllocationOf(const void* address, size_t bytes) const;
+
   // The status of each, once none is connecting or after `patience`, which may be zero. kNotFound
   // if any of them is not an open channel of this session.
   absl::StatusOr<std::vector<ChannelStatus>> AwaitChannels(

@@ -1,0 +1,302 @@
+#include "client/core/stream_ledger.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "proto/ipc/status_macros.h"
+
+namespace npulink::internal {
+namespace {
+
+constexpr std::chrono::milliseconds kAbortTimeout{2000};
+
+// No stream may take all of the ring. The last tickets are kept for streams that have few tasks,
+// and the very last for aborts and for calls that use no stream.
+constexpr uint32_t kMaxDepth = 8192;
+constexpr uint32_t kShallowDepth = 4;
+constexpr uint32_t kTicketsForShallow = 8192;
+constexpr uint32_t kTicketsForOthers = 256;
+constexpr uint32_t kMaxStreamWords = ipc::kArenaWords / 4;
+
+bool HasRoom(const StreamRecord& stream, uint32_t free_tickets, uint32_t words) {
+  return stream.depth < kMaxDepth &&
+         free_tickets > (stream.depth < kShallowDepth ? kTicketsForOthers : kTicketsForShallow) &&
+         (words == 0 || stream.arena_words == 0 || stream.arena_words + words <= kMaxStreamWords);
+}
+
+absl::Status StopReason(const ContextRecord& context) {
+  return AwaitsHandler(context) ? absl::OkStatus() : context.failure;
+}
+
+absl::Status TakeUnreported(StreamRecord& stream) {
+  stream.reported_failures = stream.failures;
+  return std::exchange(stream.unreported, absl::OkStatus());
+}
+
+absl::Status NeverRecorded() {
+  return absl::FailedPreconditionError("the event was never recorded; record it on a stream first");
+}
+
+absl::Status RecordDropped() {
+  return absl::CancelledError("the event will not be reached: its stream was aborted or stopped");
+}
+
+}  // namespace
+
+StreamLedger::StreamLedger(TaskRing& ring) : ring_(ring) { ring_.set_listener(this); }
+
+StreamLedger::~StreamLedger() {
+  if (watcher_.joinable()) watcher_.join();
+}
+
+StreamLedger::StreamPointer StreamLedger::Add(std::shared_ptr<ContextRecord> context, int device,
+                                              int priority) {
+  const Lock lock = ring_.Acquire();
+  // Only address space, until it is used.
+  pending_.reserve(ipc::kTickets);
+  const uint32_t id = ++newest_stream_;
+  if (context == nullptr) {
+    context = std::make_shared<ContextRecord>(ContextRecord{.id = id, .device = device});
+  }
+  return context->streams[id] = std::make_shared<StreamRecord>(
+             StreamRecord{.id = id, .priority = priority, .context = context});
+}
+
+std::vector<uint32_t> StreamLedger::Remove(const StreamRecord& stream) {
+  const Lock lock = ring_.Acquire();
+  stream.context->streams.erase(stream.id);
+  undestroyed_.push_back(stream.id);
+  return std::exchange(undestroyed_, {});
+}
+
+void StreamLedger::RetryDestroying(const std::vector<uint32_t>& ids) {
+  const Lock lock = ring_.Acquire();
+  if (ring_.closed().ok()) undestroyed_.insert(undestroyed_.end(), ids.begin(), ids.end());
+}
+
+void StreamLedger::NoteMode(StreamRecord& stream, FailureMode mode) {
+  const Lock lock = ring_.Acquire();
+  stream.mode = mode;
+}
+
+absl::Status StreamLedger::Queue(const StreamPointer& stream, ipc::Task task,
+                                 const TaskExtras& extras) {
+  Lock lock = ring_.Acquire();
+  RETURN_IF_ERROR(StopReason(*stream->context));
+  if (task.kind == ipc::TaskKind::kWaitRecord && !extras.event->recorded) return NeverRecorded();
+  if (extras.function != nullptr) RETURN_IF_ERROR(StartThreads());
+  task.stream = stream->id;
+  RETURN_IF_ERROR(ring_.Prepare(lock, task, extras.source, extras.destination, std::nullopt,
+                                [&stream](uint32_t free_tickets, uint32_t words) {
+                                  return HasRoom(*stream, free_tickets, words);
+                                }));
+  Link(stream, task);
+  if (extras.event != nullptr) Bind(*extras.event, task);
+  if (extras.function != nullptr) pending_[task.ticket].function = std::move(*extras.function);
+  if (task.kind == ipc::TaskKind::kSignal) {
+    task.transfer.reported_failures = stream->reported_failures;
+  }
+  ring_.Send(lock, task);
+  return absl::OkStatus();
+}
+
+StreamLedger::Pending& StreamLedger::Track(const StreamPointer& stream, uint32_t ticket) {
+  if (ticket >= pending_.size()) pending_.resize(ticket + 1);
+  pending_[ticket].stream = stream;
+  return pending_[ticket];
+}
+
+void StreamLedger::Link(const StreamPointer& stream, const ipc::Task& task) {
+  Pending& pending = Track(stream, task.ticket);
+  pending.number = ++stream->queued;
+  pending.earlier = std::exchange(stream->newest, task.ticket);
+  (pending.earlier == kNoTicket ? stream->oldest : pending_[pending.earlier].later) = task.ticket;
+  ++stream->depth;
+  stream->arena_words += ipc::ArenaWordsOf(task);
+}
+
+void StreamLedger::Unlink(const Pending& pending, const ipc::Task& task) {
+  StreamRecord& stream = *pending.stream;
+  (pending.earlier == kNoTicket ? stream.oldest : pending_[pending.earlier].later) = pending.later;
+  (pending.later == kNoTicket ? stream.newest : pending_[pending.later].earlier) = pending.earlier;
+  --stream.depth;
+  stream.arena_words -= ipc::ArenaWordsOf(task);
+}
+
+void StreamLedger::Bind(EventRecord& event, ipc::Task& task) {
+  if (task.kind == ipc::TaskKind::kWaitRecord) {
+    task.record = event.latest->record;
+    return;
+  }
+  // The mark serves again, unless a thread is waiting for its earlier record.
+  if (event.latest->waiters != 0) {
+    event.latest = std::make_shared<Mark>();
+  } else if (event.latest->record < ipc::kTickets) {
+    pending_[event.latest->record].mark = nullptr;
+  }
+  event.recorded = true;
+  event.latest->record = task.ticket;
+  pending_[task.ticket].mark = event.latest;
+}
+
+void StreamLedger::OnCompletion(const ipc::Task& task, const ipc::Completion& completion,
+                                absl::Status result) {
+  if (completion.verdict == ipc::Verdict::kClientsTurn) return BeginHostFunction(task.ticket);
+  Pending pending = std::exchange(pending_[task.ticket], {});
+  if (task.kind == ipc::TaskKind::kRecover) {
+    // Here, because the completions before this one are of the old failures and the later of new.
+    ContextRecord& context = *pending.stream->context;
+    context.failure = absl::OkStatus();
+    for (const auto& [id, stream] : context.streams) TakeUnreported(*stream).IgnoreError();
+    ++context.recoveries;
+  }
+  if (pending.number == 0) return;
+  Unlink(pending, task);
+  Discard(pending.function);
+  if (pending.mark != nullptr) {
+    const bool reached = completion.verdict == ipc::Verdict::kEnded && result.ok();
+    pending.mark->record = reached ? ipc::kRecordReached : ipc::kRecordDropped;
+    pending.mark->time = Time(std::chrono::nanoseconds(completion.time_ns));
+  }
+  if (result.ok()) return;
+  NoteFailure(pending, task.kind, pending.result.ok() ? result : pending.result,
+              completion.verdict == ipc::Verdict::kStoppedContext);
+}
+
+void StreamLedger::OnClosed() {
+  // They may hold handles, and so the session itself.
+  for (Pending& pending : pending_) Discard(pending.function);
+}
+
+std::vector<StreamLedger::Span> StreamLedger::SpansOf(const StreamPointer& stream,
+                                                      bool whole_context) {
+  if (!whole_context) return {{stream, stream->queued, stream->aborts}};
+  std::vector<Span> spans;
+  spans.reserve(stream->context->streams.size());
+  for (const auto& [id, each] : stream->context->streams) {
+    spans.push_back({each, each->queued, each->aborts});
+  }
+  return spans;
+}
+
+bool StreamLedger::HasEnded(const Span& span) const {
+  return span.stream->oldest == kNoTicket || pending_[span.stream->oldest].number > span.last;
+}
+
+absl::Status StreamLedger::Synchronize(const StreamPointer& stream, bool whole_context,
+                                       Deadline deadline) {
+  Lock lock = ring_.Acquire();
+  const std::vector<Span> spans = SpansOf(stream, whole_context);
+  for (const Span& span : spans) {
+    if (ring_.Await(lock, deadline, [&] { return HasEnded(span); })) continue;
+    RETURN_IF_ERROR(ring_.closed());
+    return absl::DeadlineExceededError(absl::StrCat("stream ", span.stream->id, " still has ",
+                                                    span.stream->depth,
+                                                    " tasks after the time-out; they go on"));
+  }
+  RETURN_IF_ERROR(AwaitHandler(lock, *stream->context, deadline));
+  RETURN_IF_ERROR(stream->context->failure);
+  for (const Span& span : spans) {
+    if (span.stream->aborts != span.aborts) {
+      return absl::CancelledError(absl::StrCat("stream ", span.stream->id, " was aborted"));
+    }
+  }
+  absl::Status first;
+  for (const Span& span : spans) first.Update(TakeUnreported(*span.stream));
+  return first;
+}
+
+absl::StatusOr<bool> StreamLedger::Query(const StreamRecord& stream) {
+  const Lock lock = ring_.Acquire();
+  RETURN_IF_ERROR(StopReason(*stream.context));
+  if (stream.depth != 0) RETURN_IF_ERROR(ring_.closed());
+  return stream.depth == 0 && stream.context->failure.ok();
+}
+
+absl::Status StreamLedger::Abort(const StreamPointer& stream, bool recover_context) {
+  const Deadline deadline = Clock::now() + kAbortTimeout;
+  Lock lock = ring_.Acquire();
+  if (!recover_context && stream->depth == 0) return absl::OkStatus();
+  ipc::Task task{.kind = recover_context ? ipc::TaskKind::kRecover : ipc::TaskKind::kAbort,
+                 .stream = stream->id};
+  const bool has_ticket = ring_.Prepare(lock, task, nullptr, nullptr, deadline).ok();
+
+  const std::vector<Span> spans = SpansOf(stream, recover_context);
+  for (const Span& span : spans) Withdraw(*span.stream);
+  const ContextRecord& context = *stream->context;
+  const uint64_t recoveries = context.recoveries;
+  if (has_ticket) {
+    Track(stream, task.ticket);
+    ring_.Send(lock, task);
+    lock.lock();
+  }
+  for (const Span& span : spans) ring_.Await(lock, deadline, [&] { return HasEnded(span); });
+  if (ring_.closed().ok()) RETURN_IF_ERROR(GiveUp(spans));
+  if (!recover_context ||
+      ring_.Await(lock, deadline, [&] { return context.recoveries != recoveries; })) {
+    return absl::OkStatus();
+  }
+  RETURN_IF_ERROR(ring_.closed());
+  return absl::DeadlineExceededError(
+      "npulinkd did not answer the recovery; see whether it is stopped or overloaded");
+}
+
+void StreamLedger::Withdraw(StreamRecord& stream) {
+  if (stream.depth == 0) return;
+  ++stream.aborts;
+  stream.last_aborted = stream.queued;
+  // From the newest, so that no task can run without one before it.
+  for (uint32_t ticket = stream.newest; ticket != kNoTicket; ticket = pending_[ticket].earlier) {
+    ring_.Withdraw(ticket);
+  }
+}
+
+absl::Status StreamLedger::GiveUp(const std::vector<Span>& spans) {
+  bool fenced = true;
+  for (const Span& span : spans) {
+    for (uint32_t ticket = span.stream->oldest;
+         ticket != kNoTicket && pending_[ticket].number <= span.last;
+         ticket = pending_[ticket].later) {
+      if (ring_.Withdraw(ticket)) continue;
+      ring_.MarkUnfenced(ticket);
+      fenced = false;
+    }
+  }
+  if (fenced) return absl::OkStatus();
+  return absl::DataLossError(
+      "the stream is unfenced: npulinkd stopped answering in the middle of a task, and may still "
+      "touch its memory; leave that memory alone until the daemon runs again or has ended");
+}
+
+absl::Status StreamLedger::Synchronize(const EventRecord& event, Deadline deadline) {
+  Lock lock = ring_.Acquire();
+  const ContextRecord& context = *event.context;
+  if (!event.recorded && context.failure.ok()) return NeverRecorded();
+  const std::shared_ptr<Mark> mark = event.latest;
+  ++mark->waiters;
+  const bool ended = ring_.Await(
+      lock, deadline, [&] { return mark->record >= ipc::kTickets || !context.failure.ok(); });
+  --mark->waiters;
+  if (!ended) {
+    RETURN_IF_ERROR(ring_.closed());
+    return absl::DeadlineExceededError("the event was not reached within the time-out");
+  }
+  const bool reached = mark->record == ipc::kRecordReached;
+  if (!context.failure.ok()) RETURN_IF_ERROR(AwaitHandler(lock, context, deadline));
+  RETURN_IF_ERROR(context.failure);
+  return reached ? absl::OkStatus() : RecordDropped();
+}
+
+absl::StatusOr<std::optional<StreamLedger::Time>> StreamLedger::Query(const EventRecord& event) {
+  const Lock lock = ring_.Acquire();
+  RETURN_IF_ERROR(StopReason(*event.context));
+  if (!event.recorded) return NeverRecorded();
+  if (!event.context->failure.ok()) return std::nullopt;
+  if (event.latest->record == ipc::kRecordReached) return event.latest->time;
+  if (event.latest->record == ipc::kRecordDropped) return RecordDropped();
+  RETURN_IF_ERROR(ring_.closed());
+  return std::nullopt;
+}
+
+}  // namespace npulink::internal

@@ -1,0 +1,237 @@
+#include "daemon/stream/task_runner.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "daemon/stream/memory_tasks.h"
+#include "proto/ipc/status_macros.h"
+
+namespace npulink::daemon {
+namespace {
+
+// Below this, waking a worker takes longer than the fill.
+constexpr uint64_t kInlineFillBytes = 16 << 10;
+
+// Nothing announces a store by the client or by a peer, so words are also polled: less often the
+// longer they have been waited for.
+constexpr driver::Clock::duration kShortestWordPeriod = std::chrono::milliseconds(1);
+constexpr driver::Clock::duration kLongestWordPeriod = std::chrono::milliseconds(10);
+constexpr int kWordPeriodsPerAge = 16;
+
+}  // namespace
+
+std::optional<absl::Status> TaskRunner::Start(const ipc::Task& task) {
+  const absl::StatusOr<bool> ended = Begin(task);
+  if (ended.ok() && !*ended) return std::nullopt;
+  RecheckWords();
+  return ended.status();
+}
+
+absl::StatusOr<bool> TaskRunner::Begin(const ipc::Task& task) {
+  using Kind = ipc::TaskKind;
+  switch (task.kind) {
+    case Kind::kPull:
+      return BeginOnChannel(task, Action::kPull);
+    case Kind::kPush:
+      return BeginOnChannel(task, Action::kPush);
+    case Kind::kCheck:
+      return BeginOnChannel(task, Action::kCheck);
+    case Kind::kSignal:
+      return BeginOnChannel(task, Action::kSignal);
+    case Kind::kWaitSignal:
+      // A signal outlasts its channel's failure.
+      if (parts_.memory->signals.Take(task.transfer.target, task.transfer.signal)) return true;
+      return BeginOnChannel(task, Action::kAwaitSignal);
+    case Kind::kCopy:
+    case Kind::kCopyMemory:
+      return BeginCopy(task);
+    case Kind::kFill:
+      return BeginFill(task);
+    case Kind::kWriteValue:
+    case Kind::kAddValue:
+    case Kind::kWaitValue:
+      return BeginOnWord(task);
+    case Kind::kHostFunction:
+      host_functions_.insert(task.ticket);
+      return false;
+    default:
+      return absl::UnimplementedError(absl::StrCat("this daemon knows no task of kind ",
+                                                   static_cast<int>(task.kind), "; upgrade it"));
+  }
+}
+
+absl::StatusOr<bool> TaskRunner::BeginOnChannel(const ipc::Task& task, Action action) {
+  const ipc::TransferOperands& operands = task.transfer;
+  const ConduitName name = (task.flags & ipc::Task::kKeyed) != 0
+                               ? ConduitName::OfHandle(operands.target)
+                               : ConduitName{operands.endpoint, operands.target};
+  absl::StatusOr<std::shared_ptr<Conduit>> found = parts_.conduits->Find(name);
+  // The signal may have come, and the channel failed, since the first look.
+  if (!found.ok() && action == Action::kAwaitSignal &&
+      parts_.memory->signals.Take(operands.target, operands.signal)) {
+    return true;
+  }
+  ASSIGN_OR_RETURN(std::shared_ptr<Conduit> conduit, std::move(found));
+  if (conduit->endpoint != operands.endpoint) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("channel 0x", absl::Hex(operands.target), " belongs to another endpoint"));
+  }
+
+  TransferRequest request{.action = action,
+                          .reduction = task.detail,
+                          .signal = operands.signal,
+                          .timeout = std::chrono::milliseconds(task.timeout_ms)};
+  const bool push = action == Action::kPush;
+  ASSIGN_OR_RETURN(request.remote_selection,
+                   CopyOut(push ? operands.destination : operands.source));
+  Extents extents;
+  if (push || action == Action::kPull) {
+    ASSIGN_OR_RETURN(extents, Resolve(push ? operands.source : operands.destination,
+                                      conduit->ScopeFor("local", task.newest_region)));
+  }
+  const std::shared_ptr<Path> path = conduit->path;
+  request.side = Track(task.ticket, std::move(extents), std::move(conduit), path);
+  path->Start(std::move(request));
+  return false;
+}
+
+absl::StatusOr<bool> TaskRunner::BeginCopy(const ipc::Task& task) {
+  const auto resolve = [&](bool source) {
+    if (task.kind == ipc::TaskKind::kCopy) {
+      return Resolve(source ? task.transfer.source : task.transfer.destination,
+                     {task.transfer.endpoint, task.newest_region, "local"});
+    }
+    return ResolveAllocated(*parts_.memory, source ? task.memory.value : task.memory.address,
+                            task.memory.length, task.newest_region);
+  };
+  ASSIGN_OR_RETURN(Extents source, resolve(true));
+  ASSIGN_OR_RETURN(Extents destination, resolve(false));
+  TransferRequest request{.action = Action::kCopy,
+                          .reduction = task.detail,
+                          .timeout = std::chrono::milliseconds(task.timeout_ms)};
+  request.local_source = std::make_shared<Side>(std::move(source), parts_.memory, nullptr);
+  request.side = Track(task.ticket, std::move(destination), nullptr, parts_.local_path);
+  parts_.local_path->Start(std::move(request));
+  return false;
+}
+
+absl::StatusOr<bool> TaskRunner::BeginFill(const ipc::Task& task) {
+  const auto [address, length, value] = task.memory;
+  ASSIGN_OR_RETURN(Extents extents,
+                   ResolveAllocated(*parts_.memory, address, length, task.newest_region));
+  if (length <= kInlineFillBytes) {
+    RETURN_IF_ERROR(FillPart(*parts_.memory, extents, 0, length, static_cast<uint8_t>(value)));
+    return true;
+  }
+  FillOnWorkers(*parts_.workers, Track(task.ticket, std::move(extents), nullptr, nullptr),
+                static_cast<uint8_t>(value));
+  return false;
+}
+
+absl::StatusOr<bool> TaskRunner::BeginOnWord(const ipc::Task& task) {
+  ASSIGN_OR_RETURN(Extents word, ResolveAllocated(*parts_.memory, task.memory.address,
+                                                  sizeof(uint64_t), task.newest_region));
+  if (task.kind != ipc::TaskKind::kWaitValue) {
+    RETURN_IF_ERROR(
+        UpdateWord(*parts_.memory, word, task.memory.value, task.kind == ipc::TaskKind::kAddValue));
+    return true;
+  }
+  WordWait wait{task, std::move(word), loop_.Now()};
+  ASSIGN_OR_RETURN(const bool ended, Check(wait));
+  if (!ended) {
+    word_waits_.emplace(task.ticket, std::move(wait));
+    RecheckWords();
+  }
+  return ended;
+}
+
+absl::StatusOr<bool> TaskRunner::Check(const WordWait& wait) const {
+  const ipc::Task& task = wait.task;
+  ASSIGN_OR_RETURN(const bool met, CompareWord(*parts_.memory, wait.word,
+                                               ipc::Comparison{task.detail}, task.memory.value));
+  if (met || task.timeout_ms == 0 ||
+      loop_.Now() - wait.began < std::chrono::milliseconds(task.timeout_ms)) {
+    return met;
+  }
+  return absl::DeadlineExceededError(absl::StrCat("the word at 0x", absl::Hex(task.memory.address),
+                                                  " did not take the awaited value within ",
+                                                  task.timeout_ms, " ms"));
+}
+
+void TaskRunner::RecheckWords() {
+  if (word_waits_.empty() || std::exchange(recheck_posted_, true)) return;
+  loop_.Post([weak = weak_from_this()] {
+    if (const std::shared_ptr<TaskRunner> self = weak.lock()) {
+      self->recheck_posted_ = false;
+      self->CheckWords();
+    }
+  });
+}
+
+void TaskRunner::CheckWords() {
+  driver::Clock::time_point newest;
+  for (auto next = word_waits_.begin(); next != word_waits_.end();) {
+    const absl::StatusOr<bool> ended = Check(next->second);
+    if (ended.ok() && !*ended) {
+      newest = std::max(newest, (next++)->second.began);
+    } else {
+      Finisher(next->first)(ended.status());
+      next = word_waits_.erase(next);
+    }
+  }
+  word_timer_ = {};
+  if (word_waits_.empty()) return;
+  const driver::Clock::duration period = std::clamp((loop_.Now() - newest) / kWordPeriodsPerAge,
+                                                    kShortestWordPeriod, kLongestWordPeriod);
+  word_timer_ = loop_.After(period, [this] { CheckWords(); });
+}
+
+void TaskRunner::Cancel(uint32_t ticket, const absl::Status& reason) {
+  if (host_functions_.erase(ticket) + word_waits_.erase(ticket) != 0) Finisher(ticket)(reason);
+  const auto moving = moving_.find(ticket);
+  if (moving == moving_.end()) return;
+  if (const std::shared_ptr<Side> side = moving->second.side.lock()) {
+    side->Revoke(reason);
+    if (moving->second.path != nullptr) moving->second.path->Sweep();
+  }
+}
+
+void TaskRunner::Resume(uint32_t ticket, const absl::Status& result) {
+  if (host_functions_.erase(ticket) != 0) Finisher(ticket)(result);
+}
+
+absl::StatusOr<std::vector<uint64_t>> TaskRunner::CopyOut(ipc::ArenaSpan span) const {
+  if (span.words > ipc::kMaxSelectionWords || span.offset > ipc::kArenaWords - span.words) {
+    return absl::InvalidArgumentError("the list of pieces lies outside the ring");
+  }
+  const uint64_t* first = parts_.ring->arena.data() + span.offset;
+  return std::vector<uint64_t>(first, first + span.words);
+}
+
+absl::StatusOr<Extents> TaskRunner::Resolve(ipc::ArenaSpan span, const Scope& scope) const {
+  ASSIGN_OR_RETURN(const std::vector<uint64_t> words, CopyOut(span));
+  return parts_.memory->space.Resolve(words, scope);
+}
+
+std::shared_ptr<Side> TaskRunner::Track(uint32_t ticket, Extents extents,
+                                        std::shared_ptr<Conduit> conduit,
+                                        std::shared_ptr<Path> path) {
+  auto side = std::make_shared<Side>(std::move(extents), parts_.memory, std::move(conduit),
+                                     Finisher(ticket));
+  moving_[ticket] = {side, std::move(path)};
+  return side;
+}
+
+Side::Done TaskRunner::Finisher(uint32_t ticket) {
+  return [&loop = loop_, weak = weak_from_this(), ticket](absl::Status outcome) {
+    loop.Post([weak, ticket, result = std::move(outcome)] {
+      const std::shared_ptr<TaskRunner> self = weak.lock();
+      if (self == nullptr) return;
+      self->moving_.erase(ticket);
+      self->RecheckWords();
+      self->finished_(ticket, result);
+    });
+  };
+}
+
+}  // namespace npulink::daemon
