@@ -10,6 +10,7 @@ add_library(npulink SHARED
   core/connection.cc
   core/endpoint.cc
   core/fork_guard.cc
+  core/free_bytes.cc
   core/heap.cc
   core/objects.cc
   core/pages.cc
@@ -30,3 +31,4 @@ target_link_libraries(npulink PUBLIC absl::status absl::statusor absl::span
 
 add_subdirectory(cann)
 add_subdirectory(cli)
+add_subdirectory(python)

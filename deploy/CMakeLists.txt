@@ -16,6 +16,8 @@ endfunction()
 
 # All that is installed, without the tests.
 add_custom_target(npulink_product)
+# client/python installs its own packages.
+add_dependencies(npulink_product npulink_python)
 
 npulink_install(bin npulinkd npulink_cli)
 # The demo and the benchmark are programs of the vendor's API.
@@ -26,7 +28,7 @@ target_link_options(npulink_cli PRIVATE LINKER:--disable-new-dtags)
 npulink_install(lib npulink EXPORT npulink-targets)
 npulink_install(lib npulink_cann npulink_proto)
 npulink_install(${acl_libdir} acl_rt ascendcl ascend_hal)
-npulink_install(${comm_libdir} llm_datadist)
+npulink_install(${comm_libdir} llm_datadist hcomm)
 
 set(client ${PROJECT_SOURCE_DIR}/client)
 install(DIRECTORY ${client}/include/ DESTINATION include)

@@ -8,7 +8,16 @@ function(npulink_add_vendor_library name folder)
 endfunction()
 
 # The state that the vendor libraries share within a process.
-npulink_add_vendor_library(npulink_cann common common/current_device.cc common/last_error.cc)
+npulink_add_vendor_library(npulink_cann common
+  common/contexts.cc
+  common/current_device.cc
+  common/handle_table.cc
+  common/last_error.cc
+  common/listeners.cc
+  common/reports.cc
+  common/runtime.cc
+  common/stream_handles.cc)
+target_include_directories(npulink_cann PRIVATE acl/include)
 target_link_libraries(npulink_cann PRIVATE npulink absl::strings absl::str_format)
 
 # LLM-DataDist, apart from the language that calls it.
@@ -31,14 +40,26 @@ target_link_libraries(llm_datadist PRIVATE npulink_datadist)
 
 # ACL goes by two names, and a process may load both. So this code keeps no state: that belongs in
 # npulink_cann.
-add_library(npulink_acl OBJECT acl/device.cc acl/errors.cc acl/memory.cc)
-target_include_directories(npulink_acl PRIVATE acl/include ${PROJECT_SOURCE_DIR})
-target_link_libraries(npulink_acl PRIVATE npulink absl::strings)
+add_library(npulink_acl OBJECT
+  acl/arguments.cc
+  acl/callbacks.cc
+  acl/device.cc
+  acl/errors.cc
+  acl/event.cc
+  acl/init.cc
+  acl/memory.cc
+  acl/stream.cc)
+target_include_directories(npulink_acl PUBLIC acl/include ${PROJECT_SOURCE_DIR})
+target_link_libraries(npulink_acl PUBLIC npulink npulink_cann absl::cord absl::strings)
 foreach(name acl_rt ascendcl)
-  npulink_add_vendor_library(${name} acl $<TARGET_OBJECTS:npulink_acl>)
+  npulink_add_vendor_library(${name} acl)
   target_include_directories(${name} PUBLIC
     $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/acl/include>)
-  target_link_libraries(${name} PRIVATE npulink npulink_cann absl::strings)
+  target_link_libraries(${name} PRIVATE npulink_acl)
+  # Queued callbacks hold its code, so dlclose must leave it loaded.
+  target_link_options(${name} PRIVATE LINKER:-z,nodelete)
 endforeach()
 
 add_library(ascend_hal SHARED hal/empty.cc)
+
+add_subdirectory(hcomm)

@@ -39,6 +39,8 @@ class Connection {
   // By vendor call.
   const std::map<std::string, std::string>& refusals() const { return refusals_; }
 
+  // For calls that need no session.
+  const Control& control() const { return *control_; }
   // Calls a method of the Sessions service in this session's name.
   template <typename Request>
   absl::Status Call(Request& request, google::protobuf::Message& response,

@@ -11,8 +11,38 @@ set_target_properties(pull_kv_cache_old_abi PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
 npulink_add_test(conformance_test
-  SOURCES app.cc party.cc fault_test.cc instance_test.cc library_test.cc link_test.cc
-          transfer_test.cc
+  SOURCES app.cc party.cc acl_product_test.cc fault_test.cc instance_test.cc library_test.cc
+          link_test.cc transfer_test.cc
   LIBRARIES llm_datadist acl_rt ${CMAKE_DL_LIBS}
   DEPENDS npulinkd ascendcl pull_kv_cache_old_abi
+  TIMEOUT 120)
+
+npulink_add_test(acl_test
+  SOURCES acl_fixture.cc acl_failure_test.cc acl_runtime_test.cc acl_stream_test.cc
+  LIBRARIES acl_rt npulink npulink_cann ${CMAKE_DL_LIBS}
+  DEPENDS npulinkd ascendcl)
+
+set(python_environment NPULINK_BUILD=${PROJECT_BINARY_DIR} PYTHONDONTWRITEBYTECODE=1
+                       PYTHONPATH=${PROJECT_BINARY_DIR}/lib/python3/dist-packages)
+if(NPULINK_SANITIZE MATCHES address)
+  # The sanitizer must be loaded first, and with the C++ library. Python itself leaks at exit.
+  list(APPEND python_environment "LD_PRELOAD=libasan.so.8 libstdc++.so.6"
+                                 ASAN_OPTIONS=detect_leaks=0)
+endif()
+add_test(NAME acl_python_test COMMAND ${Python3_EXECUTABLE} -m pytest -q -p no:cacheprovider
+                                      ${CMAKE_CURRENT_SOURCE_DIR}/acl_python_test.py)
+set_tests_properties(acl_python_test PROPERTIES TIMEOUT 120 ENVIRONMENT "${python_environment}")
+
+# Only compiled here. A test builds it from the installed files, and runs it.
+add_library(hcomm_example OBJECT ${PROJECT_SOURCE_DIR}/client/examples/hcomm_channel.c
+                                 hcomm_headers.c)
+target_compile_options(hcomm_example PRIVATE -Wpedantic -Werror)
+target_link_libraries(hcomm_example PRIVATE hcomm acl_rt)
+set_target_properties(hcomm_example PROPERTIES C_STANDARD 11 UNITY_BUILD OFF)
+
+npulink_add_test(hcomm_test
+  SOURCES app.cc party.cc hcomm_rank.cc hcomm_channel_test.cc hcomm_data_test.cc
+          hcomm_reduce_test.cc hcomm_resource_test.cc
+  LIBRARIES hcomm llm_datadist acl_rt
+  DEPENDS npulink_product hcomm_example
   TIMEOUT 120)

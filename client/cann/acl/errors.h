@@ -3,19 +3,26 @@
 #ifndef NPULINK_CLIENT_CANN_ACL_ERRORS_H_
 #define NPULINK_CLIENT_CANN_ACL_ERRORS_H_
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/strings/string_view.h"
 #include "acl/acl_base.h"
 
 namespace npulink::acl {
 
-// Returns `code`.
-aclError Fail(absl::string_view call, aclError code, absl::string_view cause);
+// A failure that names its vendor code.
+absl::Status Error(aclError code, absl::string_view cause);
 
-// Translates a native result. ACL has a code for each kind of wrong argument, so the caller says
-// which one kInvalidArgument stands for.
-aclError Report(absl::string_view call, const absl::Status& status,
-                aclError invalid_argument = ACL_ERROR_RT_PARAM_INVALID);
+// A native code means different things to different calls. This says that here `native` stands for
+// `code`, unless the status names a code already or is the failure of a task.
+absl::Status Meaning(absl::Status status, absl::StatusCode native, aclError code);
+
+// Gives the status's vendor code, and leaves a failure as this thread's last.
+aclError Report(absl::string_view call, const absl::Status& status);
+
+inline aclError Call(absl::string_view call, absl::FunctionRef<absl::Status()> body) {
+  return Report(call, body());
+}
 
 }  // namespace npulink::acl
 

@@ -8,14 +8,14 @@
 
 namespace npulink::cann {
 
-// Makes the device current in this thread and adds a reference, which the process shares. An
-// unknown device is kInvalidArgument.
+// kInvalidArgument if the node has no such device.
+absl::Status CheckDevice(int device);
+
+// Makes the device's default context current in this thread and adds a reference, which the process
+// shares. An unknown device is kInvalidArgument.
 absl::Status SelectDevice(int device);
 
-// Drops a reference, if there is one. A device without references is current in no thread.
-absl::Status ReleaseDevice(int device);
-
-// kFailedPrecondition if this thread has none.
+// That of this thread's context, or kFailedPrecondition if it has none.
 absl::StatusOr<int> CurrentDevice();
 
 }  // namespace npulink::cann

@@ -11,6 +11,7 @@ namespace {
 using Text = std::array<char, 2048>;
 thread_local Text pending;
 thread_local Text taken;
+thread_local int runtime_code = 0;
 
 }  // namespace
 
@@ -24,5 +25,7 @@ const char* TakeLastError() {
   pending[0] = '\0';
   return taken.data();
 }
+
+int& LastRuntimeCode() { return runtime_code; }
 
 }  // namespace npulink::cann

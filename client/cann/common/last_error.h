@@ -15,6 +15,9 @@ void SetLastError(absl::string_view call, absl::string_view cause);
 // thread calls again.
 const char* TakeLastError();
 
+// This thread's last code from the ACL runtime, or 0.
+int& LastRuntimeCode();
+
 }  // namespace npulink::cann
 
 #endif  // NPULINK_CLIENT_CANN_COMMON_LAST_ERROR_H_

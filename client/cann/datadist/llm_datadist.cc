@@ -34,6 +34,11 @@ Status Report(const char* call, const absl::Status& status, Step step = Step::kO
   return datadist::VendorCode(status, step);
 }
 
+absl::Status CheckOffered(const std::string& call) {
+  ASSIGN_OR_RETURN(const npulink::Session session, npulink::Session::Default());
+  return session.CheckOffered(call);
+}
+
 absl::Status CheckRole(LlmRole role) {
   if (role >= LlmRole::kPrompt && role < LlmRole::kEnd) return absl::OkStatus();
   return absl::InvalidArgumentError(
@@ -234,6 +239,8 @@ Status LlmDataDist::UnlinkLlmClusters(const std::vector<ClusterInfo>& clusters,
                                       bool force_flag) {
   const auto engine = impl_->Acquire();
   if (!engine.ok()) return Report(__func__, engine.status());
+  const absl::Status offered = CheckOffered("UnlinkLlmClusters");
+  if (!offered.ok()) return Report(__func__, offered);
   datadist::Links& links = (*engine)->links();
   const auto mode = force_flag ? npulink::UnlinkMode::kForce : npulink::UnlinkMode::kBothEnds;
   absl::StatusOr<Batch> batch = Batch::Of(clusters, timeout_in_millis, links.UnlinkNeedsName(mode));

@@ -65,6 +65,9 @@ class Session {
   // Memory that the daemon moves without a staging copy, aligned to 64 bytes.
   absl::StatusOr<void*> Allocate(int device, size_t bytes) const;
 
+  // How much of the device any session could still allocate.
+  absl::StatusOr<uint64_t> FreeBytes(int device) const;
+
   // Fences the memory first. Caches and regions inside it stop working.
   absl::Status Free(void* address) const;
 

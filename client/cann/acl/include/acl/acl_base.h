@@ -1,4 +1,4 @@
-/* The status codes of ACL, and the text that goes with them. */
+/* The handles and status codes of ACL, and the text that goes with the codes. */
 
 #ifndef NPULINK_CANN_ACL_ACL_BASE_H_
 #define NPULINK_CANN_ACL_ACL_BASE_H_
@@ -67,8 +67,15 @@ extern "C" {
 
 typedef int aclError;
 
-/* Names the cause of this thread's last failure, in ACL or in LLM-DataDist, and forgets it. Null
- * if there is none. The text is valid until this thread calls again. */
+/* Handles are not addresses. One that was destroyed, was never given or is of another kind gives
+ * ACL_ERROR_RT_INVALID_HANDLE and changes nothing. */
+typedef void* aclrtContext;
+typedef void* aclrtStream;
+typedef void* aclrtEvent;
+typedef struct aclrtExceptionInfo aclrtExceptionInfo;
+
+/* Names the cause of this thread's last failure, in any vendor-compatible library, and forgets it.
+ * Null if there is none. The text is valid until this thread calls again. */
 ACL_FUNC_VISIBILITY const char* aclGetRecentErrMsg(void);
 
 #ifdef __cplusplus

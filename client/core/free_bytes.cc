@@ -1,0 +1,20 @@
+#include "absl/strings/str_cat.h"
+#include "client/core/attachment.h"
+#include "client/core/fork_guard.h"
+#include "npulink/session.h"
+#include "npulink/v1/operator.pb.h"
+#include "proto/ipc/status_macros.h"
+
+namespace npulink {
+
+absl::StatusOr<uint64_t> Session::FreeBytes(int device) const {
+  RETURN_IF_ERROR(internal::CheckNotForked());
+  v1::GetStatusResponse status;
+  RETURN_IF_ERROR(attachment_->connection().control().Call(v1::GetStatusRequest(), status));
+  for (const v1::DeviceInfo& known : status.node().devices()) {
+    if (known.id() == device) return known.free_bytes();
+  }
+  return absl::InvalidArgumentError(absl::StrCat("there is no device ", device));
+}
+
+}  // namespace npulink

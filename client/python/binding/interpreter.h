@@ -1,0 +1,25 @@
+// Gives up and takes the interpreter lock in ways that survive the interpreter's exit.
+//
+// Python ends a thread that asks for the lock during its exit by unwinding it, which aborts the
+// process at the first C++ destructor. Here such a thread sleeps until the process is gone.
+
+#ifndef NPULINK_CLIENT_PYTHON_BINDING_INTERPRETER_H_
+#define NPULINK_CLIENT_PYTHON_BINDING_INTERPRETER_H_
+
+#include "absl/functional/function_ref.h"
+
+namespace npulink::python {
+
+// For a thread that holds the lock. `body` must not touch Python.
+void WithoutLock(absl::FunctionRef<void()> body);
+
+// For any thread that does not hold it. Does nothing after StopCallbacks. While `body` runs Python
+// code, it must own nothing with a destructor.
+void WithLock(absl::FunctionRef<void()> body);
+
+// A module that uses WithLock registers this with Python's atexit.
+void StopCallbacks();
+
+}  // namespace npulink::python
+
+#endif  // NPULINK_CLIENT_PYTHON_BINDING_INTERPRETER_H_
