@@ -98,9 +98,8 @@ absl::StatusOr<Pairing> Pairing::Between(const EndpointDesc& local, const HcommC
 
 bool Pairing::Alike(const HcommChannelDesc& a, const HcommChannelDesc& b) {
   // NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): a false difference only costs time.
-  const bool same_end =
-      std::memcmp(&a.remoteEndpoint, &b.remoteEndpoint, sizeof(EndpointDesc)) == 0;
-  return same_end && a.role == b.role && a.port == b.port;
+  return std::memcmp(&a.remoteEndpoint, &b.remoteEndpoint, sizeof(EndpointDesc)) == 0 &&
+         a.role == b.role && a.port == b.port;
 }
 
 ChannelOptions Pairing::Named(absl::string_view name) const {

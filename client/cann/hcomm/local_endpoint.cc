@@ -23,7 +23,7 @@ absl::Status CheckProtocol(const EndpointDesc& description) {
     return absl::InvalidArgumentError(absl::StrCat("there is no locType ", location));
   }
   const bool on_device = location == ENDPOINT_LOC_TYPE_DEVICE;
-  const absl::Status needs_ub = absl::UnimplementedError(
+  absl::Status needs_ub = absl::UnimplementedError(
       "npulink has no UB protocols; use COMM_PROTOCOL_ROCE, or on a device HCCS or PCIE");
   const int protocol = description.protocol;
   switch (protocol) {
