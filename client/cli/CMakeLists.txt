@@ -21,6 +21,7 @@ add_executable(npulink_cli
   commands/demo.cc
   commands/links.cc
   commands/status.cc
+  commands/streams.cc
   json.cc
   main.cc
   measuring.cc

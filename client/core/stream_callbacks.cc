@@ -54,10 +54,10 @@ class StreamLedger::Resumer {
     const std::shared_ptr<StreamLedger> ledger = ledger_.lock();
     if (ledger == nullptr) return false;
     const Lock lock = ledger->ring_.Acquire();
-    return IsAwaited(*ledger);
+    return IsAwaited(*ledger) && stream_->context->failure.ok();
   }
 
-  void Resume(absl::Status result) {
+  void Resume(const absl::Status& result) {
     if (used_.exchange(true) || InForkedChild()) return;
     const std::shared_ptr<StreamLedger> ledger = ledger_.lock();
     if (ledger == nullptr) return;
@@ -95,7 +95,7 @@ void StreamLedger::BeginHostFunction(uint32_t ticket) {
   pool_.Post([resumer = std::make_shared<Resumer>(self_, ticket, pending),
               function = std::exchange(pending.function, nullptr)] {
     if (!resumer->MayBegin()) return;
-    function([resumer](absl::Status result) { resumer->Resume(std::move(result)); });
+    function([resumer](const absl::Status& result) { resumer->Resume(result); });
   });
 }
 

@@ -223,7 +223,11 @@ absl::Status StreamLedger::Abort(const StreamPointer& stream, bool recover_conte
   const bool has_ticket = ring_.Prepare(lock, task, nullptr, nullptr, deadline).ok();
 
   const std::vector<Span> spans = SpansOf(stream, recover_context);
-  for (const Span& span : spans) Withdraw(*span.stream);
+  for (const Span& span : spans) {
+    // Of an idle stream too: a stop may have dropped tasks whose waiter has not woken yet.
+    ++span.stream->aborts;
+    span.stream->last_aborted = span.last;
+  }
   const ContextRecord& context = *stream->context;
   const uint64_t recoveries = context.recoveries;
   if (has_ticket) {
@@ -242,23 +246,13 @@ absl::Status StreamLedger::Abort(const StreamPointer& stream, bool recover_conte
       "npulinkd did not answer the recovery; see whether it is stopped or overloaded");
 }
 
-void StreamLedger::Withdraw(StreamRecord& stream) {
-  if (stream.depth == 0) return;
-  ++stream.aborts;
-  stream.last_aborted = stream.queued;
-  // From the newest, so that no task can run without one before it.
-  for (uint32_t ticket = stream.newest; ticket != kNoTicket; ticket = pending_[ticket].earlier) {
-    ring_.Withdraw(ticket);
-  }
-}
-
 absl::Status StreamLedger::GiveUp(const std::vector<Span>& spans) {
   bool fenced = true;
   for (const Span& span : spans) {
-    for (uint32_t ticket = span.stream->oldest;
-         ticket != kNoTicket && pending_[ticket].number <= span.last;
-         ticket = pending_[ticket].later) {
-      if (ring_.Withdraw(ticket)) continue;
+    // From the newest, so that no task can run without one before it.
+    for (uint32_t ticket = span.stream->newest; ticket != kNoTicket;
+         ticket = pending_[ticket].earlier) {
+      if (pending_[ticket].number > span.last || ring_.Withdraw(ticket)) continue;
       ring_.MarkUnfenced(ticket);
       fenced = false;
     }

@@ -155,8 +155,7 @@ class StreamLedger : private TaskRing::Listener {
   static std::vector<Span> SpansOf(const StreamPointer& stream, bool whole_context);
   bool HasEnded(const Span& span) const;
   absl::Status AwaitHandler(Lock& lock, const ContextRecord& context, Deadline deadline);
-  void Withdraw(StreamRecord& stream);
-  // Marks the memory of the tasks that the daemon has claimed and not ended.
+  // Withdraws the tasks that are left, and marks the memory of those that the daemon has claimed.
   absl::Status GiveUp(const std::vector<Span>& spans);
   absl::Status StartThreads();
   void BeginHostFunction(uint32_t ticket);

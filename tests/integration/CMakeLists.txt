@@ -10,3 +10,7 @@ npulink_add_test(native_test
   LIBRARIES npulink
   DEPENDS npulinkd)
 npulink_add_test(channel_test SOURCES channel_test.cc LIBRARIES npulink DEPENDS npulinkd npulink_cli)
+npulink_add_test(stream_test
+  SOURCES stream_operator_test.cc stream_property_test.cc stream_test.cc stream_transfer_test.cc
+  LIBRARIES npulink
+  DEPENDS npulinkd npulink_cli)

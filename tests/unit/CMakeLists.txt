@@ -5,5 +5,5 @@ npulink_add_test(driver_test
   LIBRARIES npulink_driver)
 npulink_add_test(client_test SOURCES client_memory_test.cc LIBRARIES npulink)
 npulink_add_test(daemon_core_test
-  SOURCES daemon/address_space_test.cc daemon/channel_state_test.cc
+  SOURCES daemon/address_space_test.cc daemon/channel_state_test.cc daemon/stream_scheduler_test.cc
   LIBRARIES npulink_data_plane)

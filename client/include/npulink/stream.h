@@ -2,7 +2,8 @@
 //
 // Context, Stream and Event are cheap handles: copies name the same object, which goes with the
 // last of them. Queueing a task does not wait for it, and borrows nothing but the memory that the
-// task names. It waits only while the queue is full. A task's own failure comes from Synchronize.
+// task names. It waits only while the queue is full, for up to ten seconds. A task's own failure
+// comes from Synchronize.
 
 #ifndef NPULINK_STREAM_H_
 #define NPULINK_STREAM_H_
@@ -89,7 +90,7 @@ class Context {
 class Event {
  public:
   Context context() const;
-  // Both give kFailedPrecondition if it was never recorded.
+  // Both give kFailedPrecondition if it was never recorded, and kCancelled if that was aborted.
   absl::Status Synchronize(std::chrono::milliseconds timeout) const;
   // When the stream got there, or nothing if it has not yet.
   absl::StatusOr<std::optional<std::chrono::steady_clock::time_point>> Query() const;
@@ -143,7 +144,8 @@ class Stream {
   absl::StatusOr<FailureMode> failure_mode() const;
 
   // These take memory from Session::Allocate. If it is freed before the task runs, the task fails
-  // and touches nothing.
+  // and touches nothing. The ranges of a copy must not overlap in part, and a word must be aligned.
+  // AddValue is atomic against other tasks, but not against the process's own stores.
   absl::Status Copy(void* destination, const void* source, size_t bytes,
                     std::optional<Reduction> reduction = std::nullopt) const;
   absl::Status Fill(void* destination, uint8_t value, size_t bytes) const;
@@ -165,7 +167,8 @@ class Stream {
                           std::chrono::milliseconds timeout = kForever) const;
 
   absl::Status Record(const Event& event) const;
-  // The event may be another context's. kFailedPrecondition if it was never recorded.
+  // The event may be another context's. kFailedPrecondition if it was never recorded. The task
+  // fails if an abort or a stop drops the record.
   absl::Status Wait(const Event& event) const;
 
   // The function runs on a thread of the library, and holds up the stream until it returns. An
@@ -180,7 +183,7 @@ class Stream {
   // Whether all of its tasks have ended.
   absl::StatusOr<bool> Query() const;
   // Cancels the running task, drops the rest, and returns when they are fenced. A host function
-  // that has begun runs to its end. The stream stays usable.
+  // that has begun runs to its end. The stream stays usable. A silent daemon gets two seconds.
   absl::Status Abort() const;
 
  private:
