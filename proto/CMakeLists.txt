@@ -1,4 +1,4 @@
-add_library(npulink_ipc STATIC ipc/descriptors.cc ipc/futex.cc ipc/mapping.cc ipc/selection.cc)
+add_library(npulink_ipc STATIC ipc/bulk_copy.cc ipc/descriptors.cc ipc/futex.cc ipc/mapping.cc ipc/selection.cc)
 target_include_directories(npulink_ipc PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(npulink_ipc PUBLIC absl::status absl::statusor absl::strings absl::span
                                          Threads::Threads)

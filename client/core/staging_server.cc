@@ -1,11 +1,16 @@
 #include "client/core/staging_server.h"
 
-#include <cstring>
-
 #include "client/core/threads.h"
+#include "proto/ipc/bulk_copy.h"
 #include "proto/ipc/status_macros.h"
 
 namespace npulink::internal {
+namespace {
+
+// An order this large is most likely part of a transfer that no cache would hold.
+constexpr uint64_t kStreamedBytes = ipc::kStagingSlotBytes / 2;
+
+}  // namespace
 
 StagingServer::StagingServer(const SharedRing& ring, RegionTable& regions, TaskRing& tasks)
     : ring_(ring), regions_(regions), tasks_(tasks) {}
@@ -59,13 +64,16 @@ bool StagingServer::Serve(uint32_t slot) {
   }
 
   return regions_.CopyIfAllowed(pieces, [&] {
+    using enum ipc::BulkCopy::Destination;
+    const bool large = ipc::kStagingSlotBytes - order.slot_offset - room >= kStreamedBytes;
+    const ipc::BulkCopy copy(!ipc::IsFilledByClient(slot) && large ? kStreamed : kCached);
     std::byte* staged = ring_->slots[slot].data() + order.slot_offset;
     for (const auto& piece : pieces) {
       void* own = reinterpret_cast<void*>(piece.address);
       if (ipc::IsFilledByClient(slot)) {
-        std::memcpy(staged, own, piece.length);
+        copy(staged, own, piece.length);
       } else {
-        std::memcpy(own, staged, piece.length);
+        copy(own, staged, piece.length);
       }
       staged += piece.length;
     }

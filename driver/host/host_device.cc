@@ -3,13 +3,17 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include <cstring>
+#include <functional>
 
+#include "proto/ipc/bulk_copy.h"
 #include "proto/ipc/mapping.h"
 #include "proto/ipc/status_macros.h"
 
 namespace npulink::driver {
 namespace {
+
+// More than a staging slot holds, since a slot is read again at once.
+constexpr size_t kStreamedBytes = 512 << 10;
 
 class HostMemory final : public DeviceMemory {
  public:
@@ -41,9 +45,11 @@ class HostDevice final : public Device {
   }
 
   absl::Status Copy(absl::Span<const iovec> to, absl::Span<const iovec> from) override {
-    ForEachStretch(to, from, [](std::byte* target, const std::byte* source, size_t length) {
-      std::memmove(target, source, length);
-    });
+    size_t bytes = 0;
+    for (const iovec& span : to) bytes += span.iov_len;
+    using enum ipc::BulkCopy::Destination;
+    const ipc::BulkCopy copy(bytes >= kStreamedBytes ? kStreamed : kCached);
+    ForEachStretch(to, from, std::cref(copy));
     return absl::OkStatus();
   }
 

@@ -1,6 +1,7 @@
 npulink_add_test(config_test SOURCES address_test.cc LIBRARIES npulink_config)
 npulink_add_test(driver_test
-  SOURCES driver/lane_fixture.cc driver/scheduling_test.cc driver/tcp_test.cc
+  SOURCES driver/bulk_copy_test.cc driver/lane_fixture.cc driver/scheduling_test.cc
+          driver/tcp_test.cc
           driver/transport_contract_test.cc
   LIBRARIES npulink_driver)
 npulink_add_test(client_test SOURCES client_memory_test.cc LIBRARIES npulink)
