@@ -5,7 +5,7 @@ include(Catch)
 #                  [TIMEOUT <seconds>] [LONG])
 #
 # Builds the Catch2 program <build>/tests/<name>, linked with tests/support. Each of its cases is a
-# ctest test, "<name>: <case>", that runs in a process of its own, beside others, for at most
+# ctest test, "<name>:<case>", that runs in a process of its own, beside others, for at most
 # TIMEOUT seconds (60). DEPENDS names the programs that the cases run, such as npulinkd. The cases
 # of a LONG program are left to `tests/run --full`. A case's name must not hold a semicolon.
 function(npulink_add_test name)
@@ -24,7 +24,7 @@ function(npulink_add_test name)
   if(arg_DEPENDS)
     add_dependencies(${name} ${arg_DEPENDS})
   endif()
-  catch_discover_tests(${name} TEST_PREFIX "${name}: " PROPERTIES ${properties})
+  catch_discover_tests(${name} TEST_PREFIX "${name}:" PROPERTIES ${properties})
 endfunction()
 
 # Assertions take far longer to optimise than to run.
@@ -34,3 +34,4 @@ add_subdirectory(support)
 add_subdirectory(unit)
 add_subdirectory(integration)
 add_subdirectory(conformance)
+add_subdirectory(bench)

@@ -1,6 +1,7 @@
 #include "client/core/channels.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "absl/strings/str_cat.h"
 #include "npulink/v1/session.pb.h"
@@ -11,6 +12,7 @@ namespace {
 
 // Keeps each call's turn on the daemon's control loop short.
 constexpr size_t kChannelsPerCall = 2048;
+constexpr uint32_t kLastGeneration = (uint32_t{1} << 30) - 1;
 
 absl::Status CheckCount(size_t count) {
   if (count >= 1 && count <= kMaxChannels) return absl::OkStatus();
@@ -20,9 +22,9 @@ absl::Status CheckCount(size_t count) {
 
 void AddHandles(absl::Span<const ChannelId> channels,
                 google::protobuf::RepeatedField<uint64_t>& handles) {
-  handles.Reserve(static_cast<int>(channels.size()));
-  std::ranges::transform(channels, handles.AddNAlreadyReserved(static_cast<int>(channels.size())),
-                         [](ChannelId id) { return static_cast<uint64_t>(id); });
+  const auto count = static_cast<int>(channels.size());
+  handles.Reserve(count);
+  std::memcpy(handles.AddNAlreadyReserved(count), channels.data(), count * sizeof(ChannelId));
 }
 
 void Describe(ChannelId id, const ChannelOptions& options, v1::ChannelSpec& spec) {
@@ -39,7 +41,7 @@ void Describe(ChannelId id, const ChannelOptions& options, v1::ChannelSpec& spec
 }  // namespace
 
 Channels::Channels(const Connection& connection)
-    : connection_(connection), first_generation_(RandomId().value_or(1) % UINT32_MAX + 1) {}
+    : connection_(connection), first_generation_(RandomId().value_or(1) % kLastGeneration + 1) {}
 
 std::vector<ChannelId> Channels::Reserve(uint32_t endpoint, size_t count) {
   std::vector<ChannelId> ids(count);
@@ -64,7 +66,7 @@ void Channels::Recycle(absl::Span<const ChannelId> channels) {
     if (index >= slots_.size()) continue;
     Slot& slot = slots_[index];
     if (slot.endpoint == 0 || slot.generation != static_cast<uint64_t>(id) >> 32) continue;
-    slot = {.generation = slot.generation % UINT32_MAX + 1};
+    slot = {.generation = slot.generation % kLastGeneration + 1};
     // A slot that has had every generation is never used again.
     if (slot.generation != first_generation_) free_slots_.push_back(index);
   }
@@ -133,8 +135,7 @@ absl::StatusOr<std::vector<ChannelStatus>> Channels::Await(
     return absl::InternalError("npulinkd gave the wrong number of statuses");
   }
   std::vector<ChannelStatus> statuses(channels.size());
-  std::ranges::transform(response.statuses(), statuses.begin(),
-                         [](char status) { return static_cast<ChannelStatus>(status); });
+  std::memcpy(statuses.data(), response.statuses().data(), statuses.size());
   return statuses;
 }
 

@@ -2,11 +2,13 @@
 
 #include <google/protobuf/descriptor.h>
 #include <google/protobuf/message.h>
+#include <grpc/grpc.h>
 #include <grpcpp/create_channel_posix.h>
 #include <grpcpp/generic/generic_stub.h>
 #include <grpcpp/impl/codegen/proto_utils.h>
 #include <sys/socket.h>
 
+#include <mutex>
 #include <utility>
 
 #include "absl/memory/memory.h"
@@ -84,6 +86,10 @@ absl::StatusOr<std::unique_ptr<Control>> Control::Connect(const std::string& soc
   // Connecting here, not in gRPC, keeps errno, and keeps proxies and reconnection out of the way.
   absl::StatusOr<ipc::UniqueFd> fd = ipc::ConnectUnix(path, SOCK_STREAM);
   if (!fd.ok()) return ExplainConnectFailure(fd.status(), path);
+
+  // Never undone: after a large message, gRPC's shutdown waits ten seconds for its own poller.
+  static std::once_flag started;
+  std::call_once(started, grpc_init);
 
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(kMaxMessageBytes);

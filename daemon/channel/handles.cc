@@ -11,15 +11,25 @@ namespace {
 
 using Reported = v1::GetChannelStatusResponse;
 
-constexpr size_t kLookAhead = 32;
-
 uint32_t SlotOf(uint64_t handle) { return static_cast<uint32_t>(handle); }
 uint32_t GenerationOf(uint64_t handle) { return handle >> 32; }
 
-char StatusOf(const Channel& channel) {
+Reported::Status StatusOf(const Channel& channel) {
   if (channel.ready()) return Reported::READY;
   if (channel.state == ChannelState::kConnecting) return Reported::CONNECTING;
   return absl::IsDeadlineExceeded(channel.reason) ? Reported::TIMED_OUT : Reported::FAILED;
+}
+
+uint32_t MarkOf(const Channel& channel) {
+  return GenerationOf(channel.number) << 2 | StatusOf(channel);
+}
+
+constexpr char kUnknownHandle = 4;
+
+char Lookup(absl::Span<const uint32_t> marks, uint64_t handle) {
+  const uint32_t mark = SlotOf(handle) < marks.size() ? marks[SlotOf(handle)] : 0;
+  return mark != 0 && mark >> 2 == GenerationOf(handle) ? static_cast<char>(mark & 3)
+                                                        : kUnknownHandle;
 }
 
 }  // namespace
@@ -28,19 +38,13 @@ Handles::Handles(driver::Executor& control, ChannelTable& channels) : control_(c
   channels.Watch([this](const Channel& channel) { OnChange(channel); });
 }
 
-const Handles::Slot* Handles::Table::Find(uint64_t handle) const {
-  if (SlotOf(handle) >= slots.size()) return nullptr;
-  const Slot& slot = slots[SlotOf(handle)];
-  return slot.channel != nullptr && slot.generation == GenerationOf(handle) ? &slot : nullptr;
-}
-
 const Handles::Table& Handles::TableOf(uint32_t session) const {
   const auto found = tables_.find(session);
   return found == tables_.end() ? empty_ : found->second;
 }
 
 absl::Status Handles::CheckFree(uint32_t session, std::vector<uint64_t> handles) const {
-  const std::vector<Slot>& slots = TableOf(session).slots;
+  const std::vector<uint32_t>& marks = TableOf(session).marks;
   std::ranges::sort(handles, {}, SlotOf);
   for (size_t i = 0; i < handles.size(); ++i) {
     const uint32_t slot = SlotOf(handles[i]);
@@ -48,8 +52,8 @@ absl::Status Handles::CheckFree(uint32_t session, std::vector<uint64_t> handles)
       return absl::ResourceExhaustedError(
           absl::StrCat("a process may have ", kMaxSlots, " channels"));
     }
-    if (GenerationOf(handles[i]) == 0 || (i > 0 && slot == SlotOf(handles[i - 1])) ||
-        (slot < slots.size() && slots[slot].channel != nullptr)) {
+    if (GenerationOf(handles[i]) == 0 || GenerationOf(handles[i]) >= kGenerations ||
+        (i > 0 && slot == SlotOf(handles[i - 1])) || (slot < marks.size() && marks[slot] != 0)) {
       return absl::AlreadyExistsError(
           absl::StrCat("handle 0x", absl::Hex(handles[i]), " is taken"));
     }
@@ -60,47 +64,40 @@ absl::Status Handles::CheckFree(uint32_t session, std::vector<uint64_t> handles)
 void Handles::Add(Channel& channel) {
   Table& table = tables_[channel.endpoint->owner.session];
   const uint32_t slot = SlotOf(channel.number);
-  if (slot >= table.slots.size()) table.slots.resize(slot + 1);
-  table.slots[slot] = {&channel, GenerationOf(channel.number), StatusOf(channel)};
+  if (slot >= table.marks.size()) {
+    table.marks.resize(slot + 1);
+    table.channels.resize(slot + 1);
+  }
+  table.marks[slot] = MarkOf(channel);
+  table.channels[slot] = &channel;
   ++table.used;
 }
 
 Channel* Handles::Find(uint32_t session, uint64_t handle) const {
-  const Slot* slot = TableOf(session).Find(handle);
-  return slot == nullptr ? nullptr : slot->channel;
+  const Table& table = TableOf(session);
+  return Lookup(table.marks, handle) != kUnknownHandle ? table.channels[SlotOf(handle)] : nullptr;
 }
 
 void Handles::OnChange(const Channel& channel) {
   if (channel.kind != Channel::Kind::kKeyed || channel.state == ChannelState::kConnecting) return;
   const auto table = tables_.find(channel.endpoint->owner.session);
-  Slot& slot = table->second.slots[SlotOf(channel.number)];
-  slot.status = StatusOf(channel);
-  if (channel.state == ChannelState::kClosed) {
-    slot = {};
-    if (--table->second.used == 0) tables_.erase(table);
-  }
+  const bool closed = channel.state == ChannelState::kClosed;
+  table->second.marks[SlotOf(channel.number)] = closed ? 0 : MarkOf(channel);
+  if (closed && --table->second.used == 0) tables_.erase(table);
   if (waiters_.empty() || std::exchange(recheck_posted_, true)) return;
   control_.Post([this] { Recheck(); });
 }
 
 absl::StatusOr<std::string> Handles::Statuses(uint32_t session,
                                               absl::Span<const uint64_t> handles) const {
-  const Table& table = TableOf(session);
+  const absl::Span<const uint32_t> marks = TableOf(session).marks;
   std::string statuses(handles.size(), '\0');
-  for (size_t i = 0; i < handles.size(); ++i) {
-    // In a shuffled list, every slot misses the cache.
-    if (const size_t ahead = i + kLookAhead;
-        ahead < handles.size() && SlotOf(handles[ahead]) < table.slots.size()) {
-      __builtin_prefetch(&table.slots[SlotOf(handles[ahead])]);
-    }
-    const Slot* slot = table.Find(handles[i]);
-    if (slot == nullptr) {
-      return absl::NotFoundError(absl::StrCat("entry ", i, ", 0x", absl::Hex(handles[i]),
-                                              ", is not an open channel of this process"));
-    }
-    statuses[i] = slot->status;
-  }
-  return statuses;
+  std::ranges::transform(handles, statuses.begin(),
+                         [marks](uint64_t handle) { return Lookup(marks, handle); });
+  const size_t unknown = statuses.find(kUnknownHandle);
+  if (unknown == std::string::npos) return statuses;
+  return absl::NotFoundError(absl::StrCat("entry ", unknown, ", 0x", absl::Hex(handles[unknown]),
+                                          ", is not an open channel of this process"));
 }
 
 void Handles::Await(uint32_t session, absl::Span<const uint64_t> handles,
@@ -119,8 +116,7 @@ void Handles::Recheck() {
     auto& [id, waiter] = *next++;
     const Table& table = TableOf(waiter.session);
     for (; waiter.settled < waiter.handles.size(); ++waiter.settled) {
-      const Slot* slot = table.Find(waiter.handles[waiter.settled]);
-      if (slot != nullptr && slot->status == Reported::CONNECTING) break;
+      if (Lookup(table.marks, waiter.handles[waiter.settled]) == Reported::CONNECTING) break;
     }
     if (waiter.settled == waiter.handles.size()) Answer(id);
   }

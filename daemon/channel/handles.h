@@ -21,6 +21,7 @@ namespace npulink::daemon {
 class Handles {
  public:
   static constexpr uint32_t kMaxSlots = uint32_t{1} << 22;
+  static constexpr uint32_t kGenerations = uint32_t{1} << 30;
 
   // A byte for each handle: a v1::GetChannelStatusResponse::Status.
   using Report = absl::AnyInvocable<void(absl::StatusOr<std::string>)>;
@@ -38,16 +39,11 @@ class Handles {
              std::chrono::milliseconds patience, Report report);
 
  private:
-  struct Slot {
-    Channel* channel = nullptr;
-    uint32_t generation = 0;
-    // Kept here to spare a visit to the channel.
-    char status = 0;
-  };
   struct Table {
-    const Slot* Find(uint64_t handle) const;
-
-    std::vector<Slot> slots;
+    // Both by slot. A mark is a generation above two bits of status, or 0: all that a query reads,
+    // small enough to stay in the cache.
+    std::vector<uint32_t> marks;
+    std::vector<Channel*> channels;
     size_t used = 0;
   };
   struct Waiter {

@@ -1,3 +1,4 @@
+#include <grpc/grpc.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/server.h>
@@ -19,6 +20,8 @@ constexpr int kMaxRequestBytes = 256 << 20;
 class GrpcLocalServer final : public LocalServer {
  public:
   absl::Status Start(driver::Executor& control, Methods& methods) {
+    // Never undone: after a large message, gRPC's shutdown waits ten seconds for its own poller.
+    grpc_init();
     grpc::EnableDefaultHealthCheckService(true);
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;

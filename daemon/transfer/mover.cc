@@ -16,6 +16,7 @@ constexpr uint64_t kChunksInFlight = 8;
 constexpr uint64_t kMinChunkBytes = 16 << 10;
 
 constexpr std::chrono::milliseconds kStalledAfter{250};
+constexpr std::chrono::milliseconds kLastWordPatience{500};
 constexpr std::chrono::milliseconds kDrainCheckPeriod{1};
 
 uint64_t FlowKey(const Side& side) {
@@ -295,7 +296,18 @@ void Mover::EndWhere(Verdict verdict) {
 }
 
 void Mover::Sweep() {
-  EndWhere([](const Transfer& transfer) { return transfer.side->CheckHeld(); });
+  // The other end may have had all, and closed. Word of that, which comes by the control plane, can
+  // overtake its word of success on the lane.
+  for (auto& [id, transfer] : transfers(Role::kSource)) {
+    if (!transfer.own || !transfer.side->LostOnlyOtherEnd() || transfer.linger) continue;
+    transfer.linger = loop_.After(kLastWordPatience, [this, late = id] {
+      End(Role::kSource, late, Find(Role::kSource, late)->side->CheckHeld());
+    });
+  }
+  EndWhere([](const Transfer& transfer) {
+    const Side& side = *transfer.side;
+    return transfer.linger && side.LostOnlyOtherEnd() ? absl::OkStatus() : side.CheckHeld();
+  });
 }
 
 void Mover::Abort(const absl::Status& reason) {

@@ -56,6 +56,7 @@ class Mover : public std::enable_shared_from_this<Mover> {
     bool own = false;
     driver::Clock::time_point last_progress;
     driver::Timer deadline;
+    std::optional<driver::Timer> linger;
     std::optional<Awaiting> awaiting;
     // At the destination.
     uint32_t chunk_bytes = 0;

@@ -27,6 +27,11 @@ absl::Status Side::CheckHeld() const {
   return extents_.CheckHeld();
 }
 
+bool Side::LostOnlyOtherEnd() const {
+  return !revoked() && conduit_ != nullptr && conduit_->revoked() &&
+         absl::IsAborted(conduit_->reason()) && extents_.CheckHeld().ok();
+}
+
 uint32_t Side::ChunkBytes(uint32_t least, uint32_t most) const {
   if (reduction_) return std::min(most, kReductionChunkBytes);
   const uint64_t limit = extents_.staged() ? std::min(most, ipc::kStagingSlotBytes) : most;

@@ -40,6 +40,8 @@ class Side : public Revocable {
 
   // Why the transfer must stop, if it must.
   absl::Status CheckHeld() const;
+  // Whether the only reason is that the other end of its channel has gone.
+  bool LostOnlyOtherEnd() const;
 
   // Of a destination, before it has any window.
   void set_reduction(Reduction reduction) { reduction_ = reduction; }

@@ -146,7 +146,7 @@ TEST_CASE("A notify comes after its data, is kept, and is taken once") {
 }
 
 TEST_CASE("A fence succeeds although the peer leaves as soon as it has the notify") {
-  Ranks ranks(Setting{}, Ranks::kJoined);
+  Ranks ranks(GENERATE(from_range(kBothTopologies)), Ranks::kJoined);
   // It goes on after a failure, so that the other rank does not wait in vain.
   const auto hand_over = [](App&) {
     HcommResult worst = 0;

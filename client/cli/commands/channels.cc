@@ -104,8 +104,8 @@ absl::Status Channels(const Arguments& arguments) {
 
 const Registration kChannels({
     .name = "channels",
-    .summary = "List the ends of channels on this node, links among them",
-    .parameters = {{"--watch", "", "Print each change of state, with its reason, as it happens"},
+    .summary = "List the channels and links on this node",
+    .parameters = {{"--watch", "", "Print each change of state and its reason"},
                    SocketOption(),
                    JsonFlag()},
     .run = Channels,
