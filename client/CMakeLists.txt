@@ -23,7 +23,8 @@ add_library(npulink SHARED
   core/stream_callbacks.cc
   core/stream_ledger.cc
   core/task_ring.cc
-  core/threads.cc)
+  core/threads.cc
+  core/visible_devices.cc)
 target_include_directories(npulink PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
                                           $<INSTALL_INTERFACE:include>)
 target_link_libraries(npulink PUBLIC absl::status absl::statusor absl::span

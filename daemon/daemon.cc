@@ -6,6 +6,13 @@
 #include "proto/ipc/status_macros.h"
 
 namespace npulink::daemon {
+namespace {
+
+std::optional<uint64_t> DeviceMemoryIn(const Topology& topology) {
+  return topology.description().ItemTypeOf(topology.local()).memory_bytes;
+}
+
+}  // namespace
 
 absl::StatusOr<std::unique_ptr<Daemon>> Daemon::Start(const Settings& settings, Topology topology,
                                                       std::unique_ptr<driver::Device> device) {
@@ -19,12 +26,14 @@ absl::StatusOr<std::unique_ptr<Daemon>> Daemon::Start(const Settings& settings, 
 }
 
 absl::Status Daemon::Assemble(const Settings& settings, Topology topology) {
-  const std::optional<config::HostPort> address = topology.local().control;
+  const std::optional<config::HostPort> address = topology.listen_address();
   devices_ = std::make_unique<Devices>(*device_, topology.local().items);
+  devices_->Limit(DeviceMemoryIn(topology));
   ASSIGN_OR_RETURN(fabric_, Fabric::Start(*control_, *device_,
                                           {.io_threads = settings.io_threads,
                                            .copy_threads = settings.copy_threads,
-                                           .local_ip = address ? address->ip.ToString() : ""}));
+                                           .local_ip = address ? address->ip.ToString() : "",
+                                           .data_ports = topology.DataPorts()}));
   core_ = std::make_unique<Core>(
       *control_, settings, *devices_, *fabric_, std::move(topology),
       [this](const config::HostPort& peer) { return peer_server_->Dial(peer); });
@@ -43,6 +52,15 @@ absl::Status Daemon::Assemble(const Settings& settings, Topology topology) {
                                                         local_server_->Adopt(std::move(connection));
                                                       }));
   return absl::OkStatus();
+}
+
+absl::Status Daemon::Adopt(Topology topology) {
+  return control_->Await([&] {
+    RETURN_IF_ERROR(core_->topology.CheckSameNode(topology));
+    std::swap(core_->topology, topology);
+    devices_->Limit(DeviceMemoryIn(core_->topology));
+    return absl::OkStatus();
+  });
 }
 
 Daemon::~Daemon() {

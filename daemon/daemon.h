@@ -21,6 +21,9 @@ class Daemon {
                                                        std::unique_ptr<driver::Device> device);
   ~Daemon();
 
+  // New channels follow it from now on, and those that there are stay.
+  absl::Status Adopt(Topology topology);
+
  private:
   Daemon() = default;
   absl::Status Assemble(const Settings& settings, Topology topology);

@@ -6,7 +6,6 @@
 
 #include "daemon/daemon.h"
 #include "daemon/log.h"
-#include "proto/ipc/status_macros.h"
 
 namespace npulink::daemon {
 namespace {
@@ -19,14 +18,15 @@ int Refuse(int exit_code, const absl::Status& status) {
   return exit_code;
 }
 
-absl::StatusOr<Topology> LoadTopology(const Settings& settings) {
-  config::Description description = config::Description::BuiltIn();
-  if (!settings.config.empty()) {
-    ASSIGN_OR_RETURN(description, config::Description::Load(settings.config));
-  }
-  ASSIGN_OR_RETURN(const config::Node* node, description.ChooseLocalNode(settings.node_id));
-  const int node_id = node->node_id;
-  return Topology(std::move(description), node_id);
+void Reload(Daemon& daemon, const std::string& path, int node_id) {
+  absl::StatusOr<Topology> topology = Topology::Load(path, node_id);
+  const size_t nodes = topology.ok() ? topology->description().nodes.size() : 0;
+  const absl::Status status =
+      topology.ok() ? daemon.Adopt(*std::move(topology)) : topology.status();
+  if (status.ok())
+    return Log(Level::kInfo, "reloaded the cluster description, with ", nodes, " nodes");
+  Log(Level::kError,
+      "the cluster description was not reloaded, and the old one stays: ", status.message());
 }
 
 // Each session takes four.
@@ -43,11 +43,12 @@ int Run(const Settings& settings) {
   sigemptyset(&signals);
   sigaddset(&signals, SIGTERM);
   sigaddset(&signals, SIGINT);
+  sigaddset(&signals, SIGHUP);
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   std::signal(SIGPIPE, SIG_IGN);
   AllowAllDescriptors();
 
-  absl::StatusOr<Topology> topology = LoadTopology(settings);
+  absl::StatusOr<Topology> topology = Topology::Load(settings.config, settings.node_id);
   if (!topology.ok()) return Refuse(kBadInput, topology.status());
   auto device = driver::OpenDevice(settings.driver);
   if (!device.ok()) {
@@ -58,8 +59,9 @@ int Run(const Settings& settings) {
   if (!daemon.ok()) return Refuse(kFailed, daemon.status());
   Log(Level::kInfo, "npulinkd " NPULINK_VERSION " serves node ", node_id, " at ", settings.socket);
 
-  int signal = 0;
-  sigwait(&signals, &signal);
+  for (int signal = 0; sigwait(&signals, &signal) == 0 && signal == SIGHUP;) {
+    Reload(**daemon, settings.config, node_id);
+  }
   Log(Level::kInfo, "stopping");
   return 0;
 }

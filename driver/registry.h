@@ -24,6 +24,8 @@ struct TransportContext {
   WorkerPool& workers;
   // The address at which other nodes reach this one; empty if they do not.
   std::string local_ip;
+  // The ports that it may listen on, in the order in which to try them. 0 is the kernel's choice.
+  std::vector<uint16_t> ports = {0};
 };
 
 // An error says why the back end cannot run here, or lists the known names.

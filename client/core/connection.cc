@@ -89,9 +89,11 @@ absl::Status Connection::Attach(const SharedRing& ring, uint64_t incarnation) {
   }
   soc_name_ = response.node().soc_name();
   refusals_.insert(response.refusals().begin(), response.refusals().end());
+  std::vector<DeviceInfo> of_node;
   for (const v1::DeviceInfo& device : response.node().devices()) {
-    devices_.push_back({device.id(), device.physical_id(), device.total_bytes()});
+    of_node.push_back({device.id(), device.physical_id(), device.total_bytes()});
   }
+  devices_ = {of_node, absl::NullSafeStringView(secure_getenv("ASCEND_RT_VISIBLE_DEVICES"))};
   return absl::OkStatus();
 }
 

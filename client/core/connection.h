@@ -8,14 +8,13 @@
 #include <map>
 #include <memory>
 #include <string>
-#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "client/core/control.h"
 #include "client/core/fork_guard.h"
 #include "client/core/shared_ring.h"
-#include "npulink/session.h"
+#include "client/core/visible_devices.h"
 #include "proto/ipc/unique_fd.h"
 
 namespace npulink::internal {
@@ -34,7 +33,7 @@ class Connection {
                                                           const SharedRing& ring,
                                                           uint64_t incarnation);
 
-  const std::vector<DeviceInfo>& devices() const { return devices_; }
+  const VisibleDevices& devices() const { return devices_; }
   const std::string& soc_name() const { return soc_name_; }
   // By vendor call.
   const std::map<std::string, std::string>& refusals() const { return refusals_; }
@@ -70,7 +69,7 @@ class Connection {
   // A child's copy would hide this process's exec from the daemon.
   ClosedInChildren closed_in_children_;
   uint64_t token_;
-  std::vector<DeviceInfo> devices_;
+  VisibleDevices devices_;
   std::string soc_name_;
   std::map<std::string, std::string> refusals_;
 };

@@ -97,6 +97,7 @@ absl::StatusOr<uint64_t> Objects::AllocationOf(Range range) {
 }
 
 absl::StatusOr<uint32_t> Objects::OpenEndpoint(const EndpointOptions& options) {
+  ASSIGN_OR_RETURN(const int device, connection_.devices().NodeId(options.device));
   const Deadline deadline = ControlDeadline();
   ASSIGN_OR_RETURN(Turn turn, TakeTurn(deadline));
   v1::OpenEndpointRequest request;
@@ -105,7 +106,7 @@ absl::StatusOr<uint32_t> Objects::OpenEndpoint(const EndpointOptions& options) {
     request.set_endpoint(++newest_endpoint_);
     endpoints_.emplace(request.endpoint(), options);
   }
-  request.set_device(options.device);
+  request.set_device(device);
   request.set_cluster_id(options.cluster_id);
   request.set_name(WireText(options.name));
   v1::OpenEndpointResponse response;

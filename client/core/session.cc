@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
 #include "client/core/attachment.h"
 #include "client/core/fork_guard.h"
 #include "proto/ipc/status_macros.h"
@@ -15,18 +14,6 @@ namespace {
 
 // Beyond any machine, and far from where sums of sizes overflow.
 constexpr size_t kLargestAllocation = size_t{1} << 46;
-
-absl::Status CheckDevice(const std::vector<DeviceInfo>& devices, int id) {
-  if (id == kHostMemory || std::any_of(devices.begin(), devices.end(),
-                                       [&](const DeviceInfo& device) { return device.id == id; })) {
-    return absl::OkStatus();
-  }
-  const auto print_id = [](std::string* out, const DeviceInfo& device) {
-    absl::StrAppend(out, device.id);
-  };
-  return absl::InvalidArgumentError(absl::StrCat("there is no device ", id, "; this node has ",
-                                                 absl::StrJoin(devices, ", ", print_id)));
-}
 
 }  // namespace
 
@@ -55,7 +42,7 @@ Session::Session(std::shared_ptr<internal::Attachment> attachment)
     : attachment_(std::move(attachment)) {}
 
 const std::vector<DeviceInfo>& Session::devices() const {
-  return attachment_->connection().devices();
+  return attachment_->connection().devices().list();
 }
 
 const std::string& Session::soc_name() const { return attachment_->connection().soc_name(); }
@@ -68,7 +55,7 @@ absl::Status Session::CheckOffered(const std::string& vendor_call) const {
 
 absl::StatusOr<void*> Session::Allocate(int device, size_t bytes) const {
   RETURN_IF_ERROR(internal::CheckNotForked());
-  RETURN_IF_ERROR(CheckDevice(devices(), device));
+  ASSIGN_OR_RETURN(device, attachment_->connection().devices().NodeId(device));
   if (bytes == 0) return absl::InvalidArgumentError("cannot allocate 0 bytes");
   if (bytes > kLargestAllocation) {
     return absl::ResourceExhaustedError(

@@ -173,10 +173,11 @@ std::optional<TaskFailure> FailedTask(const absl::Status& status) {
 
 absl::StatusOr<Context> Context::Create(const Session& session, int device) {
   RETURN_IF_ERROR(internal::CheckNotForked());
+  ASSIGN_OR_RETURN(const int node_id, session.attachment_->connection().devices().NodeId(device));
   auto state = std::make_shared<internal::ContextState>(session.attachment_, device);
   v1::CreateContextRequest request;
   request.set_context(state->first.record->id);
-  request.set_device(device);
+  request.set_device(node_id);
   v1::CreateContextResponse response;
   RETURN_IF_ERROR(state->first.Call(request, response));
   return Context(std::move(state));

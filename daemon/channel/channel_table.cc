@@ -115,23 +115,33 @@ void ChannelTable::File(Channel& channel, uint64_t cluster_id) {
   channel.endpoint->links.emplace(cluster_id, &channel);
 }
 
-void ChannelTable::Join(Channel& channel, uint64_t remote_channel, const v1::Party& party) {
-  channel.remote = {remote_channel, party.incarnation(), party.endpoint(), party.device()};
+std::optional<ChannelTable::OtherEnd> ChannelTable::Review(Channel& channel,
+                                                           const v1::Accept& accept) {
+  const auto route = channel.peer->RouteTo(channel.endpoint->device, accept.callee().device());
+  if (route.ok()) return OtherEnd{accept.callee_channel(), accept.callee(), *route};
+  SendClose(*channel.peer, accept.callee_channel(), absl::OkStatus());
+  Fail(channel, route.status());
+  return std::nullopt;
+}
+
+void ChannelTable::Join(Channel& channel, const OtherEnd& other) {
+  const v1::Party& party = other.party;
+  channel.remote = {other.channel, party.incarnation(), party.endpoint(), party.device()};
   if (channel.kind != Kind::kKeyed && !party.name().empty()) {
     const auto name = config::HostPort::Parse(party.name());
     if (name.ok()) channel.name = name->ToString();
   }
-  channel.route = channel.peer->RouteTo(channel.endpoint->device, party.device());
-  if (!channel.peer->fallback().empty()) ++fallbacks_;
-  channel.conduit.lock()->remote_channel = remote_channel;
+  channel.route = other.route;
+  if (other.route == config::Route::kRoce && !channel.peer->fallback().empty()) ++fallbacks_;
+  channel.conduit.lock()->remote_channel = other.channel;
   Apply(channel, ChannelEvent::kJoined, absl::OkStatus());
 }
 
-void ChannelTable::Accept(Channel& channel, uint64_t remote_channel, const v1::Party& party) {
-  Join(channel, remote_channel, party);
+void ChannelTable::Accept(Channel& channel, const OtherEnd& other) {
+  Join(channel, other);
   v1::PeerMessage message;
   v1::Accept& accept = *message.mutable_accept();
-  accept.set_caller_channel(remote_channel);
+  accept.set_caller_channel(other.channel);
   accept.set_callee_channel(channel.id);
   channel.endpoint->Describe(*accept.mutable_callee());
   channel.peer->Send(std::move(message));

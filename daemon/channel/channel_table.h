@@ -6,6 +6,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <vector>
 
 #include "absl/container/node_hash_map.h"
@@ -20,6 +21,11 @@ class ChannelTable : public Peer::Observer {
   // A faulted link stays as a record, so that its survivor can unlink it, for this long.
   static constexpr std::chrono::minutes kFaultedLinkLife{10};
 
+  struct OtherEnd {
+    uint64_t channel;
+    const v1::Party& party;
+    config::Route route;
+  };
   struct Traffic {
     uint64_t received = 0;
     uint64_t sent = 0;
@@ -43,8 +49,11 @@ class ChannelTable : public Peer::Observer {
   // Lets the endpoint's tasks name the link. It must have no other link to that cluster.
   void File(Channel& channel, uint64_t cluster_id);
   // Both make it ready. The second is for the end that was called, and answers the call.
-  void Join(Channel& channel, uint64_t remote_channel, const v1::Party& party);
-  void Accept(Channel& channel, uint64_t remote_channel, const v1::Party& party);
+  void Join(Channel& channel, const OtherEnd& other);
+  void Accept(Channel& channel, const OtherEnd& other);
+  // The other end, from the answer to this end's call. If the cluster description allows no such
+  // channel, both ends are given up, and there is none.
+  std::optional<OtherEnd> Review(Channel& channel, const v1::Accept& accept);
 
   // Cancels its transfers. An end that is not filed is closed too, since nobody could ask for it.
   void Fail(Channel& channel, const absl::Status& reason);

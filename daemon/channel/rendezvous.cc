@@ -157,15 +157,19 @@ void Rendezvous::OnMeet(Peer& peer, const v1::Meet& meet) {
 
 void Rendezvous::Answer(Channel& channel, Peer& peer, const v1::Meet& meet) {
   const std::shared_ptr<const Terms> terms = pending_.at(channel.id).terms;
+  absl::StatusOr<config::Route> route =
+      peer.RouteTo(channel.endpoint->device, meet.caller().device());
   if (terms->signals != meet.signals()) {
-    const absl::Status mismatch = absl::FailedPreconditionError(
-        absl::StrCat("one end has ", meet.signals(), " signals and the other ", terms->signals,
-                     "; they must agree"));
-    RefuseCall(peer, meet, mismatch);
-    return channels_.Fail(channel, mismatch);
+    route = absl::FailedPreconditionError(absl::StrCat("one end has ", meet.signals(),
+                                                       " signals and the other ", terms->signals,
+                                                       "; they must agree"));
+  }
+  if (!route.ok()) {
+    RefuseCall(peer, meet, route.status());
+    return channels_.Fail(channel, route.status());
   }
   channels_.Attach(channel, peer.shared_from_this(), terms);
-  channels_.Accept(channel, meet.caller_channel(), meet.caller());
+  channels_.Accept(channel, {meet.caller_channel(), meet.caller(), *route});
 }
 
 void Rendezvous::OnWithdraw(const Peer& peer, const v1::Meet& meet) {
@@ -191,7 +195,8 @@ void Rendezvous::OnPeerMessage(Peer& peer, const v1::PeerMessage& message) {
   } else if (message.has_accept()) {
     const v1::Accept& accept = message.accept();
     Channel* channel = FindDialling(accept.caller_channel(), peer);
-    if (channel != nullptr) channels_.Join(*channel, accept.callee_channel(), accept.callee());
+    if (channel == nullptr) return;
+    if (const auto other = channels_.Review(*channel, accept)) channels_.Join(*channel, *other);
   } else if (message.has_refuse()) {
     Channel* channel = FindDialling(message.refuse().caller_channel(), peer);
     if (channel == nullptr) return;

@@ -95,6 +95,8 @@ void Linker::OnDial(Peer& peer, const v1::Dial& dial) {
   const absl::StatusOr<Endpoint*> found = names_.Find(dial.name(), caller.uid());
   if (!found.ok()) return refuse(found.status());
   Endpoint& endpoint = **found;
+  const absl::StatusOr<config::Route> route = peer.RouteTo(endpoint.device, caller.device());
+  if (!route.ok()) return refuse(route.status());
 
   if (Channel* old = endpoint.LinkTo(caller.cluster_id())) {
     if (old->ready() && old->remote.Is(caller) && old->id != dial.replaces()) {
@@ -107,17 +109,19 @@ void Linker::OnDial(Peer& peer, const v1::Dial& dial) {
   }
   Channel& channel = channels_.CreateLink(endpoint, peer.shared_from_this(), /*client=*/false);
   channels_.File(channel, caller.cluster_id());
-  channels_.Accept(channel, dial.caller_channel(), caller);
+  channels_.Accept(channel, {dial.caller_channel(), caller, *route});
 }
 
 void Linker::OnAccept(Peer& peer, const v1::Accept& accept) {
   Channel* channel = channels_.Find(accept.caller_channel(), peer);
   if (channel == nullptr || !attempts_.contains(channel->id)) return;
+  const std::optional<ChannelTable::OtherEnd> end = channels_.Review(*channel, accept);
+  if (!end) return;
   const v1::Party& callee = accept.callee();
   Channel* other = channel->endpoint->LinkTo(callee.cluster_id());
   if (other != nullptr && other->ready() && other->remote.Is(callee)) {
     const bool is_other_half = peer.is_self() && other->id == accept.callee_channel();
-    if (is_other_half) return channels_.Join(*channel, accept.callee_channel(), callee);
+    if (is_other_half) return channels_.Join(*channel, *end);
     const bool crossed = !other->client && other->id > channel->id;
     if (crossed && !OwnCallPrevails(*channel->endpoint, callee)) {
       Settle(channel->id, absl::OkStatus());
@@ -127,7 +131,7 @@ void Linker::OnAccept(Peer& peer, const v1::Accept& accept) {
   }
   if (other != nullptr) channels_.Close(*other, Replaced());
   channels_.File(*channel, callee.cluster_id());
-  channels_.Join(*channel, accept.callee_channel(), callee);
+  channels_.Join(*channel, *end);
 }
 
 void Linker::OnRefuse(Peer& peer, const v1::Refuse& refuse) {

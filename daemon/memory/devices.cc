@@ -25,6 +25,17 @@ Devices::Devices(driver::Device& back_end, const std::vector<config::Item>& item
   }
 }
 
+void Devices::Limit(std::optional<uint64_t> bytes) {
+  const std::lock_guard lock(mutex_);
+  for (auto& [id, account] : accounts_) {
+    if (id == kHostMemory) continue;
+    const uint64_t capacity = back_end_.Capacity(account.physical_id);
+    // Devices that draw on one pool have no size of their own.
+    account.total_bytes = back_end_.SharedCapacity() ? bytes.value_or(capacity)
+                                                     : std::min(bytes.value_or(capacity), capacity);
+  }
+}
+
 absl::Status Devices::Check(int device) const {
   if (device != kHostMemory && accounts_.contains(device)) return absl::OkStatus();
   std::string known;
@@ -47,7 +58,7 @@ std::vector<Devices::Usage> Devices::List() const {
 }
 
 uint64_t Devices::FreeBytes(const Account& account) const {
-  return std::min(account.total_bytes - account.used_bytes,
+  return std::min(account.total_bytes - std::min(account.used_bytes, account.total_bytes),
                   back_end_.SharedCapacity().value_or(UINT64_MAX) - used_bytes_);
 }
 

@@ -7,6 +7,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -31,6 +32,9 @@ class Devices {
   };
 
   Devices(driver::Device& back_end, const std::vector<config::Item>& items);
+
+  // What each device may hold; with none, all that the back end has. Nothing is taken away.
+  void Limit(std::optional<uint64_t> bytes);
 
   driver::Device& back_end() const { return back_end_; }
   absl::Status Check(int device) const;
@@ -58,7 +62,7 @@ class Devices {
 
   driver::Device& back_end_;
   mutable std::mutex mutex_;
-  // By logical id, with host memory. Only the used bytes change, guarded by mutex_.
+  // By logical id, with host memory. Only the bytes change, guarded by mutex_.
   std::map<int, Account> accounts_;
   uint64_t used_bytes_ = 0;  // Guarded by mutex_.
   // Changing the page tables of a gigabyte takes too long for a loop or a copy worker.

@@ -53,7 +53,8 @@ void Peer::SendHello() {
   hello.set_protocol_version(kPeerProtocolVersion);
   hello.set_boot(context_.boot);
   hello.set_node_id(context_.topology.local().node_id);
-  hello.set_address(context_.topology.local_address());
+  if (const auto& address = context_.topology.listen_address())
+    hello.set_address(address->ToString());
   wire_->Send(std::move(message));
 }
 
@@ -82,8 +83,8 @@ void Peer::OnHello(const v1::Hello& hello) {
   state_ = State::kOpeningLane;
   node_id_ = hello.node_id();
   boot_ = hello.boot();
-  described_ = context_.topology.Knows(node_id_, address_);
-  if (described_ && context_.topology.prefers_rdma()) {
+  const config::Node* node = context_.topology.FindPeer(node_id_, address_);
+  if (node != nullptr && context_.topology.PrefersRoce(*node)) {
     fallback_ = std::string(context_.fabric.Check("roce").message());
     Log(Level::kWarning, "node ", node_id_, " is routed over RoCE but gets TCP: ", fallback_);
   }
@@ -131,9 +132,11 @@ void Peer::Lose(const absl::Status& reason) {
   context_.observer.OnPeerLost(*this, loss);
 }
 
-config::Route Peer::RouteTo(int local_device, int remote_device) const {
-  if (!is_self() && !described_) return config::Route::kTcp;
-  return context_.topology.RouteTo(local_device, {node_id_, remote_device});
+absl::StatusOr<config::Route> Peer::RouteTo(int local_device, int remote_device) const {
+  const Topology& topology = context_.topology;
+  const config::Node* node = is_self() ? &topology.local() : topology.FindPeer(node_id_, address_);
+  if (node == nullptr) return config::Route::kTcp;
+  return topology.RouteTo(local_device, {*node, remote_device});
 }
 
 }  // namespace npulink::daemon

@@ -60,7 +60,8 @@ class Peer : public std::enable_shared_from_this<Peer>, private Wire::Listener {
   // Why the transport is not the one that the cluster description asks for; else empty.
   const std::string& fallback() const { return fallback_; }
 
-  config::Route RouteTo(int local_device, int remote_device) const;
+  // An error says why there may be no channel between the two.
+  absl::StatusOr<config::Route> RouteTo(int local_device, int remote_device) const;
 
  private:
   enum class State : uint8_t { kGreeting, kOpeningLane, kReady, kLost };
@@ -94,7 +95,6 @@ class Peer : public std::enable_shared_from_this<Peer>, private Wire::Listener {
   std::string address_;
   int node_id_ = -1;
   uint64_t boot_ = 0;
-  bool described_ = false;
 };
 
 }  // namespace npulink::daemon

@@ -1,29 +1,139 @@
 #include "daemon/peer/topology.h"
 
+#include <algorithm>
+#include <set>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "config/hccn.h"
+#include "config/reader.h"
+#include "daemon/log.h"
+#include "proto/ipc/status_macros.h"
 
 namespace npulink::daemon {
+namespace {
 
-Topology::Topology(config::Description description, int local_node_id)
-    : description_(std::move(description)), local_node_id_(local_node_id) {
-  for (const config::Node& node : description_.nodes) {
-    const auto file = [&](const config::IpAddress& ip) {
-      std::vector<int>& nodes = nodes_by_address_[ip];
-      if (nodes.empty() || nodes.back() != node.node_id) nodes.push_back(node.node_id);
-    };
-    if (node.control) file(node.control->ip);
-    for (const config::Item& item : node.items) {
-      if (item.address) file(*item.address);
+using absl::StrCat;
+
+constexpr char kHccnConf[] = "/etc/hccn.conf";
+constexpr size_t kMaxLoggedDiagnostics = 20;
+
+void LogDiagnostics(std::vector<config::Diagnostic> diagnostics) {
+  const auto is_error = [](const config::Diagnostic& diagnostic) {
+    return diagnostic.severity == config::Diagnostic::Severity::kError;
+  };
+  std::ranges::stable_partition(diagnostics, is_error);
+  const size_t shown = std::min(diagnostics.size(), kMaxLoggedDiagnostics);
+  for (size_t i = 0; i < shown; ++i) {
+    const config::Diagnostic& one = diagnostics[i];
+    Log(is_error(one) ? Level::kError : Level::kWarning, one.file, ":", one.position.line, ":",
+        one.position.column, ": ", one.path, one.path.empty() ? "" : ": ", one.cause);
+  }
+  if (shown == diagnostics.size()) return;
+  Log(Level::kWarning, diagnostics.size() - shown, " more; `npulink config check` shows them all");
+}
+
+void CompleteAddresses(config::Node& node) {
+  const config::Reading<std::string> bytes = config::LoadBytes(kHccnConf);
+  // It is missing wherever there are no cards, and in containers.
+  if (!bytes.value) return;
+  const auto cards = config::ParseHccnConf(*bytes.value, kHccnConf);
+  LogDiagnostics(cards.diagnostics);
+  for (config::Item& item : node.items) {
+    if (!cards.value || !cards.value->contains(item.device_id)) continue;
+    const config::IpAddress& ip = cards.value->at(item.device_id);
+    if (item.address.ip.value_or(ip) != ip) {
+      Log(Level::kWarning, "device ", item.item_id, " keeps ", item.address.ip->ToString(),
+          ", although ", kHccnConf, " gives it ", ip.ToString());
     }
+    if (!item.address.ip) item.address.ip = ip;
   }
 }
 
-std::string Topology::local_address() const {
-  const std::optional<config::HostPort>& control = local().control;
-  return control ? control->ToString() : "";
+}  // namespace
+
+absl::StatusOr<Topology> Topology::Load(const std::string& path, std::optional<int> node_id) {
+  config::Reading<config::Description> reading =
+      path.empty() ? config::Reading<config::Description>{config::Description::BuiltIn()}
+                   : config::LoadDescription(path);
+  LogDiagnostics(std::move(reading.diagnostics));
+  if (!reading.value) {
+    return absl::InvalidArgumentError(
+        StrCat(path, " cannot be used; `npulink config check` shows the lines at fault"));
+  }
+  config::Description& description = *reading.value;
+  ASSIGN_OR_RETURN(const config::Node* chosen, description.ChooseLocalNode(node_id));
+  const int local_id = chosen->node_id;
+  for (config::Node& node : description.nodes) {
+    if (node.node_id == local_id) {
+      if (!path.empty()) CompleteAddresses(node);
+    } else if (node.is_local) {
+      Log(Level::kWarning, "this is node ", local_id, ", although ", path, " marks node ",
+          node.node_id, " is_local");
+    }
+  }
+
+  Topology topology(std::move(description), local_id, path);
+  if (path.empty() || topology.listen_address_) return topology;
+  if (topology.description_.nodes.size() > 1) return topology.NoAddress(topology.local());
+  Log(Level::kWarning, "the only node of ", path,
+      " has no address of this host, so no other daemon can call this one");
+  return topology;
+}
+
+Topology::Topology(config::Description description, int local_node_id, std::string file)
+    : description_(std::move(description)),
+      local_index_(description_.FindNode(local_node_id) - description_.nodes.data()),
+      file_(std::move(file)),
+      listen_address_(local().control()) {
+  if (listen_address_ && description_.nodes.size() == 1 && !listen_address_->ip.is_wildcard() &&
+      !listen_address_->ip.IsOnThisHost()) {
+    listen_address_.reset();
+  }
+  for (const config::Node& node : description_.nodes) {
+    const auto file_under = [&](const config::Address& address) {
+      if (!address.ip) return;
+      std::vector<int>& nodes = nodes_by_address_[*address.ip];
+      if (nodes.empty() || nodes.back() != node.node_id) nodes.push_back(node.node_id);
+    };
+    file_under(node.address);
+    for (const config::Item& item : node.items) file_under(item.address);
+  }
+}
+
+absl::Status Topology::NoAddress(const config::Node& node) const {
+  const config::Position& at = node.address.position;
+  return absl::InvalidArgumentError(
+      StrCat(file_, ":", at.line, ":", at.column, ": the ipaddr of node ", node.node_id, ", \"",
+             node.address.text.substr(0, 100), "\", is needed but is not one numeric IP address"));
+}
+
+std::vector<uint16_t> Topology::DataPorts() const {
+  std::set<uint16_t> control_ports;
+  for (const config::Node& node : description_.nodes) {
+    if (node.address.ip == local().address.ip) control_ports.insert(node.port);
+  }
+  std::vector<uint16_t> ports;
+  for (const config::PortRange& range : local().data_ports) {
+    for (uint32_t port = range.first; port <= range.last; ++port) {
+      if (!control_ports.contains(port)) ports.push_back(port);
+    }
+  }
+  return ports;
+}
+
+absl::Status Topology::CheckSameNode(const Topology& next) const {
+  const auto same_device = [](const config::Item& a, const config::Item& b) {
+    return a.item_id == b.item_id && a.device_id == b.device_id;
+  };
+  const char* changed = nullptr;
+  if (listen_address_ != next.listen_address_) changed = "ipaddr or port";
+  if (local().data_ports != next.local().data_ports) changed = "avail_ports";
+  if (!std::ranges::equal(local().items, next.local().items, same_device)) changed = "device ids";
+  if (changed == nullptr) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      StrCat(next.file_, " changes the ", changed, " of this node, which takes a restart"));
 }
 
 absl::StatusOr<std::optional<config::HostPort>> Topology::Locate(
@@ -36,21 +146,37 @@ absl::StatusOr<std::optional<config::HostPort>> Topology::Locate(
   const std::vector<int>& nodes = found->second;
   if (nodes.size() > 1) {
     return absl::InvalidArgumentError(
-        absl::StrCat(ip.ToString(), " belongs to nodes ", absl::StrJoin(nodes, ", "),
-                     " of the cluster description; use an address that only one of them has"));
+        StrCat(ip.ToString(), " belongs to nodes ", absl::StrJoin(nodes, ", "),
+               " of the cluster description; use an address that only one of them has"));
   }
-  if (nodes.front() == local_node_id_) return std::nullopt;
-  return description_.FindNode(nodes.front())->control;
+  if (nodes.front() == local().node_id) return std::nullopt;
+  const config::Node& node = *description_.FindNode(nodes.front());
+  if (!node.control()) return NoAddress(node);
+  return node.control();
 }
 
-bool Topology::Knows(int node_id, const std::string& address) const {
+const config::Node* Topology::FindPeer(int node_id, const std::string& address) const {
   const config::Node* node = description_.FindNode(node_id);
-  return node_id != local_node_id_ && node != nullptr && node->control &&
-         node->control->ToString() == address;
+  if (node == nullptr || node == &local()) return nullptr;
+  const std::optional<config::HostPort> control = node->control();
+  return control && control->ToString() == address ? node : nullptr;
 }
 
-config::Route Topology::RouteTo(int local_device, config::ItemRef remote) const {
-  return config::RouteBetween(description_, {local_node_id_, local_device}, remote);
+bool Topology::PrefersRoce(const config::Node& peer) const {
+  return description_.clusters[local().cluster].protocol.medium == config::Medium::kRoce &&
+         description_.TypeOf(local()).has_roce && description_.TypeOf(peer).has_roce;
+}
+
+absl::StatusOr<config::Route> Topology::RouteTo(int local_device, config::ItemRef remote) const {
+  if (remote.node.FindItem(remote.item_id) == nullptr) {
+    return absl::FailedPreconditionError(StrCat(
+        "node ", local().node_id, "'s cluster description gives node ", remote.node.node_id,
+        " no device ", remote.item_id, "; give every daemon the same file, and send SIGHUP"));
+  }
+  const config::ItemRef own{local(), local_device};
+  const config::Route route = config::RouteBetween(description_, own, remote);
+  if (route != config::Route::kUnreachable) return route;
+  return absl::FailedPreconditionError(config::ExplainRoute(description_, remote, own).reason);
 }
 
 }  // namespace npulink::daemon

@@ -16,25 +16,40 @@ namespace npulink::daemon {
 
 class Topology {
  public:
-  // The description must have the node.
-  Topology(config::Description description, int local_node_id);
+  // Logs the file's warnings and errors. An empty path means the built-in description.
+  static absl::StatusOr<Topology> Load(const std::string& path, std::optional<int> node_id);
 
-  const config::Node& local() const { return *description_.FindNode(local_node_id_); }
-  // Empty if the daemon listens on no network address.
-  std::string local_address() const;
-  bool prefers_rdma() const { return description_.protocol == config::Protocol::kRdma; }
+  // The description must have the node. `file` is for messages.
+  Topology(config::Description description, int local_node_id, std::string file);
+
+  const config::Description& description() const { return description_; }
+  const config::Node& local() const { return description_.nodes[local_index_]; }
+  // Where the daemon takes calls. A node that is alone in its file needs no usable address.
+  const std::optional<config::HostPort>& listen_address() const { return listen_address_; }
+  // The node's data ports, without the control port of any daemon that may share its host.
+  std::vector<uint16_t> DataPorts() const;
+
+  // Whether a running daemon could go from this to `next`.
+  absl::Status CheckSameNode(const Topology& next) const;
 
   // The control address of the daemon that serves `ip`; none if it is this one.
   absl::StatusOr<std::optional<config::HostPort>> Locate(const config::IpAddress& ip) const;
 
-  // Whether the description has another node with that id and control address.
-  bool Knows(int node_id, const std::string& address) const;
+  // The other node with that id and control address, if the description has one.
+  const config::Node* FindPeer(int node_id, const std::string& address) const;
 
-  config::Route RouteTo(int local_device, config::ItemRef remote) const;
+  bool PrefersRoce(const config::Node& peer) const;
+
+  // An error says why the description allows no channel between the two.
+  absl::StatusOr<config::Route> RouteTo(int local_device, config::ItemRef remote) const;
 
  private:
+  absl::Status NoAddress(const config::Node& node) const;
+
   config::Description description_;
-  int local_node_id_;
+  size_t local_index_;
+  std::string file_;
+  std::optional<config::HostPort> listen_address_;
   // Node and device addresses.
   std::map<config::IpAddress, std::vector<int>> nodes_by_address_;
 };

@@ -1,5 +1,6 @@
 #include <unistd.h>
 
+#include "absl/strings/escaping.h"
 #include "daemon/rpc/services.h"
 #include "npulink/v1/operator.pb.h"
 
@@ -52,7 +53,8 @@ bool MaySee(const Caller& caller, const Owner& owner) {
 
 void DescribeNode(const Core& core, v1::NodeInfo& node) {
   node.set_node_id(core.topology.local().node_id);
-  node.set_address(core.topology.local_address());
+  if (const auto& address = core.topology.listen_address()) node.set_address(address->ToString());
+  node.set_deploy_res_path(absl::Utf8SafeCEscape(core.topology.local().DeployResPath()));
   node.set_version(NPULINK_VERSION);
   node.set_driver(core.settings.driver);
   node.set_product(std::string(core.settings.product.name));

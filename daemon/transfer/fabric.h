@@ -22,6 +22,7 @@ class Fabric {
     int copy_threads = 1;
     // Empty if the daemon listens on no network address.
     std::string local_ip;
+    std::vector<uint16_t> data_ports;
   };
 
   static absl::StatusOr<std::unique_ptr<Fabric>> Start(driver::EventLoop& control,
@@ -51,7 +52,8 @@ class Fabric {
 
  private:
   Fabric(driver::EventLoop& control, driver::Device& device, const Options& options)
-      : workers_(options.copy_threads), context_{control, device, workers_, options.local_ip} {}
+      : workers_(options.copy_threads),
+        context_{control, device, workers_, options.local_ip, options.data_ports} {}
 
   absl::StatusOr<driver::Transport*> Open(const std::string& transport);
 

@@ -17,7 +17,7 @@ namespace {
 constexpr std::chrono::seconds kSecretTimeout{10};
 constexpr size_t kMaxStrangers = 1024;
 
-// Makes a socket and passes it to `attach`, which is bind or connect.
+// Makes a socket and passes it to `attach`, which binds or connects.
 absl::StatusOr<ipc::UniqueFd> OpenSocket(const std::string& ip, uint16_t port,
                                          int (*attach)(int, const sockaddr*, socklen_t)) {
   const addrinfo hints{.ai_flags = AI_NUMERICHOST | AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
@@ -35,19 +35,32 @@ absl::StatusOr<ipc::UniqueFd> OpenSocket(const std::string& ip, uint16_t port,
   return fd;
 }
 
+int BindAndListen(int fd, const sockaddr* address, socklen_t size) {
+  return bind(fd, address, size) == 0 ? listen(fd, SOMAXCONN) : -1;
+}
+
+absl::StatusOr<ipc::UniqueFd> ListenOnAny(const std::string& ip, absl::Span<const uint16_t> ports) {
+  for (const uint16_t port : ports) {
+    absl::StatusOr<ipc::UniqueFd> listener = OpenSocket(ip, port, BindAndListen);
+    if (listener.ok() || (errno != EADDRINUSE && errno != EACCES)) return listener;
+  }
+  return absl::UnavailableError(absl::StrCat("none of the ", ports.size(), " data ports of ", ip,
+                                             " is free; widen this node's avail_ports"));
+}
+
 }  // namespace
 
 absl::StatusOr<ipc::UniqueFd> Dial(const std::string& ip, uint16_t port) {
   return OpenSocket(ip, port, connect);
 }
 
-absl::StatusOr<std::unique_ptr<DataPort>> DataPort::Open(EventLoop& loop, const std::string& ip) {
-  ASSIGN_OR_RETURN(ipc::UniqueFd listener, OpenSocket(ip, 0, bind));
+absl::StatusOr<std::unique_ptr<DataPort>> DataPort::Open(EventLoop& loop, const std::string& ip,
+                                                         absl::Span<const uint16_t> ports) {
+  ASSIGN_OR_RETURN(ipc::UniqueFd listener, ListenOnAny(ip, ports));
   // The port lies at the same place in an IPv4 address.
   sockaddr_in6 bound{};
   socklen_t size = sizeof(bound);
-  if (listen(listener.get(), SOMAXCONN) != 0 ||
-      getsockname(listener.get(), reinterpret_cast<sockaddr*>(&bound), &size) != 0) {
+  if (getsockname(listener.get(), reinterpret_cast<sockaddr*>(&bound), &size) != 0) {
     return absl::ErrnoToStatus(errno, absl::StrCat("cannot listen for data on ", ip));
   }
   std::unique_ptr<DataPort> port(new DataPort(loop));

@@ -12,6 +12,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "absl/types/span.h"
 #include "driver/acceptor.h"
 
 namespace npulink::driver::tcp {
@@ -24,7 +25,8 @@ absl::StatusOr<ipc::UniqueFd> Dial(const std::string& ip, uint16_t port);
 // Created and destroyed on its loop.
 class DataPort {
  public:
-  static absl::StatusOr<std::unique_ptr<DataPort>> Open(EventLoop& loop, const std::string& ip);
+  static absl::StatusOr<std::unique_ptr<DataPort>> Open(EventLoop& loop, const std::string& ip,
+                                                        absl::Span<const uint16_t> ports);
 
   uint16_t port() const { return port_; }
 

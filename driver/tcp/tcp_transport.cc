@@ -197,7 +197,7 @@ class TcpTransport final : public Transport {
 absl::StatusOr<std::unique_ptr<Transport>> OpenTcpTransport(const TransportContext& context) {
   std::unique_ptr<tcp::DataPort> port;
   if (!context.local_ip.empty()) {
-    ASSIGN_OR_RETURN(port, tcp::DataPort::Open(context.loop, context.local_ip));
+    ASSIGN_OR_RETURN(port, tcp::DataPort::Open(context.loop, context.local_ip, context.ports));
   }
   return std::make_unique<tcp::TcpTransport>(std::move(port));
 }

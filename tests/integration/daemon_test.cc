@@ -282,7 +282,7 @@ TEST_CASE("A bad config is refused with its path and the cause") {
   const auto [text, cause] = GENERATE_COPY(table<std::string, std::string>({
       {"", "syntax"},
       {"{\n\"cluster\": [\n", ":3"},
-      {std::string(1'000'000, '['), "syntax"},
+      {std::string(1'000'000, '['), ":1:"},
       {"{}", "cluster"},
       {cluster_of(""), "cluster"},
       {cluster_of(node(0, 70000)), "cluster[0].cluster_nodes[0].port"},

@@ -55,7 +55,8 @@ std::vector<std::string> ChildEnvironment(Environment variables) {
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::pair<std::string, std::string> variable =
         absl::StrSplit(*entry, absl::MaxSplits('=', 1));
-    if (variable.first != "NPULINK_SOCKET" && variable.first != "RESOURCE_CONFIG_PATH") {
+    if (variable.first != "NPULINK_SOCKET" && variable.first != "RESOURCE_CONFIG_PATH" &&
+        variable.first != "ASCEND_RT_VISIBLE_DEVICES") {
       variables.insert(variable);
     }
   }

@@ -57,6 +57,7 @@ class Session {
   // long as the process.
   static absl::StatusOr<Session> Default();
 
+  // Those of the node; or those that $ASCEND_RT_VISIBLE_DEVICES lists, numbered from 0.
   const std::vector<DeviceInfo>& devices() const;
   const std::string& soc_name() const;
   // For the vendor-compatible libraries: kUnimplemented if the daemon's product lacks the call.
