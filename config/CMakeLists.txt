@@ -1,6 +1,25 @@
 find_path(RAPIDJSON_INCLUDE_DIR rapidjson/document.h REQUIRED)
 
-add_library(npulink_config STATIC address.cc cluster.cc product.cc reader.cc route.cc)
+add_library(npulink_config STATIC
+  address.cc
+  blueprint.cc
+  cluster.cc
+  definitions.cc
+  fields.cc
+  format.cc
+  grammar.cc
+  hccn.cc
+  json.cc
+  lenient.cc
+  product.cc
+  rank_table_reader.cc
+  rank_table_writer.cc
+  reader.cc
+  report.cc
+  route.cc
+  schema.cc
+  text.cc)
 target_include_directories(npulink_config PUBLIC ${PROJECT_SOURCE_DIR})
 target_include_directories(npulink_config SYSTEM PRIVATE ${RAPIDJSON_INCLUDE_DIR})
 target_link_libraries(npulink_config PUBLIC absl::status absl::statusor absl::strings)
+target_link_libraries(npulink_config PRIVATE absl::cleanup)

@@ -7,6 +7,7 @@
 #include <compare>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 
 #include "absl/status/statusor.h"
@@ -25,6 +26,8 @@ class IpAddress {
   bool is_loopback() const;
   // Whether it is a loopback address or that of one of this host's interfaces.
   bool IsOnThisHost() const;
+  // 4 or 16, in network order.
+  std::span<const uint8_t> bytes() const { return {bytes_.data(), v6_ ? size_t{16} : 4}; }
   // The canonical spelling, without brackets.
   std::string ToString() const;
 

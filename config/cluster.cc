@@ -1,5 +1,12 @@
 #include "config/cluster.h"
 
+#include <pwd.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+
 #include "absl/strings/str_cat.h"
 
 namespace npulink::config {
@@ -14,26 +21,60 @@ std::string ListNodes(const std::vector<const Node*>& nodes) {
     if (i == kMaxListed) return absl::StrCat(list, " and ", nodes.size() - i, " more");
     const Node& node = *nodes[i];
     absl::StrAppend(&list, i == 0 ? "" : ", ", node.node_id);
-    if (node.control) absl::StrAppend(&list, " (", node.control->ToString(), ")");
+    if (node.control()) absl::StrAppend(&list, " (", node.control()->ToString(), ")");
   }
   return list;
 }
 
+std::string HomeFolder() {
+  if (geteuid() == 0) return "/root";
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): nothing here changes the environment.
+  if (const char* home = std::getenv("HOME"); home != nullptr && *home != '\0') return home;
+  passwd entry{};
+  passwd* found = nullptr;
+  std::array<char, 4096> strings{};
+  getpwuid_r(geteuid(), &entry, strings.data(), strings.size(), &found);
+  return found != nullptr ? found->pw_dir : "";
+}
+
 }  // namespace
+
+const Item* Node::FindItem(int item_id) const {
+  const auto item = std::ranges::lower_bound(items, item_id, {}, &Item::item_id);
+  return item != items.end() && item->item_id == item_id ? &*item : nullptr;
+}
+
+std::optional<HostPort> Node::control() const {
+  if (!address.ip) return std::nullopt;
+  return HostPort{.ip = *address.ip, .port = port};
+}
+
+std::string Node::DeployResPath() const {
+  return deploy_res_path.empty() ? HomeFolder() + "/runtime/deploy_res" : deploy_res_path;
+}
 
 Description Description::BuiltIn() {
   Node node{.is_local = true};
   for (int id = 0; id < kBuiltInDevices; ++id) {
     node.items.push_back({.item_id = id, .device_id = id});
   }
-  return {.nodes = {node}};
+  return {.clusters = {Cluster{}}, .nodes = {node}};
 }
 
 const Node* Description::FindNode(int node_id) const {
-  for (const Node& node : nodes) {
-    if (node.node_id == node_id) return &node;
-  }
-  return nullptr;
+  const auto node = std::ranges::lower_bound(nodes, node_id, {}, &Node::node_id);
+  return node != nodes.end() && node->node_id == node_id ? &*node : nullptr;
+}
+
+const NodeType& Description::TypeOf(const Node& node) const {
+  static const NodeType& defaults = *new NodeType;
+  return node.type ? node_types[*node.type] : defaults;
+}
+
+const ItemType& Description::ItemTypeOf(const Node& node) const {
+  static const ItemType& defaults = *new ItemType;
+  const std::optional<size_t> type = TypeOf(node).item_type;
+  return type ? item_types[*type] : defaults;
 }
 
 absl::StatusOr<const Node*> Description::ChooseLocalNode(std::optional<int> node_id) const {
@@ -52,7 +93,7 @@ absl::StatusOr<const Node*> Description::ChooseLocalNode(std::optional<int> node
 
   std::vector<const Node*> here;
   for (const Node* node : all) {
-    if (node->control && node->control->ip.IsOnThisHost()) here.push_back(node);
+    if (node->address.ip && node->address.ip->IsOnThisHost()) here.push_back(node);
   }
   if (here.size() == 1) return here.front();
   return absl::InvalidArgumentError(
