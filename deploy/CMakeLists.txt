@@ -35,6 +35,9 @@ install(DIRECTORY ${client}/include/ DESTINATION include)
 install(DIRECTORY ${client}/cann/acl/include/ DESTINATION include/npulink-cann/acl)
 install(DIRECTORY ${client}/cann/include/ DESTINATION include/npulink-cann/comm)
 
+install(FILES ${PROJECT_SOURCE_DIR}/config/numa_config.schema.json DESTINATION share/npulink)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/config/examples DESTINATION share/npulink)
+
 foreach(name npulink npulink-cann npulink-cann-comm)
   configure_file(pkgconfig/${name}.pc.in ${name}.pc @ONLY)
   install(FILES ${CMAKE_CURRENT_BINARY_DIR}/${name}.pc DESTINATION lib/pkgconfig)

@@ -18,10 +18,17 @@ add_executable(npulink_cli
   command.cc
   commands/bench.cc
   commands/channels.cc
+  commands/config.cc
+  commands/config_init.cc
   commands/demo.cc
   commands/links.cc
   commands/status.cc
   commands/streams.cc
+  config/graphviz.cc
+  config/matrix.cc
+  config/overview.cc
+  config/picture.cc
+  config/report.cc
   json.cc
   main.cc
   measuring.cc
@@ -29,8 +36,8 @@ add_executable(npulink_cli
 set_target_properties(npulink_cli PROPERTIES OUTPUT_NAME npulink)
 target_compile_definitions(npulink_cli PRIVATE RAPIDJSON_HAS_STDSTRING=1)
 target_include_directories(npulink_cli SYSTEM PRIVATE ${RAPIDJSON_INCLUDE_DIR})
-target_link_libraries(npulink_cli PRIVATE npulink_control npulink_harness absl::str_format
-                                          CLI11::CLI11)
+target_link_libraries(npulink_cli PRIVATE npulink_config npulink_control npulink_harness
+                                          absl::str_format CLI11::CLI11)
 # CLI11 takes far longer to optimise than to run.
 set_source_files_properties(main.cc PROPERTIES
   COMPILE_OPTIONS -O0 COMPILE_DEFINITIONS "NPULINK_VERSION=\"${PROJECT_VERSION}\"")

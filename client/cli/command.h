@@ -29,6 +29,7 @@ struct Parameter {
 };
 
 inline Parameter JsonFlag() { return {"--json", "", "Print JSON"}; }
+inline Parameter AlwaysJsonFlag() { return {"--json", "", "No effect: the output is always JSON"}; }
 inline Parameter SocketOption() {
   return {"--socket", "PATH",
           "The daemon's socket (default: $NPULINK_SOCKET, else /run/npulink/npulink.sock)"};

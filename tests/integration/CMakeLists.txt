@@ -9,8 +9,10 @@ npulink_add_test(native_test
   SOURCES native_fence_test.cc native_test.cc
   LIBRARIES npulink
   DEPENDS npulinkd)
-npulink_add_test(channel_test SOURCES channel_test.cc LIBRARIES npulink DEPENDS npulinkd npulink_cli)
+npulink_add_test(channel_test SOURCES channel_test.cc topology_test.cc LIBRARIES npulink DEPENDS npulinkd npulink_cli)
 npulink_add_test(stream_test
   SOURCES stream_operator_test.cc stream_property_test.cc stream_test.cc stream_transfer_test.cc
   LIBRARIES npulink
   DEPENDS npulinkd npulink_cli)
+npulink_add_test(config_cli_test SOURCES config_cli_test.cc config_convert_test.cc
+  DEPENDS npulink_cli)
