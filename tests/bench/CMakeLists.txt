@@ -5,3 +5,11 @@ set_target_properties(control_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJEC
 add_dependencies(control_bench npulinkd)
 # Only that it works: no test judges a time.
 add_test(NAME "control_bench:It runs" COMMAND control_bench 20000)
+
+add_executable(config_bench config_bench.cc)
+target_link_libraries(config_bench PRIVATE npulink_config absl::str_format)
+target_include_directories(config_bench SYSTEM PRIVATE ${RAPIDJSON_INCLUDE_DIR})
+# RapidJSON's bare parse is compiled here, and must be as well optimised as the reader.
+target_compile_options(config_bench PRIVATE -O2)
+set_target_properties(config_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+add_test(NAME "config_bench:It runs" COMMAND config_bench 4)

@@ -1,6 +1,10 @@
-npulink_add_test(config_test SOURCES address_test.cc LIBRARIES npulink_config)
+npulink_add_test(config_test
+  SOURCES address_test.cc config/corpus_test.cc config/property_test.cc config/reader_test.cc
+          config/route_test.cc config/sample.cc config/text_test.cc
+  LIBRARIES npulink_config)
+target_include_directories(config_test SYSTEM PRIVATE ${RAPIDJSON_INCLUDE_DIR})
 npulink_add_test(driver_test
-  SOURCES driver/bulk_copy_test.cc driver/lane_fixture.cc driver/scheduling_test.cc
+  SOURCES driver/bulk_copy_test.cc driver/bundle_test.cc driver/lane_fixture.cc driver/scheduling_test.cc
           driver/tcp_test.cc
           driver/transport_contract_test.cc
   LIBRARIES npulink_driver)
