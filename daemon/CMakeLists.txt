@@ -27,6 +27,7 @@ add_library(npulink_control_plane STATIC
   endpoint/name_table.cc
   link/linker.cc
   link/unlinker.cc
+  peer/lane_plan.cc
   peer/peer.cc
   peer/peer_table.cc
   peer/topology.cc

@@ -23,7 +23,7 @@ struct Core {
         settings(std::move(chosen)),
         devices(node_devices),
         topology(std::move(layout)),
-        peers(control, fabric, topology, std::move(dial)),
+        peers(control, fabric, topology, settings.strict_roce, std::move(dial)),
         sessions({control, devices, fabric, peers, names, channels}) {
     peers.Subscribe(rendezvous);
     peers.Subscribe(channels);

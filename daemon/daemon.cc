@@ -29,11 +29,13 @@ absl::Status Daemon::Assemble(const Settings& settings, Topology topology) {
   const std::optional<config::HostPort> address = topology.listen_address();
   devices_ = std::make_unique<Devices>(*device_, topology.local().items);
   devices_->Limit(DeviceMemoryIn(topology));
-  ASSIGN_OR_RETURN(fabric_, Fabric::Start(*control_, *device_,
-                                          {.io_threads = settings.io_threads,
-                                           .copy_threads = settings.copy_threads,
-                                           .local_ip = address ? address->ip.ToString() : "",
-                                           .data_ports = topology.DataPorts()}));
+  const driver::NetworkOptions network{topology.DataPorts(),
+                                       static_cast<uint8_t>(settings.roce_traffic_class),
+                                       static_cast<uint8_t>(settings.roce_service_level)};
+  ASSIGN_OR_RETURN(fabric_, Fabric::Start(*control_, *device_, devices_->directory(),
+                                          {settings.io_threads, settings.copy_threads, network}));
+  // The last resort must work, or the daemon has no business starting.
+  if (address) RETURN_IF_ERROR(fabric_->Prepare("tcp", address->ip.ToString()));
   core_ = std::make_unique<Core>(
       *control_, settings, *devices_, *fabric_, std::move(topology),
       [this](const config::HostPort& peer) { return peer_server_->Dial(peer); });

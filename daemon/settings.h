@@ -23,6 +23,9 @@ struct Settings {
   std::string socket;
   config::Product product = config::Product::Any();
   std::string driver = "host";
+  bool strict_roce = false;
+  int roce_traffic_class = 0;
+  int roce_service_level = 0;
   int io_threads = 1;
   int copy_threads = 1;
 };

@@ -4,6 +4,8 @@ add_library(npulink_driver STATIC
   registry.cc
   worker_pool.cc
   host/host_device.cc
+  rails/bundle.cc
+  rails/rail.cc
   shm/shm_transport.cc
   tcp/data_port.cc
   tcp/frame_reader.cc

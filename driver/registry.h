@@ -11,10 +11,18 @@
 #include "absl/strings/string_view.h"
 #include "driver/device.h"
 #include "driver/event_loop.h"
+#include "driver/memory_directory.h"
 #include "driver/transport.h"
 #include "driver/worker_pool.h"
 
 namespace npulink::driver {
+
+struct NetworkOptions {
+  // Those that may be listened on, in the order in which to try them. 0 is the kernel's choice.
+  std::vector<uint16_t> ports = {0};
+  uint8_t roce_traffic_class = 0;
+  uint8_t roce_service_level = 0;
+};
 
 // What it refers to outlives the transport.
 struct TransportContext {
@@ -22,10 +30,8 @@ struct TransportContext {
   EventLoop& loop;
   Device& device;
   WorkerPool& workers;
-  // The address at which other nodes reach this one; empty if they do not.
-  std::string local_ip;
-  // The ports that it may listen on, in the order in which to try them. 0 is the kernel's choice.
-  std::vector<uint16_t> ports = {0};
+  MemoryDirectory& memory;
+  NetworkOptions network;
 };
 
 // An error says why the back end cannot run here, or lists the known names.

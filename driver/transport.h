@@ -25,6 +25,8 @@ struct Chunk {
   uint64_t transfer = 0;
   uint64_t offset = 0;
   uint32_t length = 0;
+  // For the lane's own use, between OnRead and Serve.
+  uint32_t via = 0;
 };
 
 // The memory of one chunk at one end. It may be touched until `hold` is dropped and never after,
@@ -44,10 +46,12 @@ class Lane {
    public:
     virtual ~Listener() = default;
     virtual void OnUp() = 0;
+    // More for the other end's Connect.
+    virtual void OnDescription(absl::string_view /*description*/) {}
     // Final. The lane drops its windows when it is destroyed, or when running copies end.
     virtual void OnDown(const absl::Status& reason) = 0;
     virtual void OnMessage(absl::string_view message) = 0;
-    // The other end wants a chunk. Answer with Serve, at any time, or not at all.
+    // The other end wants a chunk. Pass it back to Serve, at any time, or not at all.
     virtual void OnRead(const Chunk& chunk) = 0;
     // Unless `result` says that the device failed, the chunk is in `destination`, and its source
     // was held for as long as it was read.
@@ -61,6 +65,8 @@ class Lane {
   virtual void Connect(absl::string_view remote_description) = 0;
 
   virtual uint32_t max_chunk_bytes() const = 0;
+  // How many connections it keeps busy.
+  virtual uint32_t width() const { return 1; }
 
   // Messages and reads reach the other end in the order of these calls.
   virtual void Send(absl::string_view message) = 0;
@@ -76,12 +82,20 @@ class Lane {
 struct LaneOptions {
   // Exactly one end of a lane dials; the other may be unable to reach it.
   bool dials = false;
+  // Prepared before. An end that dials may leave the choice to the kernel.
+  std::string local_ip;
   std::string remote_ip;
 };
 
 class Transport {
  public:
   virtual ~Transport() = default;
+
+  // On the transport's own loop. Readies it for lanes at an address of this node, or says why there
+  // can be none. A link that is merely down is no reason. Safe to repeat.
+  virtual absl::Status Prepare(const std::string& /*local_ip*/) { return absl::OkStatus(); }
+  // That of all its lanes.
+  virtual uint32_t max_chunk_bytes() const = 0;
 
   // On the thread of `loop`.
   virtual absl::StatusOr<std::unique_ptr<Lane>> NewLane(EventLoop& loop, Lane::Listener& listener,

@@ -92,11 +92,15 @@ absl::StatusOr<std::shared_ptr<driver::DeviceMemory>> Devices::Import(int device
     Refund(device, size);
     return memory.status();
   }
-  return std::shared_ptr<driver::DeviceMemory>(
+  std::shared_ptr<driver::DeviceMemory> shared(
       memory->release(), [this, device, size](driver::DeviceMemory* unused) {
         Refund(device, size);
-        pager_.Submit(kUnmapping, [owned = std::unique_ptr<driver::DeviceMemory>(unused)] {});
+        pager_.Submit(kUnmapping, [this, owned = std::unique_ptr<driver::DeviceMemory>(unused)] {
+          directory_.Remove(*owned);
+        });
       });
+  directory_.Add(shared, size);
+  return shared;
 }
 
 void Devices::Prefault(const std::shared_ptr<const Region>& region) {
@@ -109,6 +113,9 @@ void Devices::Prefault(const std::shared_ptr<const Region>& region) {
                               std::min(kPrefaultStepBytes, held->length - offset));
     });
   }
+  pager_.Submit(kPrefaulting, [this, weak = std::weak_ptr(region->segment)] {
+    if (const auto held = weak.lock()) directory_.Warm(held);
+  });
 }
 
 }  // namespace npulink::daemon

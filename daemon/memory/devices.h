@@ -14,6 +14,7 @@
 #include "config/cluster.h"
 #include "daemon/memory/region.h"
 #include "driver/device.h"
+#include "driver/memory_directory.h"
 #include "driver/worker_pool.h"
 
 namespace npulink::daemon {
@@ -37,6 +38,7 @@ class Devices {
   void Limit(std::optional<uint64_t> bytes);
 
   driver::Device& back_end() const { return back_end_; }
+  driver::MemoryDirectory& directory() { return directory_; }
   absl::Status Check(int device) const;
   std::vector<Usage> List() const;
 
@@ -61,6 +63,7 @@ class Devices {
   void Refund(int device, uint64_t size);
 
   driver::Device& back_end_;
+  driver::MemoryDirectory directory_;
   mutable std::mutex mutex_;
   // By logical id, with host memory. Only the bytes change, guarded by mutex_.
   std::map<int, Account> accounts_;

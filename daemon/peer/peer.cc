@@ -1,25 +1,33 @@
 #include "daemon/peer/peer.h"
 
+#include <algorithm>
 #include <type_traits>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "daemon/log.h"
+#include "daemon/peer/lane_plan.h"
+#include "driver/rails/bundle.h"
 
 namespace npulink::daemon {
 namespace {
 
-constexpr std::chrono::seconds kMeetingTimeout{10};
+constexpr std::chrono::seconds kGreetingTimeout{10};
+// For each plan. The daemon that is called waits for the other to try them all.
+constexpr std::chrono::seconds kPlanTimeout{5};
+constexpr std::chrono::seconds kAllPlansTimeout{20};
 
 }  // namespace
 
 template <typename... Parameters>
 auto Peer::OnControl(void (Peer::*method)(Parameters...)) {
-  return [&control = context_.control, weak = weak_from_this(),
+  return [&control = context_.control, weak = weak_from_this(), attempt = plan_.attempt(),
           method](std::decay_t<Parameters>... arguments) {
-    control.Post([weak, method, ... values = std::move(arguments)]() mutable {
+    control.Post([weak, attempt, method, ... values = std::move(arguments)]() mutable {
       const std::shared_ptr<Peer> self = weak.lock();
-      if (self != nullptr && self->state_ != State::kLost) (*self.*method)(std::move(values)...);
+      if (self == nullptr || self->state_ == State::kLost || self->plan_.attempt() != attempt)
+        return;
+      (*self.*method)(std::move(values)...);
     });
   };
 }
@@ -27,24 +35,33 @@ auto Peer::OnControl(void (Peer::*method)(Parameters...)) {
 std::shared_ptr<Peer> Peer::Start(const Context& context, std::shared_ptr<Wire> wire, Origin origin,
                                   std::optional<config::HostPort> address) {
   std::shared_ptr<Peer> peer(new Peer(context, std::move(wire), origin));
-  peer->transport_ = origin == Origin::kSelf ? "shm" : "tcp";
-  driver::LaneOptions options{.dials = origin == Origin::kDialled};
-  if (address) {
-    peer->address_ = address->ToString();
-    options.remote_ip = address->ip.ToString();
-  }
-  auto [path, make_lane] = context.fabric.AddPath(peer->transport_, std::move(options));
-  peer->path_ = std::move(path);
-  peer->make_lane_ = std::move(make_lane);
-
-  peer->patience_ = context.control.After(kMeetingTimeout, [self = peer.get()] {
-    self->Lose(absl::DeadlineExceededError(
-        absl::StrCat(self->state_ == State::kGreeting ? "it did not answer" : "no lane came up",
-                     " within ", kMeetingTimeout.count(), " s")));
-  });
+  if (address) peer->address_ = address->ToString();
+  peer->Allow(kGreetingTimeout);
   peer->wire_->Start(*peer);
   if (origin != Origin::kAccepted) peer->SendHello();
   return peer;
+}
+
+void Peer::Allow(std::chrono::seconds time) {
+  patience_ = context_.control.After(time, [this, time] {
+    std::string failure = state_ == State::kGreeting
+                              ? absl::StrCat("it did not answer within ", time.count(), " s")
+                              : absl::StrCat("no ", transport(), " rail came up");
+    if (!rails_.empty()) {
+      const Fabric::Rail& first = rails_.front();
+      absl::StrAppend(&failure, ": ", first.report->health().reason);
+    }
+    if (untried_.empty()) return Lose(absl::DeadlineExceededError(failure));
+    Log(Level::kWarning, "node ", node_id_, ": ", failure);
+    for (v1::LanePlan& plan : untried_) {
+      if (transport() == "roce") plan.set_fallback(failure);
+    }
+    TryNextPlan();
+  });
+}
+
+const config::Node* Peer::Described() const {
+  return is_self() ? &context_.topology.local() : context_.topology.FindPeer(node_id_, address_);
 }
 
 void Peer::SendHello() {
@@ -55,6 +72,10 @@ void Peer::SendHello() {
   hello.set_node_id(context_.topology.local().node_id);
   if (const auto& address = context_.topology.listen_address())
     hello.set_address(address->ToString());
+  if (origin_ == Origin::kAccepted) {
+    usable_ = *hello.mutable_usable() =
+        UsableAddresses(context_.topology, Described(), context_.fabric);
+  }
   wire_->Send(std::move(message));
 }
 
@@ -64,8 +85,10 @@ void Peer::OnMessage(const v1::PeerMessage& message) {
     return Lose(absl::InternalError("it did not begin with one greeting"));
   }
   if (message.has_hello()) return OnHello(message.hello());
-  if (message.has_lane_offer()) return path_->Connect(message.lane_offer().description());
-  context_.observer.OnPeerMessage(*this, message);
+  if (message.has_lane_plan()) return OnPlan(message.lane_plan());
+  if (!message.has_lane_offer()) return context_.observer.OnPeerMessage(*this, message);
+  const v1::LaneOffer& offer = message.lane_offer();
+  if (offer.attempt() == plan_.attempt()) path_->Connect(offer.description());
 }
 
 void Peer::OnHello(const v1::Hello& hello) {
@@ -75,29 +98,96 @@ void Peer::OnHello(const v1::Hello& hello) {
                      " and node ", context_.topology.local().node_id, " speaks ",
                      kPeerProtocolVersion, "; upgrade the older npulinkd")));
   }
-  if (origin_ == Origin::kAccepted) {
-    const auto address = config::HostPort::Parse(hello.address());
-    if (address.ok()) address_ = address->ToString();
-    SendHello();
-  }
   state_ = State::kOpeningLane;
   node_id_ = hello.node_id();
   boot_ = hello.boot();
-  const config::Node* node = context_.topology.FindPeer(node_id_, address_);
-  if (node != nullptr && context_.topology.PrefersRoce(*node)) {
-    fallback_ = std::string(context_.fabric.Check("roce").message());
-    Log(Level::kWarning, "node ", node_id_, " is routed over RoCE but gets TCP: ", fallback_);
+  if (origin_ == Origin::kSelf) {
+    plan_.set_transport("shm");
+    OpenPath(context_.fabric.LocalLane(loop_));
+  } else if (origin_ == Origin::kAccepted) {
+    const auto address = config::HostPort::Parse(hello.address());
+    if (address.ok()) address_ = address->ToString();
+    SendHello();
+    Allow(kAllPlansTimeout);
+  } else {
+    untried_ = PlanLanes(context_.topology, Described(),
+                         UsableAddresses(context_.topology, Described(), context_.fabric),
+                         hello.usable(), config::HostPort::Parse(address_)->ip);
+    TryNextPlan();
   }
-  path_->Open(std::move(make_lane_), origin_ == Origin::kDialled,
+  if (state_ != State::kLost) context_.observer.OnPeerMet(*this);
+}
+
+void Peer::TryNextPlan() {
+  v1::PeerMessage message;
+  v1::LanePlan& plan = *message.mutable_lane_plan() = std::move(untried_.front());
+  untried_.erase(untried_.begin());
+  plan.set_attempt(plan_.attempt() + 1);
+  wire_->Send(message);
+  Allow(kPlanTimeout);
+  Follow(plan);
+}
+
+void Peer::OnPlan(const v1::LanePlan& plan) {
+  const auto& offered = plan.transport() == "roce" ? usable_.roce() : usable_.tcp();
+  const auto is_valid = [&](const v1::LanePlan::Rail& rail) {
+    return rail.caller_ip().empty() || (config::IpAddress::Parse(rail.caller_ip()) &&
+                                        std::ranges::count(offered, rail.callee_ip()) != 0);
+  };
+  if (origin_ != Origin::kAccepted || ready() || plan.transport() == "shm" ||
+      plan.rails().empty() || static_cast<size_t>(plan.rails_size()) > driver::kMaxRails ||
+      !std::ranges::all_of(plan.rails(), is_valid)) {
+    return Lose(absl::InternalError("its plan for the lane is malformed, or came too late"));
+  }
+  Follow(plan);
+}
+
+void Peer::Follow(const v1::LanePlan& plan) {
+  plan_ = plan;
+  if (Described() != nullptr && context_.topology.PrefersRoce(*Described()) &&
+      transport() != "roce") {
+    if (fallback().empty())
+      plan_.set_fallback("the other node's description does not ask for RoCE");
+    if (context_.strict_roce) {
+      return Lose(absl::FailedPreconditionError(
+          absl::StrCat("RoCE cannot be used (", fallback(), "), and node ",
+                       context_.topology.local().node_id, " runs with --strict-roce")));
+    }
+  }
+  if (!fallback().empty()) {
+    Log(Level::kWarning, "node ", node_id_, " is routed over RoCE but gets TCP: ", fallback());
+  }
+
+  const bool dials = origin_ == Origin::kDialled;
+  rails_.clear();
+  for (const v1::LanePlan::Rail& planned : plan_.rails()) {
+    Fabric::Rail rail{planned.caller_ip(), planned.callee_ip()};
+    if (!dials) std::swap(rail.local_ip, rail.remote_ip);
+    // The caller may know this daemon by another address than the one that it listens on.
+    if (!dials && rail.remote_ip.empty())
+      rail.local_ip = context_.topology.listen_address()->ip.ToString();
+    rail.report = std::make_shared<driver::RailReport>(
+        [name = absl::StrCat("the rail ", dials ? "to " : "at ",
+                             dials ? rail.remote_ip : rail.local_ip, ", with node ", node_id_,
+                             ",")](const driver::RailReport::Health& health) {
+          if (!health.up) return Log(Level::kWarning, name, " is down: ", health.reason);
+          if (health.failures > 0) Log(Level::kInfo, name, " is up again");
+        });
+    rails_.push_back(std::move(rail));
+  }
+  OpenPath(context_.fabric.RemoteLane(loop_, transport(), dials, rails_));
+}
+
+void Peer::OpenPath(Path::MakeLane make_lane) {
+  path_->Open(std::move(make_lane), origin_ == Origin::kDialled,
               {.described = OnControl(&Peer::OfferLane),
                .up = OnControl(&Peer::OnLaneUp),
                .down = OnControl(&Peer::Lose)});
-  context_.observer.OnPeerMet(*this);
 }
 
 void Peer::OfferLane(std::string description) {
   v1::PeerMessage message;
-  message.mutable_lane_offer()->set_transport(transport_);
+  message.mutable_lane_offer()->set_attempt(plan_.attempt());
   message.mutable_lane_offer()->set_description(std::move(description));
   wire_->Send(std::move(message));
 }
@@ -105,7 +195,8 @@ void Peer::OfferLane(std::string description) {
 void Peer::OnLaneUp() {
   state_ = State::kReady;
   patience_ = {};
-  if (!is_self()) Log(Level::kInfo, "met node ", node_id_, " at ", address_, " over ", transport_);
+  untried_.clear();
+  if (!is_self()) Log(Level::kInfo, "met node ", node_id_, " at ", address_, " over ", transport());
   for (v1::PeerMessage& message : std::exchange(held_back_, {})) wire_->Send(std::move(message));
 }
 
@@ -133,10 +224,9 @@ void Peer::Lose(const absl::Status& reason) {
 }
 
 absl::StatusOr<config::Route> Peer::RouteTo(int local_device, int remote_device) const {
-  const Topology& topology = context_.topology;
-  const config::Node* node = is_self() ? &topology.local() : topology.FindPeer(node_id_, address_);
+  const config::Node* node = Described();
   if (node == nullptr) return config::Route::kTcp;
-  return topology.RouteTo(local_device, {*node, remote_device});
+  return context_.topology.RouteTo(local_device, {*node, remote_device});
 }
 
 }  // namespace npulink::daemon

@@ -36,6 +36,8 @@ class Peer : public std::enable_shared_from_this<Peer>, private Wire::Listener {
     const Topology& topology;
     Observer& observer;
     uint64_t boot;
+    // Where the description asks for RoCE, do without a peer rather than use TCP.
+    bool strict_roce;
   };
 
   enum class Origin : uint8_t { kSelf, kDialled, kAccepted };
@@ -56,9 +58,10 @@ class Peer : public std::enable_shared_from_this<Peer>, private Wire::Listener {
   // What it said of itself.
   int node_id() const { return node_id_; }
   uint64_t boot() const { return boot_; }
-  const std::string& transport() const { return transport_; }
+  const std::string& transport() const { return plan_.transport(); }
   // Why the transport is not the one that the cluster description asks for; else empty.
-  const std::string& fallback() const { return fallback_; }
+  const std::string& fallback() const { return plan_.fallback(); }
+  const std::vector<Fabric::Rail>& rails() const { return rails_; }
 
   // An error says why there may be no channel between the two.
   absl::StatusOr<config::Route> RouteTo(int local_device, int remote_device) const;
@@ -67,16 +70,29 @@ class Peer : public std::enable_shared_from_this<Peer>, private Wire::Listener {
   enum class State : uint8_t { kGreeting, kOpeningLane, kReady, kLost };
 
   Peer(const Context& context, std::shared_ptr<Wire> wire, Origin origin)
-      : context_(context), wire_(std::move(wire)), origin_(origin) {}
+      : context_(context),
+        wire_(std::move(wire)),
+        origin_(origin),
+        loop_(context.fabric.NextLoop()),
+        path_(context.fabric.AddPath(loop_)) {}
 
   void OnMessage(const v1::PeerMessage& message) override;
   void OnClosed(const absl::Status& reason) override { Lose(reason); }
+  // Null if the cluster description does not have it.
+  const config::Node* Described() const;
+  // For the present step of the meeting.
+  void Allow(std::chrono::seconds time);
   void SendHello();
   void OnHello(const v1::Hello& hello);
+  void TryNextPlan();
+  void OnPlan(const v1::LanePlan& plan);
+  void Follow(const v1::LanePlan& plan);
+  void OpenPath(Path::MakeLane make_lane);
   void OfferLane(std::string description);
   void OnLaneUp();
 
-  // For another thread: calls the method on the control loop, unless the peer is lost by then.
+  // For another thread: calls the method on the control loop, unless the peer is lost by then
+  // or follows another plan.
   template <typename... Parameters>
   auto OnControl(void (Peer::*method)(Parameters...));
 
@@ -87,10 +103,13 @@ class Peer : public std::enable_shared_from_this<Peer>, private Wire::Listener {
   driver::Timer patience_;
   std::vector<v1::PeerMessage> held_back_;
 
-  std::shared_ptr<Path> path_;
-  Path::MakeLane make_lane_;
-  std::string transport_;
-  std::string fallback_;
+  driver::EventLoop& loop_;
+  const std::shared_ptr<Path> path_;
+  // What the daemon that was called has offered, and what the caller has yet to try.
+  v1::Addresses usable_;
+  std::vector<v1::LanePlan> untried_;
+  v1::LanePlan plan_;
+  std::vector<Fabric::Rail> rails_;
 
   std::string address_;
   int node_id_ = -1;

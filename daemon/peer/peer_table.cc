@@ -31,8 +31,9 @@ absl::Status Stopping() { return absl::UnavailableError("this daemon is stopping
 }  // namespace
 
 PeerTable::PeerTable(driver::Executor& control, Fabric& fabric, const Topology& topology,
-                     DialWire dial)
-    : context_{control, fabric, topology, *this, absl::Uniform<uint64_t>(absl::BitGen())},
+                     bool strict_roce, DialWire dial)
+    : context_{control,    fabric, topology, *this, absl::Uniform<uint64_t>(absl::BitGen()),
+               strict_roce},
       dial_(std::move(dial)),
       self_(Peer::Start(context_, std::make_shared<EchoWire>(control), Peer::Origin::kSelf, {})) {}
 

@@ -15,7 +15,8 @@ namespace npulink::daemon {
 // Lives on the control loop.
 class PeerTable : private Peer::Observer {
  public:
-  PeerTable(driver::Executor& control, Fabric& fabric, const Topology& topology, DialWire dial);
+  PeerTable(driver::Executor& control, Fabric& fabric, const Topology& topology, bool strict_roce,
+            DialWire dial);
 
   // Observers hear of every peer, in this order.
   void Subscribe(Peer::Observer& observer) { observers_.push_back(&observer); }

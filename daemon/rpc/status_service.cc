@@ -30,6 +30,17 @@ void Describe(const Peer& peer, v1::PeerInfo& info) {
   info.set_connected(peer.ready());
   info.set_transport(peer.transport());
   info.set_fallback(peer.fallback());
+  for (const Fabric::Rail& rail : peer.rails()) {
+    const driver::RailReport::Health health = rail.report->health();
+    v1::RailInfo& entry = *info.add_rails();
+    entry.set_local_ip(rail.local_ip);
+    entry.set_remote_ip(rail.remote_ip);
+    entry.set_up(health.up);
+    entry.set_reason(health.reason);
+    entry.set_failures(health.failures);
+    entry.set_bytes_received(rail.report->bytes_received);
+    entry.set_bytes_sent(rail.report->bytes_sent);
+  }
 }
 
 void GetStatus(const Core& core, const Caller& caller, v1::GetStatusResponse& status) {

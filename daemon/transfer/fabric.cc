@@ -2,20 +2,22 @@
 
 #include <utility>
 
+#include "driver/rails/bundle.h"
 #include "proto/ipc/status_macros.h"
 
 namespace npulink::daemon {
 
+using NewLane = absl::StatusOr<std::unique_ptr<driver::Lane>>;
+
 absl::StatusOr<std::unique_ptr<Fabric>> Fabric::Start(driver::EventLoop& control,
                                                       driver::Device& device,
+                                                      driver::MemoryDirectory& memory,
                                                       const Options& options) {
-  std::unique_ptr<Fabric> fabric(new Fabric(control, device, options));
+  std::unique_ptr<Fabric> fabric(new Fabric(control, device, memory, options));
   for (int i = 0; i < options.io_threads; ++i) {
     ASSIGN_OR_RETURN(auto loop, driver::EventLoop::Start("io"));
     fabric->loops_.push_back(std::move(loop));
   }
-  // The last resort must work, or the daemon has no business starting.
-  RETURN_IF_ERROR(fabric->Check("tcp"));
   return fabric;
 }
 
@@ -40,19 +42,41 @@ absl::StatusOr<driver::Transport*> Fabric::Open(const std::string& transport) {
   return transports_.at(transport).get();
 }
 
-absl::Status Fabric::Check(const std::string& transport) { return Open(transport).status(); }
+absl::Status Fabric::Prepare(const std::string& transport, const std::string& local_ip) {
+  ASSIGN_OR_RETURN(driver::Transport * opened, Open(transport));
+  return opened->Prepare(local_ip);
+}
 
-Fabric::NewPath Fabric::AddPath(const std::string& transport, driver::LaneOptions options) {
-  driver::EventLoop& loop = NextLoop();
+std::shared_ptr<Path> Fabric::AddPath(driver::EventLoop& loop) {
   auto path = std::make_shared<Path>(loop);
   std::erase_if(paths_, [](const std::weak_ptr<Path>& old) { return old.expired(); });
   paths_.push_back(path);
-  return {std::move(path),
-          [&loop, opened = Open(transport), options = std::move(options)](
-              driver::Lane::Listener& listener) -> absl::StatusOr<std::unique_ptr<driver::Lane>> {
-            RETURN_IF_ERROR(opened.status());
-            return (*opened)->NewLane(loop, listener, options);
-          }};
+  return path;
+}
+
+Path::MakeLane Fabric::LocalLane(driver::EventLoop& loop) {
+  return [&loop, opened = Open("shm")](driver::Lane::Listener& listener) -> NewLane {
+    RETURN_IF_ERROR(opened.status());
+    return (*opened)->NewLane(loop, listener, {});
+  };
+}
+
+Path::MakeLane Fabric::RemoteLane(driver::EventLoop& loop, const std::string& transport, bool dials,
+                                  std::vector<Rail> rails) {
+  return [&loop, opened = Open(transport), dials,
+          rails = std::move(rails)](driver::Lane::Listener& listener) -> NewLane {
+    RETURN_IF_ERROR(opened.status());
+    driver::Transport& carrier = **opened;
+    driver::Bundle::Options bundle{.dials = dials, .max_chunk_bytes = carrier.max_chunk_bytes()};
+    for (const Rail& rail : rails) {
+      const driver::LaneOptions options{dials, rail.local_ip, rail.remote_ip};
+      bundle.rails.push_back({[&loop, &carrier, options](driver::Lane::Listener& own) {
+                                return carrier.NewLane(loop, own, options);
+                              },
+                              rail.report});
+    }
+    return std::make_unique<driver::Bundle>(loop, listener, std::move(bundle));
+  };
 }
 
 void Fabric::Sweep() {

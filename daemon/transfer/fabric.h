@@ -10,6 +10,7 @@
 
 #include "absl/status/statusor.h"
 #include "daemon/transfer/path.h"
+#include "driver/rails/rail.h"
 #include "driver/registry.h"
 
 namespace npulink::daemon {
@@ -20,13 +21,18 @@ class Fabric {
   struct Options {
     int io_threads = 1;
     int copy_threads = 1;
-    // Empty if the daemon listens on no network address.
+    driver::NetworkOptions network;
+  };
+
+  struct Rail {
     std::string local_ip;
-    std::vector<uint16_t> data_ports;
+    std::string remote_ip;
+    std::shared_ptr<driver::RailReport> report;
   };
 
   static absl::StatusOr<std::unique_ptr<Fabric>> Start(driver::EventLoop& control,
                                                        driver::Device& device,
+                                                       driver::MemoryDirectory& memory,
                                                        const Options& options);
 
   // Joins the threads. RunPosted then finishes their work, and says whether there was any.
@@ -37,23 +43,23 @@ class Fabric {
   driver::EventLoop& NextLoop();
   driver::WorkerPool& workers() { return workers_; }
 
-  // Why the transport cannot be used here, if it cannot.
-  absl::Status Check(const std::string& transport);
+  // Readies the transport for lanes at an address of this node, or says why it cannot be used.
+  absl::Status Prepare(const std::string& transport, const std::string& local_ip);
 
-  // A path on one of the loops, and what will make its lane there.
-  struct NewPath {
-    std::shared_ptr<Path> path;
-    Path::MakeLane make_lane;
-  };
-  NewPath AddPath(const std::string& transport, driver::LaneOptions options);
+  std::shared_ptr<Path> AddPath(driver::EventLoop& loop);
+  // For a path on that loop: the lane to this daemon itself, and one to another.
+  Path::MakeLane LocalLane(driver::EventLoop& loop);
+  Path::MakeLane RemoteLane(driver::EventLoop& loop, const std::string& transport, bool dials,
+                            std::vector<Rail> rails);
 
   // Has every path end the transfers whose memory was revoked.
   void Sweep();
 
  private:
-  Fabric(driver::EventLoop& control, driver::Device& device, const Options& options)
+  Fabric(driver::EventLoop& control, driver::Device& device, driver::MemoryDirectory& memory,
+         const Options& options)
       : workers_(options.copy_threads),
-        context_{control, device, workers_, options.local_ip, options.data_ports} {}
+        context_{control, device, workers_, memory, options.network} {}
 
   absl::StatusOr<driver::Transport*> Open(const std::string& transport);
 

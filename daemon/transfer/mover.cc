@@ -11,7 +11,7 @@ namespace {
 using driver::Chunk;
 using driver::Window;
 
-// A channel may have this many of the lane's largest chunks on their way.
+// A channel may have this many of the lane's largest chunks on their way, on each rail.
 constexpr uint64_t kChunksInFlight = 8;
 constexpr uint64_t kMinChunkBytes = 16 << 10;
 
@@ -176,7 +176,8 @@ uint64_t Mover::CreditFor(const Transfer& transfer, const Chunk& chunk) const {
 
 void Mover::Pump(uint64_t flow_key) {
   Flow& flow = flows_.at(flow_key);
-  while (!flow.turns.empty() && flow.credit < kChunksInFlight * lane_.max_chunk_bytes()) {
+  while (!flow.turns.empty() &&
+         flow.credit < kChunksInFlight * lane_.width() * lane_.max_chunk_bytes()) {
     const uint64_t id = flow.turns.front();
     flow.turns.pop_front();
     Transfer* transfer = Find(Role::kDestination, id);

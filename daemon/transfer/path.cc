@@ -11,6 +11,7 @@ void Path::OnLoop(Function function) {
 
 void Path::Open(MakeLane make_lane, bool dials, Events events) {
   OnLoop([this, make_lane = std::move(make_lane), dials, events = std::move(events)]() mutable {
+    DropLane();
     events_ = std::move(events);
     auto lane = make_lane(*this);
     if (!lane.ok()) return events_.down(lane.status());
@@ -30,11 +31,15 @@ void Path::Connect(std::string remote_description) {
 void Path::Close(absl::Status reason) {
   OnLoop([this, reason = std::move(reason)] {
     absence_ = reason;
-    if (mover_ != nullptr) mover_->Abort(reason);
-    mover_.reset();
-    lane_.reset();
-    events_ = {};
+    DropLane();
   });
+}
+
+void Path::DropLane() {
+  if (mover_ != nullptr) mover_->Abort(absence_);
+  mover_.reset();
+  lane_.reset();
+  events_ = {};
 }
 
 void Path::Admit(std::shared_ptr<Conduit> conduit) {
@@ -76,6 +81,9 @@ void Path::Drain(uint64_t channel, driver::Clock::time_point deadline, Fence fen
 }
 
 void Path::OnUp() { events_.up(); }
+void Path::OnDescription(absl::string_view description) {
+  events_.described(std::string(description));
+}
 void Path::OnDown(const absl::Status& reason) { events_.down(reason); }
 void Path::OnMessage(absl::string_view message) { mover_->OnMessage(message); }
 void Path::OnRead(const driver::Chunk& chunk) { mover_->OnRead(chunk); }

@@ -29,7 +29,8 @@ class Path : public std::enable_shared_from_this<Path>, private driver::Lane::Li
 
   explicit Path(driver::Executor& loop) : loop_(loop) {}
 
-  // A path that was opened must be closed. Its transfers then fail with `reason`.
+  // Opening it again replaces the lane. A path that was opened must be closed, and its transfers
+  // then fail with `reason`.
   void Open(MakeLane make_lane, bool dials, Events events);
   void Connect(std::string remote_description);
   void Close(absl::Status reason);
@@ -45,6 +46,7 @@ class Path : public std::enable_shared_from_this<Path>, private driver::Lane::Li
 
  private:
   void OnUp() override;
+  void OnDescription(absl::string_view description) override;
   void OnDown(const absl::Status& reason) override;
   void OnMessage(absl::string_view message) override;
   void OnRead(const driver::Chunk& chunk) override;
@@ -53,6 +55,7 @@ class Path : public std::enable_shared_from_this<Path>, private driver::Lane::Li
 
   template <typename Function>
   void OnLoop(Function function);
+  void DropLane();
   std::shared_ptr<Conduit> FindConduit(uint64_t channel);
 
   driver::Executor& loop_;

@@ -130,6 +130,8 @@ class ShmTransport final : public Transport {
  public:
   ShmTransport(Device& device, WorkerPool& workers) : device_(device), workers_(workers) {}
 
+  uint32_t max_chunk_bytes() const override { return kChunkBytes; }
+
   absl::StatusOr<std::unique_ptr<Lane>> NewLane(EventLoop& loop, Lane::Listener& listener,
                                                 const LaneOptions& /*options*/) override {
     return std::make_unique<ShmLane>(loop, listener, device_, workers_);

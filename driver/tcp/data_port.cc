@@ -17,32 +17,35 @@ namespace {
 constexpr std::chrono::seconds kSecretTimeout{10};
 constexpr size_t kMaxStrangers = 1024;
 
-// Makes a socket and passes it to `attach`, which binds or connects.
-absl::StatusOr<ipc::UniqueFd> OpenSocket(const std::string& ip, uint16_t port,
-                                         int (*attach)(int, const sockaddr*, socklen_t)) {
+using Address = std::unique_ptr<addrinfo, decltype(&freeaddrinfo)>;
+
+absl::StatusOr<Address> AddressOf(const std::string& ip, uint16_t port) {
   const addrinfo hints{.ai_flags = AI_NUMERICHOST | AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
   if (getaddrinfo(ip.c_str(), std::to_string(port).c_str(), &hints, &found) != 0) {
     return absl::InvalidArgumentError(absl::StrCat("'", ip, "' is not an IP address"));
   }
-  const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> address(found, freeaddrinfo);
-  ipc::UniqueFd fd(socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-  const int on = 1;
-  if (!fd.valid() || setsockopt(fd.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)) != 0 ||
-      (attach(fd.get(), address->ai_addr, address->ai_addrlen) != 0 && errno != EINPROGRESS)) {
-    return absl::ErrnoToStatus(errno, absl::StrCat("cannot use data port ", port, " of ", ip));
-  }
-  return fd;
+  return Address(found, freeaddrinfo);
 }
 
-int BindAndListen(int fd, const sockaddr* address, socklen_t size) {
-  return bind(fd, address, size) == 0 ? listen(fd, SOMAXCONN) : -1;
+ipc::UniqueFd SocketFor(const addrinfo& address) {
+  ipc::UniqueFd fd(socket(address.ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  const int on = 1;
+  if (fd.valid()) setsockopt(fd.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));
+  return fd;
 }
 
 absl::StatusOr<ipc::UniqueFd> ListenOnAny(const std::string& ip, absl::Span<const uint16_t> ports) {
   for (const uint16_t port : ports) {
-    absl::StatusOr<ipc::UniqueFd> listener = OpenSocket(ip, port, BindAndListen);
-    if (listener.ok() || (errno != EADDRINUSE && errno != EACCES)) return listener;
+    ASSIGN_OR_RETURN(const Address address, AddressOf(ip, port));
+    ipc::UniqueFd fd = SocketFor(*address);
+    if (fd.valid() && bind(fd.get(), address->ai_addr, address->ai_addrlen) == 0 &&
+        listen(fd.get(), SOMAXCONN) == 0) {
+      return fd;
+    }
+    if (errno != EADDRINUSE && errno != EACCES) {
+      return absl::ErrnoToStatus(errno, absl::StrCat("cannot listen for data on ", ip));
+    }
   }
   return absl::UnavailableError(absl::StrCat("none of the ", ports.size(), " data ports of ", ip,
                                              " is free; widen this node's avail_ports"));
@@ -50,8 +53,20 @@ absl::StatusOr<ipc::UniqueFd> ListenOnAny(const std::string& ip, absl::Span<cons
 
 }  // namespace
 
-absl::StatusOr<ipc::UniqueFd> Dial(const std::string& ip, uint16_t port) {
-  return OpenSocket(ip, port, connect);
+absl::StatusOr<ipc::UniqueFd> Dial(const std::string& ip, uint16_t port,
+                                   const std::string& from_ip) {
+  ASSIGN_OR_RETURN(const Address to, AddressOf(ip, port));
+  ipc::UniqueFd fd = SocketFor(*to);
+  const auto failure = [&] {
+    return absl::ErrnoToStatus(errno, absl::StrCat("cannot reach data port ", port, " of ", ip));
+  };
+  if (!fd.valid()) return failure();
+  if (!from_ip.empty()) {
+    ASSIGN_OR_RETURN(const Address from, AddressOf(from_ip, 0));
+    if (bind(fd.get(), from->ai_addr, from->ai_addrlen) != 0) return failure();
+  }
+  if (connect(fd.get(), to->ai_addr, to->ai_addrlen) != 0 && errno != EINPROGRESS) return failure();
+  return fd;
 }
 
 absl::StatusOr<std::unique_ptr<DataPort>> DataPort::Open(EventLoop& loop, const std::string& ip,

@@ -1,4 +1,4 @@
-// The one listening socket for a daemon's tcp lanes. A connection starts with a one-time secret
+// The listening socket for the tcp lanes at one address. A connection starts with a one-time secret
 // that went over the control plane, which says whose lane it is.
 
 #ifndef NPULINK_DRIVER_TCP_DATA_PORT_H_
@@ -20,7 +20,8 @@ namespace npulink::driver::tcp {
 using Secret = std::array<uint64_t, 2>;
 
 // A non-blocking socket whose connection is under way.
-absl::StatusOr<ipc::UniqueFd> Dial(const std::string& ip, uint16_t port);
+absl::StatusOr<ipc::UniqueFd> Dial(const std::string& ip, uint16_t port,
+                                   const std::string& from_ip = "");
 
 // Created and destroyed on its loop.
 class DataPort {

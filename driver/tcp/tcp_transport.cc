@@ -7,7 +7,8 @@
 
 #include <cerrno>
 #include <cstring>
-#include <optional>
+#include <map>
+#include <mutex>
 
 #include "driver/tcp/data_port.h"
 #include "driver/tcp/frame_reader.h"
@@ -58,7 +59,7 @@ class TcpLane final : public Lane, EventLoop::Poller {
       return Adopt(absl::InternalError("the peer's description of its data port is malformed"));
     }
     std::memcpy(&invitation_, remote_description.data(), sizeof(invitation_));
-    Adopt(Dial(options_.remote_ip, static_cast<uint16_t>(invitation_.port)));
+    Adopt(Dial(options_.remote_ip, static_cast<uint16_t>(invitation_.port), options_.local_ip));
   }
 
   uint32_t max_chunk_bytes() const override { return kMaxDataBytes; }
@@ -175,31 +176,43 @@ class TcpLane final : public Lane, EventLoop::Poller {
 
 class TcpTransport final : public Transport {
  public:
-  explicit TcpTransport(std::unique_ptr<DataPort> port) : port_(std::move(port)) {}
+  explicit TcpTransport(const TransportContext& context)
+      : loop_(context.loop), allowed_ports_(context.network.ports) {}
+
+  absl::Status Prepare(const std::string& local_ip) override {
+    const std::lock_guard lock(mutex_);
+    if (ports_.contains(local_ip)) return absl::OkStatus();
+    ASSIGN_OR_RETURN(auto port, DataPort::Open(loop_, local_ip, allowed_ports_));
+    ports_.emplace(local_ip, std::move(port));
+    return absl::OkStatus();
+  }
+
+  uint32_t max_chunk_bytes() const override { return kMaxDataBytes; }
 
   absl::StatusOr<std::unique_ptr<Lane>> NewLane(EventLoop& loop, Lane::Listener& listener,
                                                 const LaneOptions& options) override {
     auto lane = std::make_unique<TcpLane>(loop, listener, options);
-    if (!options.dials) {
-      if (port_ == nullptr) return absl::UnavailableError("this daemon has no data port");
-      RETURN_IF_ERROR(lane->ListenOn(*port_));
-    }
+    if (options.dials) return lane;
+    const std::lock_guard lock(mutex_);
+    const auto port = ports_.find(options.local_ip);
+    if (port == ports_.end()) return absl::UnavailableError("this daemon has no data port there");
+    RETURN_IF_ERROR(lane->ListenOn(*port->second));
     return lane;
   }
 
  private:
-  const std::unique_ptr<DataPort> port_;
+  EventLoop& loop_;
+  const std::vector<uint16_t> allowed_ports_;
+  std::mutex mutex_;
+  // By address. Guarded by mutex_.
+  std::map<std::string, std::unique_ptr<DataPort>> ports_;
 };
 
 }  // namespace
 }  // namespace tcp
 
 absl::StatusOr<std::unique_ptr<Transport>> OpenTcpTransport(const TransportContext& context) {
-  std::unique_ptr<tcp::DataPort> port;
-  if (!context.local_ip.empty()) {
-    ASSIGN_OR_RETURN(port, tcp::DataPort::Open(context.loop, context.local_ip, context.ports));
-  }
-  return std::make_unique<tcp::TcpTransport>(std::move(port));
+  return std::make_unique<tcp::TcpTransport>(context);
 }
 
 }  // namespace npulink::driver

@@ -16,3 +16,4 @@ npulink_add_test(stream_test
   DEPENDS npulinkd npulink_cli)
 npulink_add_test(config_cli_test SOURCES config_cli_test.cc config_convert_test.cc
   DEPENDS npulink_cli)
+npulink_add_test(rail_test SOURCES rail_test.cc LIBRARIES npulink DEPENDS npulinkd TIMEOUT 240)

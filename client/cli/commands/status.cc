@@ -76,6 +76,20 @@ Table Peers(const v1::GetStatusResponse& status) {
   return table;
 }
 
+Table Rails(const v1::GetStatusResponse& status) {
+  Table table({"NODE", "RAIL FROM", "TO", "STATE", "FAILURES", "RECEIVED", "SENT"});
+  const auto shown = [](const std::string& ip) { return ip.empty() ? "-" : ip; };
+  for (const v1::PeerInfo& peer : status.peers()) {
+    for (const v1::RailInfo& rail : peer.rails()) {
+      table.Add({StrCat(peer.node_id()), shown(rail.local_ip()), shown(rail.remote_ip()),
+                 rail.up() ? "up" : "down", StrCat(rail.failures()), Bytes(rail.bytes_received()),
+                 Bytes(rail.bytes_sent())},
+                rail.reason());
+    }
+  }
+  return table;
+}
+
 absl::Status Status(const Arguments& arguments) {
   ASSIGN_OR_RETURN(const auto control, internal::Control::Connect(arguments.Text("--socket")));
   v1::GetStatusResponse status;
@@ -86,7 +100,7 @@ absl::Status Status(const Arguments& arguments) {
   }
   std::cout << Summary(status, control->socket()) << '\n' << Devices(status.node());
   if (!status.sessions().empty()) std::cout << '\n' << Sessions(status);
-  if (!status.peers().empty()) std::cout << '\n' << Peers(status);
+  if (!status.peers().empty()) std::cout << '\n' << Peers(status) << '\n' << Rails(status);
   return absl::OkStatus();
 }
 

@@ -1,12 +1,12 @@
 // The order in which tasks start, with a runner whose tasks end when the test says so.
 
-#include <deque>
 #include <map>
 #include <utility>
 #include <vector>
 
 #include "daemon/stream/scheduler.h"
 #include "tests/support/testing.h"
+#include "tests/unit/fake_executor.h"
 
 namespace npulink::daemon {
 namespace {
@@ -15,7 +15,7 @@ using ipc::TaskKind;
 using ipc::Verdict;
 using Tickets = std::vector<uint32_t>;
 
-class Simulation : private driver::Executor, private Scheduler::Runner {
+class Simulation : private Scheduler::Runner {
  public:
   Simulation() { REQUIRE_OK(scheduler->CreateContext(1, 0)); }
 
@@ -25,7 +25,7 @@ class Simulation : private driver::Executor, private Scheduler::Runner {
 
   // The tasks that have started since the last call.
   Tickets Started() {
-    for (; !posted_.empty(); posted_.pop_front()) posted_.front()();
+    loop.Advance();
     return std::exchange(started_, {});
   }
 
@@ -34,19 +34,13 @@ class Simulation : private driver::Executor, private Scheduler::Runner {
     return Started();
   }
 
+  test::FakeExecutor loop;
   std::shared_ptr<Scheduler> scheduler =
-      std::make_shared<Scheduler>(static_cast<Executor&>(*this), static_cast<Runner&>(*this));
+      std::make_shared<Scheduler>(loop, static_cast<Runner&>(*this));
   Tickets cancelled;
   std::map<uint32_t, Verdict> verdicts;
 
  private:
-  void Post(driver::Callback callback) override { posted_.push_back(std::move(callback)); }
-  driver::Clock::time_point Now() const override { return {}; }
-  TimerKey AddTimer(driver::Clock::time_point /*due*/, driver::Callback /*callback*/) override {
-    throw std::logic_error("the scheduler needs no timer");
-  }
-  void RemoveTimer(TimerKey /*key*/) override {}
-
   bool Claim(uint32_t /*ticket*/) override { return true; }
   std::optional<absl::Status> Start(const ipc::Task& task) override {
     started_.push_back(task.ticket);
@@ -59,7 +53,6 @@ class Simulation : private driver::Executor, private Scheduler::Runner {
     REQUIRE(verdicts.emplace(ticket, verdict).second);
   }
 
-  std::deque<driver::Callback> posted_;
   Tickets started_;
 };
 

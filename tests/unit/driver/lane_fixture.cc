@@ -161,8 +161,10 @@ LaneEnd::LaneEnd(const std::string& transport, bool dials)
       loop_(ValueOrThrow(driver::EventLoop::Start("lane"))) {
   loop_->Await([&] {
     auto opened =
-        ValueOrThrow(driver::OpenTransport(transport, {*loop_, *device_, workers_, kLoopback}));
-    lane_ = ValueOrThrow(opened->NewLane(*loop_, *this, {.dials = dials, .remote_ip = kLoopback}));
+        ValueOrThrow(driver::OpenTransport(transport, {*loop_, *device_, workers_, memory_}));
+    opened->Prepare(kLoopback).IgnoreError();
+    lane_ = ValueOrThrow(opened->NewLane(
+        *loop_, *this, {.dials = dials, .local_ip = kLoopback, .remote_ip = kLoopback}));
     transport_ = std::move(opened);
     max_chunk_bytes_ = lane_->max_chunk_bytes();
   });

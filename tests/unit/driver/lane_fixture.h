@@ -128,6 +128,7 @@ class LaneEnd : public Recorder {
   std::unique_ptr<driver::Device> device_;
   std::unique_ptr<driver::EventLoop> loop_;
   driver::WorkerPool workers_{1};
+  driver::MemoryDirectory memory_;
   std::unique_ptr<driver::Transport> transport_;
   std::unique_ptr<driver::Lane> lane_;
   uint32_t max_chunk_bytes_ = 0;

@@ -24,7 +24,7 @@ std::string Bytes(const FrameHeader& header) {
 }
 
 std::string DataFrame(const Parcel& parcel, FrameKind verdict = FrameKind::kHeld) {
-  const auto& [transfer, offset, length] = parcel.chunk;
+  const auto& [transfer, offset, length, via] = parcel.chunk;
   return Bytes({FrameKind::kData, length, transfer, offset}) + parcel.bytes + Bytes({verdict});
 }
 

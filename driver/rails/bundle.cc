@@ -1,0 +1,214 @@
+#include "driver/rails/bundle.h"
+
+#include <algorithm>
+#include <cstddef>
+#include <cstring>
+
+namespace npulink::driver {
+namespace {
+
+using rails::Frame;
+
+// A dead rail reports nothing, and neither does a frozen peer. So a rail is given up only if it
+// stays silent while another answers: after about 400 ms.
+constexpr std::chrono::milliseconds kCheckPeriod{50};
+constexpr int kMaxStrikes = 7;
+
+// Bounds what the other end has to keep when we have no messages of our own to acknowledge with.
+constexpr uint64_t kMessagesPerAcknowledgement = 64;
+
+uint32_t ViaOf(const rails::Rail& rail) { return rail.epoch() * kMaxRails + rail.index(); }
+
+}  // namespace
+
+Bundle::Bundle(Executor& loop, Listener& listener, Options options)
+    : loop_(loop), listener_(listener), max_chunk_bytes_(options.max_chunk_bytes) {
+  Owner& owner = *this;
+  for (RailSpec& spec : options.rails) {
+    members_.push_back(
+        {std::make_unique<Rail>(loop, owner, members_.size(), options.dials, std::move(spec))});
+  }
+}
+
+void Bundle::SendOffer(std::string offer) {
+  offers_.push_back(std::move(offer));
+  offer_timer_ = loop_.After({}, [this] {
+    for (const std::string& next : std::exchange(offers_, {})) listener_.OnDescription(next);
+  });
+}
+
+void Bundle::Connect(absl::string_view remote_description) {
+  const auto offer = rails::Take<rails::Offer>(remote_description);
+  if (!offer || offer->rail >= members_.size()) return;
+  members_[offer->rail].rail->OnOffer(*offer, remote_description);
+}
+
+void Bundle::OnRailUp(Rail& /*rail*/) {
+  grace_ = {};
+  Resume();
+  if (!std::exchange(was_up_, true)) listener_.OnUp();
+}
+
+void Bundle::OnRailDown(Rail& rail, const absl::Status& reason) {
+  Member& member = members_[rail.index()];
+  member.use = {};
+  last_failure_ = reason;
+  for (auto& [key, asked] : asked_) {
+    if (asked.member == &member) asked.member = nullptr;
+  }
+  const bool carried_messages = messenger_ == &member;
+  if (carried_messages) messenger_ = nullptr;
+  Resume();
+  if (!carried_messages || messenger_ != nullptr) return;
+  grace_ = loop_.After(kGrace, [this] { listener_.OnDown(last_failure_); });
+}
+
+void Bundle::Resume() {
+  if (messenger_ == nullptr) {
+    const auto up = std::ranges::find_if(members_, [](const Member& m) { return m.rail->up(); });
+    if (up == members_.end()) return;
+    messenger_ = &*up;
+    for (std::string& message : unacknowledged_) Transmit(message);
+  }
+  for (auto& [key, asked] : asked_) {
+    if (asked.member == nullptr) Assign(asked);
+  }
+}
+
+void Bundle::Send(absl::string_view message) {
+  unacknowledged_.push_back(rails::Encode(Frame{Frame::Kind::kMessage, ++sent_}, message));
+  if (messenger_ != nullptr) Transmit(unacknowledged_.back());
+}
+
+void Bundle::Transmit(std::string& message) {
+  delivered_when_told_ = delivered_;
+  std::memcpy(&message[offsetof(Frame, acknowledged)], &delivered_, sizeof(delivered_));
+  messenger_->rail->lane().Send(message);
+  ArmCheck();
+}
+
+void Bundle::SendFrame(Member& member, Frame::Kind kind) {
+  delivered_when_told_ = delivered_;
+  member.rail->lane().Send(rails::Encode(Frame{kind, sent_, delivered_}));
+}
+
+void Bundle::OnRailFrame(Rail& rail, const Frame& frame, absl::string_view body) {
+  Member& member = members_[rail.index()];
+  while (!unacknowledged_.empty() && sent_ - unacknowledged_.size() < frame.acknowledged) {
+    unacknowledged_.pop_front();
+  }
+  if (frame.kind == Frame::Kind::kBarrier) member.use.their_barrier = frame.sequence;
+  // A sender that changes rails begins again at its oldest message, so any other is a repeat.
+  if (frame.kind == Frame::Kind::kMessage && frame.sequence == delivered_ + 1) Deliver(body);
+  if (frame.kind == Frame::Kind::kPing ||
+      delivered_ - delivered_when_told_ >= kMessagesPerAcknowledgement) {
+    SendFrame(member, Frame::Kind::kPong);
+  }
+}
+
+void Bundle::Deliver(absl::string_view message) {
+  ++delivered_;
+  listener_.OnMessage(message);
+  for (Member& member : members_) {
+    auto& early = member.use.early_reads;
+    for (; !early.empty() && early.front().first <= delivered_; early.pop_front()) {
+      listener_.OnRead(early.front().second);
+    }
+  }
+}
+
+void Bundle::Read(const Chunk& chunk, Window destination) {
+  Asked& asked = asked_[{chunk.transfer, chunk.offset}] = {chunk, std::move(destination)};
+  if (messenger_ != nullptr) Assign(asked);
+}
+
+void Bundle::Assign(Asked& asked) {
+  const auto load = [](const Member& member) {
+    return std::pair(member.use.strikes, member.use.bytes_asked);
+  };
+  Member* chosen = messenger_;
+  for (Member& member : members_) {
+    if (member.rail->up() && load(member) < load(*chosen)) chosen = &member;
+  }
+  if (chosen != messenger_ && !unacknowledged_.empty() &&
+      std::exchange(chosen->use.our_barrier, sent_) != sent_) {
+    SendFrame(*chosen, Frame::Kind::kBarrier);
+  }
+  asked.member = chosen;
+  chosen->use.bytes_asked += asked.chunk.length;
+  chosen->rail->lane().Read(asked.chunk, asked.window);
+  ArmCheck();
+}
+
+void Bundle::OnRailRead(Rail& rail, const Chunk& chunk) {
+  Chunk marked = chunk;
+  marked.via = ViaOf(rail);
+  Use& use = members_[rail.index()].use;
+  if (use.their_barrier <= delivered_) return listener_.OnRead(marked);
+  use.early_reads.emplace_back(use.their_barrier, marked);
+}
+
+void Bundle::Serve(const Chunk& chunk, Window source) {
+  Rail& rail = *members_[chunk.via % kMaxRails].rail;
+  // If that lane is gone, the other end will ask again.
+  if (!rail.up() || ViaOf(rail) != chunk.via) return;
+  rail.report().bytes_sent += chunk.length;
+  rail.lane().Serve(chunk, std::move(source));
+}
+
+void Bundle::OnRailArrived(const Chunk& chunk, Window window, const absl::Status& result) {
+  const auto asked = asked_.find({chunk.transfer, chunk.offset});
+  if (asked == asked_.end()) return;
+  asked->second.member->use.bytes_asked -= chunk.length;
+  asked_.erase(asked);
+  listener_.OnArrived(chunk, std::move(window), result);
+}
+
+void Bundle::CancelReads(uint64_t transfer) {
+  for (auto next = asked_.lower_bound({transfer, 0});
+       next != asked_.end() && next->first.first == transfer; next = asked_.erase(next)) {
+    Member* member = next->second.member;
+    if (member == nullptr) continue;
+    member->use.bytes_asked -= next->second.chunk.length;
+    member->rail->lane().CancelReads(transfer);
+  }
+}
+
+void Bundle::CancelServes(uint64_t transfer) {
+  for (const Member& member : members_) {
+    if (member.rail->up()) member.rail->lane().CancelServes(transfer);
+  }
+}
+
+void Bundle::ArmCheck() {
+  if (!check_) check_ = loop_.After(kCheckPeriod, [this] { Check(); });
+}
+
+void Bundle::Check() {
+  check_.reset();
+  bool any_heard = false;
+  bool any_silent = false;
+  bool any_waiting = false;
+  for (Member& member : members_) {
+    Use& use = member.use;
+    const bool heard = member.rail->up() && member.rail->TakeHeard();
+    if (heard) use.pinged = false;
+    const bool waiting =
+        use.pinged || use.bytes_asked > 0 || (&member == messenger_ && !unacknowledged_.empty());
+    use.silent = waiting && !heard;
+    if (!use.silent) use.strikes = 0;
+    any_heard |= heard;
+    any_silent |= use.silent;
+    any_waiting |= waiting;
+  }
+  for (Member& member : members_) {
+    if (member.use.silent && any_heard && ++member.use.strikes >= kMaxStrikes) {
+      member.rail->Fail(absl::DeadlineExceededError("it is silent while another rail answers"));
+    } else if (any_silent && member.rail->up() && !std::exchange(member.use.pinged, true)) {
+      SendFrame(member, Frame::Kind::kPing);
+    }
+  }
+  if (any_waiting) ArmCheck();
+}
+
+}  // namespace npulink::driver
