@@ -112,7 +112,7 @@ absl::Status Channels::Close(absl::Span<const ChannelId> channels) {
     v1::CloseChannelsRequest request;
     AddHandles(some, *request.mutable_handles());
     v1::CloseChannelsResponse response;
-    const absl::Status status = connection_.Call(request, response, kControlTimeout);
+    absl::Status status = connection_.Call(request, response, kControlTimeout);
     if (absl::IsDeadlineExceeded(status)) {
       return absl::DataLossError(absl::StrCat("the channels are unfenced: ", status.message()));
     }
