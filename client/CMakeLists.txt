@@ -9,9 +9,11 @@ add_library(npulink SHARED
   core/channels.cc
   core/connection.cc
   core/endpoint.cc
+  core/exports.cc
   core/fork_guard.cc
   core/free_bytes.cc
   core/heap.cc
+  core/memory_sharing.cc
   core/objects.cc
   core/pages.cc
   core/region_table.cc

@@ -1,8 +1,10 @@
 #include "config/product.h"
 
+#include <algorithm>
 #include <array>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 
 namespace npulink::config {
@@ -32,6 +34,21 @@ constexpr auto kProducts = std::to_array<Product>({
     {"training", "Ascend910A", kFailureMode},
 });
 
+// The first prefix that fits counts. An A2's name does not say which server holds it, so it is
+// taken for the one that offers more.
+constexpr auto kSocFamilies = std::to_array<std::pair<absl::string_view, absl::string_view>>({
+    {"Ascend950", "atlas-350"},
+    {"Ascend350", "atlas-350"},
+    {"Ascend910_93", "a3"},
+    {"Ascend910B1", "a2-inference"},
+    {"Ascend910B2", "a2-inference"},
+    {"Ascend910B3", "a2-inference"},
+    {"Ascend910B4", "a2-inference"},
+    {"Ascend310B", "200i-a2"},
+    {"Ascend310P", "inference"},
+    {"Ascend910", "training"},
+});
+
 std::string NamesOffering(uint8_t calls) {
   std::string names;
   for (const Product& product : kProducts) {
@@ -50,6 +67,14 @@ absl::StatusOr<Product> Product::Named(absl::string_view name) {
     if (product.name == name) return product;
   }
   return absl::InvalidArgumentError(absl::StrCat("one of ", NamesOffering(0)));
+}
+
+Product Product::OfSoc(absl::string_view soc_name) {
+  const auto* family = std::ranges::find_if(
+      kSocFamilies, [&](const auto& entry) { return absl::StartsWith(soc_name, entry.first); });
+  Product product = family == kSocFamilies.end() ? Any() : *Named(family->second);
+  product.soc_name = soc_name;
+  return product;
 }
 
 std::map<std::string, std::string> Product::Refusals() const {

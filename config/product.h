@@ -15,6 +15,8 @@ namespace npulink::config {
 struct Product {
   // The error lists the known names.
   static absl::StatusOr<Product> Named(absl::string_view name);
+  // That of real devices, or Any for a name that is not known. It borrows `soc_name`.
+  static Product OfSoc(absl::string_view soc_name);
   // It offers every call.
   static Product Any();
 
@@ -22,7 +24,7 @@ struct Product {
   std::map<std::string, std::string> Refusals() const;
 
   absl::string_view name;
-  // What aclrtGetSocName says on the host driver.
+  // What aclrtGetSocName says.
   absl::string_view soc_name;
   // A bit for each call.
   uint8_t offers = 0;

@@ -1,9 +1,12 @@
 #include <sys/resource.h>
 
+#include <algorithm>
 #include <csignal>
 #include <cstdio>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "daemon/daemon.h"
 #include "daemon/log.h"
 
@@ -18,8 +21,32 @@ int Refuse(int exit_code, const absl::Status& status) {
   return exit_code;
 }
 
-void Reload(Daemon& daemon, const std::string& path, int node_id) {
+// Real devices take the place of the built-in description's, and must include those of a file.
+absl::StatusOr<Topology> FitTo(const driver::Hardware* hardware, const std::string& path,
+                               Topology topology) {
+  if (hardware == nullptr) return topology;
+  const std::vector<int>& present = hardware->physical_ids;
+  if (path.empty()) {
+    config::Description description = topology.description();
+    std::vector<config::Item>& items = description.nodes.front().items;
+    items.clear();
+    for (const int id : present) items.push_back({.item_id = id, .device_id = id});
+    std::ranges::sort(items, {}, &config::Item::item_id);
+    return Topology(std::move(description), topology.local().node_id, path);
+  }
+  for (const config::Item& item : topology.local().items) {
+    if (std::ranges::count(present, item.device_id) != 0) continue;
+    return absl::InvalidArgumentError(absl::StrCat(
+        path, " gives this node a device_id ", item.device_id,
+        ", and the runtime shows only the physical devices ", absl::StrJoin(present, ", ")));
+  }
+  return topology;
+}
+
+void Reload(Daemon& daemon, const driver::Hardware* hardware, const std::string& path,
+            int node_id) {
   absl::StatusOr<Topology> topology = Topology::Load(path, node_id);
+  if (topology.ok()) topology = FitTo(hardware, path, *std::move(topology));
   const size_t nodes = topology.ok() ? topology->description().nodes.size() : 0;
   const absl::Status status =
       topology.ok() ? daemon.Adopt(*std::move(topology)) : topology.status();
@@ -37,7 +64,7 @@ void AllowAllDescriptors() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-int Run(const Settings& settings) {
+int Run(Settings settings) {
   // Before any thread starts, so that all of them leave these to the wait below.
   sigset_t signals;
   sigemptyset(&signals);
@@ -54,13 +81,19 @@ int Run(const Settings& settings) {
   if (!device.ok()) {
     return Refuse(absl::IsInvalidArgument(device.status()) ? kBadInput : kFailed, device.status());
   }
+  const driver::Hardware* const hardware = (*device)->hardware();
+  topology = FitTo(hardware, settings.config, *std::move(topology));
+  if (!topology.ok()) return Refuse(kBadInput, topology.status());
+  if (hardware != nullptr && !settings.product_given) {
+    settings.product = config::Product::OfSoc(hardware->soc_name);
+  }
   const int node_id = topology->local().node_id;
   const auto daemon = Daemon::Start(settings, *std::move(topology), *std::move(device));
   if (!daemon.ok()) return Refuse(kFailed, daemon.status());
   Log(Level::kInfo, "npulinkd " NPULINK_VERSION " serves node ", node_id, " at ", settings.socket);
 
   for (int signal = 0; sigwait(&signals, &signal) == 0 && signal == SIGHUP;) {
-    Reload(**daemon, settings.config, node_id);
+    Reload(**daemon, hardware, settings.config, node_id);
   }
   Log(Level::kInfo, "stopping");
   return 0;

@@ -46,6 +46,7 @@ absl::Status Number(Settings& settings, string_view value) {
 
 absl::Status SetProduct(Settings& settings, string_view value) {
   ASSIGN_OR_RETURN(settings.product, config::Product::Named(value));
+  settings.product_given = true;
   return absl::OkStatus();
 }
 
@@ -64,8 +65,10 @@ constexpr auto kFlags = std::to_array<Flag>({
     {"--node-id", "N", "which node of that file this is", Number<&Settings::node_id, 0, INT_MAX>},
     {"--socket", "PATH", "else $NPULINK_SOCKET, else /run/npulink/npulink.sock",
      Text<&Settings::socket>},
-    {"--product", "NAME", "offer only this product's vendor calls; any by default", SetProduct},
-    {"--driver", "NAME", "the device back end: host", Text<&Settings::driver>},
+    {"--product", "NAME", "offer only this product's vendor calls; else any, or the cards'",
+     SetProduct},
+    {"--driver", "NAME", "the device back end: host, the default, or ascend",
+     Text<&Settings::driver>},
     {"--strict-roce", "", "where RoCE is configured, fail rather than use TCP",
      Switch<&Settings::strict_roce>},
     {"--roce-tc", "N", "the traffic class of RoCE packets: 0",

@@ -22,6 +22,7 @@ struct Settings {
   std::optional<int> node_id;
   std::string socket;
   config::Product product = config::Product::Any();
+  bool product_given = false;
   std::string driver = "host";
   bool strict_roce = false;
   int roce_traffic_class = 0;

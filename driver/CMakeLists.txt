@@ -3,6 +3,9 @@ add_library(npulink_driver STATIC
   event_loop.cc
   registry.cc
   worker_pool.cc
+  ascend/ascend_device.cc
+  ascend/imports.cc
+  ascend/pinned_pool.cc
   host/host_device.cc
   rails/bundle.cc
   rails/rail.cc

@@ -3,6 +3,7 @@
 #include <initializer_list>
 
 #include "absl/strings/str_cat.h"
+#include "driver/ascend/ascend_device.h"
 #include "driver/host/host_device.h"
 #include "driver/shm/shm_transport.h"
 #include "driver/tcp/tcp_transport.h"
@@ -32,6 +33,7 @@ absl::StatusOr<std::unique_ptr<Interface>> Open(
 
 const std::initializer_list<BackEnd<Device>> kDevices = {
     {"host", OpenHostDevice},
+    {"ascend", OpenAscendDevice},
 };
 
 const std::initializer_list<BackEnd<Transport, TransportContext>> kTransports = {

@@ -1,7 +1,8 @@
-add_library(npulink_ipc STATIC ipc/bulk_copy.cc ipc/descriptors.cc ipc/futex.cc ipc/mapping.cc ipc/selection.cc)
+add_library(npulink_ipc STATIC ipc/bulk_copy.cc ipc/descriptors.cc ipc/futex.cc ipc/mapping.cc ipc/selection.cc
+                               ipc/vendor_acl.cc)
 target_include_directories(npulink_ipc PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(npulink_ipc PUBLIC absl::status absl::statusor absl::strings absl::span
-                                         Threads::Threads)
+                                         Threads::Threads ${CMAKE_DL_LIBS})
 
 # Messages only: services are served and called through their descriptors.
 set(generated ${PROJECT_BINARY_DIR}/generated)

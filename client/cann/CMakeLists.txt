@@ -18,7 +18,7 @@ npulink_add_vendor_library(npulink_cann common
   common/runtime.cc
   common/stream_handles.cc)
 target_include_directories(npulink_cann PRIVATE acl/include)
-target_link_libraries(npulink_cann PRIVATE npulink absl::strings absl::str_format)
+target_link_libraries(npulink_cann PRIVATE npulink npulink_ipc absl::strings absl::str_format)
 
 # LLM-DataDist, apart from the language that calls it.
 add_library(npulink_datadist STATIC

@@ -48,6 +48,7 @@ Attachment::Attachment(SharedRing ring, std::unique_ptr<Connection> connection,
       objects_(*connection_, regions_, staging_, [this] { eventfd_write(unanswered_.get(), 1); }) {}
 
 Attachment::~Attachment() {
+  objects_.FreeOpaque();
   connection_->End();
   if (monitor_.joinable()) monitor_.join();
 }

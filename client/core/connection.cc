@@ -16,6 +16,7 @@
 #include "npulink/v1/session.pb.h"
 #include "proto/ipc/descriptors.h"
 #include "proto/ipc/status_macros.h"
+#include "proto/ipc/vendor_acl.h"
 
 namespace npulink::internal {
 namespace {
@@ -93,7 +94,18 @@ absl::Status Connection::Attach(const SharedRing& ring, uint64_t incarnation) {
   for (const v1::DeviceInfo& device : response.node().devices()) {
     of_node.push_back({device.id(), device.physical_id(), device.total_bytes()});
   }
-  devices_ = {of_node, absl::NullSafeStringView(secure_getenv("ASCEND_RT_VISIBLE_DEVICES"))};
+  const std::string& driver = response.node().driver();
+  if (driver == ipc::kAscendDriver) {
+    refusals_[ipc::kAddressableDevices] =
+        "npulinkd drives real devices, whose memory npulink's ACL library cannot reach; link "
+        "CANN's ACL, and take the rest from `pkg-config npulink-cann-comm`";
+  }
+  sharing_ = SharingFor(driver, of_node, response.importer_id());
+  if (const auto physical_ids = sharing_->PhysicalIds()) {
+    devices_ = VisibleDevices::ByPhysicalId(of_node, *physical_ids);
+  } else {
+    devices_ = {of_node, absl::NullSafeStringView(secure_getenv("ASCEND_RT_VISIBLE_DEVICES"))};
+  }
   return absl::OkStatus();
 }
 

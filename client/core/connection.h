@@ -13,6 +13,7 @@
 #include "absl/status/statusor.h"
 #include "client/core/control.h"
 #include "client/core/fork_guard.h"
+#include "client/core/memory_sharing.h"
 #include "client/core/shared_ring.h"
 #include "client/core/visible_devices.h"
 #include "proto/ipc/unique_fd.h"
@@ -35,6 +36,7 @@ class Connection {
 
   const VisibleDevices& devices() const { return devices_; }
   const std::string& soc_name() const { return soc_name_; }
+  MemorySharing& sharing() const { return *sharing_; }
   // By vendor call.
   const std::map<std::string, std::string>& refusals() const { return refusals_; }
 
@@ -71,6 +73,7 @@ class Connection {
   uint64_t token_;
   VisibleDevices devices_;
   std::string soc_name_;
+  std::unique_ptr<MemorySharing> sharing_;
   std::map<std::string, std::string> refusals_;
 };
 

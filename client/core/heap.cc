@@ -5,6 +5,7 @@
 #include <iterator>
 
 #include "absl/strings/str_cat.h"
+#include "proto/ipc/mapping.h"
 #include "proto/ipc/status_macros.h"
 
 namespace npulink::internal {
@@ -14,9 +15,7 @@ constexpr size_t kAlignment = 64;
 constexpr size_t kSharedSegmentBytes = ipc::kHugePageBytes;
 constexpr size_t kLargestSmallBytes = kSharedSegmentBytes / 2;
 
-uint64_t AddressOf(const Heap::Segment& segment) {
-  return reinterpret_cast<uintptr_t>(segment.mapping.data());
-}
+uint64_t AddressOf(const Heap::Segment& segment) { return segment.memory->range.address; }
 
 // The value with the greatest key that is not above the address, or null.
 template <typename T>
@@ -29,7 +28,11 @@ const T* AtOrBelow(const std::map<uint64_t, T>& by_address, uint64_t address) {
 
 absl::StatusOr<Heap::Allocation> Heap::Allocate(int device, size_t bytes, uint64_t region_id) {
   const auto place = [&](Segment& segment, uint64_t offset) {
-    const Region region{region_id, {AddressOf(segment) + offset, bytes}, segment.id, offset};
+    const Region region{region_id,
+                        {AddressOf(segment) + offset, bytes},
+                        segment.id,
+                        offset,
+                        !segment.memory->key.empty()};
     allocations_.emplace(region.range.address, region);
     ++segment.held;
     return Allocation{region, ++segment.live == 1 ? &segment : nullptr};
@@ -59,7 +62,7 @@ absl::StatusOr<Heap::Retired> Heap::Retire(uint64_t address) {
   const Region& region = allocation.mapped();
   Segment& segment = segments_.at(address - region.segment_offset);
   const bool last = --segment.live == 0;
-  if (last) open_segments_.erase({segment.device, AddressOf(segment)});
+  if (last) open_segments_.erase({segment.memory->device, AddressOf(segment)});
   return Retired{region, last};
 }
 
@@ -72,7 +75,7 @@ void Heap::Reclaim(const Region& allocation) {
 
 absl::StatusOr<Region> Heap::Locate(Range range) const {
   const Segment* segment = AtOrBelow(segments_, range.address);
-  if (segment == nullptr || range.address - AddressOf(*segment) >= segment->mapping.size()) {
+  if (segment == nullptr || range.address - AddressOf(*segment) >= segment->memory->range.length) {
     return Region{.range = range};
   }
   const Region* allocation = AtOrBelow(allocations_, range.address);
@@ -91,14 +94,21 @@ absl::StatusOr<Region> Heap::Locate(Range range) const {
   return Region{.id = allocation->id,
                 .range = range,
                 .segment = segment->id,
-                .segment_offset = range.address - AddressOf(*segment)};
+                .segment_offset = range.address - AddressOf(*segment),
+                .opaque = allocation->opaque};
+}
+
+std::vector<uint64_t> Heap::OpaqueAllocations() const {
+  std::vector<uint64_t> addresses;
+  for (const auto& [address, region] : allocations_) {
+    if (region.opaque) addresses.push_back(address);
+  }
+  return addresses;
 }
 
 absl::StatusOr<Heap::Segment*> Heap::AddSegment(int device, size_t bytes) {
-  ASSIGN_OR_RETURN(ipc::UniqueFd memfd, ipc::CreateSealedMemory("npulink-memory", bytes));
-  ASSIGN_OR_RETURN(ipc::Mapping mapping, ipc::Mapping::OfSealedMemory(memfd.get(), bytes));
-  Segment segment{++newest_segment_, device, std::move(memfd), std::move(mapping),
-                  SpanAllocator(bytes, kAlignment)};
+  ASSIGN_OR_RETURN(std::unique_ptr<SharedMemory> memory, sharing_.Create(device, bytes));
+  Segment segment{NewSegmentId(), std::move(memory), SpanAllocator(bytes, kAlignment)};
   const uint64_t address = AddressOf(segment);
   return &segments_.emplace(address, std::move(segment)).first->second;
 }

@@ -1,5 +1,5 @@
-// The memory that Session::Allocate hands out: sealed memfds, which the daemon maps too. This only
-// keeps the books, and never talks to the daemon. Not thread-safe.
+// The memory that Session::Allocate hands out: segments that the daemon imports. This only keeps
+// the books, and never talks to the daemon. Not thread-safe.
 
 #ifndef NPULINK_CLIENT_CORE_HEAP_H_
 #define NPULINK_CLIENT_CORE_HEAP_H_
@@ -7,16 +7,16 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
-#include <optional>
+#include <memory>
 #include <set>
 #include <utility>
+#include <vector>
 
 #include "absl/status/statusor.h"
+#include "client/core/memory_sharing.h"
 #include "client/core/region_table.h"
 #include "client/core/span_allocator.h"
 #include "npulink/selection.h"
-#include "proto/ipc/mapping.h"
-#include "proto/ipc/unique_fd.h"
 
 namespace npulink::internal {
 
@@ -24,10 +24,7 @@ class Heap {
  public:
   struct Segment {
     uint64_t id;
-    int device;
-    // Kept open, so that it can be given to another run of the daemon.
-    ipc::UniqueFd memfd;
-    ipc::Mapping mapping;
+    std::unique_ptr<SharedMemory> memory;
     SpanAllocator spans;
     // Allocations that are not retired, and those that are not yet reclaimed.
     size_t live = 0;
@@ -39,6 +36,10 @@ class Heap {
     // Set if the allocation is the first in it.
     const Segment* new_segment = nullptr;
   };
+
+  explicit Heap(MemorySharing& sharing) : sharing_(sharing) {}
+
+  uint64_t NewSegmentId() { return ++newest_segment_; }
 
   // Touches no page.
   absl::StatusOr<Allocation> Allocate(int device, size_t bytes, uint64_t region_id);
@@ -57,10 +58,13 @@ class Heap {
   // one allocation. Any other range is private memory.
   // The id is that of the allocation.
   absl::StatusOr<Region> Locate(Range range) const;
+  // The addresses of the allocations that the CPU cannot address.
+  std::vector<uint64_t> OpaqueAllocations() const;
 
  private:
   absl::StatusOr<Segment*> AddSegment(int device, size_t bytes);
 
+  MemorySharing& sharing_;
   uint64_t newest_segment_ = 0;
   // Both by address.
   std::map<uint64_t, Segment> segments_;

@@ -41,10 +41,11 @@ void Describe(const Registration& registration, v1::RegisterRequest& out) {
   cache.set_block_bytes(registration.block_bytes);
 }
 
-void Describe(const Heap::Segment& segment, v1::Segment& out) {
-  out.set_id(segment.id);
-  out.set_device(segment.device);
-  out.set_size(segment.mapping.size());
+void Describe(uint64_t segment, const SharedMemory& memory, v1::Segment& out) {
+  out.set_id(segment);
+  out.set_device(memory.device);
+  out.set_size(memory.range.length);
+  out.set_key(memory.key);
 }
 
 template <typename T>
@@ -74,8 +75,9 @@ absl::StatusOr<void*> Objects::Allocate(int device, size_t bytes) {
   v1::RegisterRequest request;
   Describe(allocation.region, 0, *request.add_regions());
   if (const Heap::Segment* segment = allocation.new_segment) {
-    Describe(*segment, *request.add_segments());
-    status = connection_.SendSegment(segment->id, segment->memfd.get());
+    const SharedMemory& memory = *segment->memory;
+    Describe(segment->id, memory, *request.add_segments());
+    if (memory.memfd.valid()) status = connection_.SendSegment(segment->id, memory.memfd.get());
   }
   v1::RegisterResponse response;
   if (status.ok()) status = connection_.Call(request, response, TimeLeft(deadline));
@@ -94,6 +96,14 @@ absl::StatusOr<uint64_t> Objects::AllocationOf(Range range) {
   const std::lock_guard lock(mutex_);
   ASSIGN_OR_RETURN(const Region located, heap_.Locate(range));
   return located.id;
+}
+
+void Objects::FreeOpaque() {
+  std::unique_lock lock(mutex_);
+  const std::vector<uint64_t> addresses = heap_.OpaqueAllocations();
+  lock.unlock();
+  for (const uint64_t address : addresses) RetireAllocation(address).IgnoreError();
+  if (!addresses.empty()) Settle(ControlDeadline()).IgnoreError();
 }
 
 absl::StatusOr<uint32_t> Objects::OpenEndpoint(const EndpointOptions& options) {
@@ -143,28 +153,39 @@ absl::StatusOr<uint64_t> Objects::Register(Registration registration) {
     const std::lock_guard lock(mutex_);
     RETURN_IF_ERROR(Locate(registration));
   }
-  RETURN_IF_ERROR(PreparePages(registration));
+  ASSIGN_OR_RETURN(const Foreign foreign, FindForeign(registration));
+  RETURN_IF_ERROR(PreparePages(registration, foreign));
 
   const Deadline deadline = ControlDeadline();
   ASSIGN_OR_RETURN(Turn turn, TakeTurn(deadline));
   Registration::Key& key = registration.key;
+  std::vector<Exports::Segment> exported;
+  absl::Status status;
   {
     const std::lock_guard lock(mutex_);
     // Again, since another thread may have freed the memory meanwhile.
     RETURN_IF_ERROR(Locate(registration));
     for (Region& region : registration.regions) region.id = regions_.NewRegionId();
     if (key.kind == Registration::Kind::kRegion) key.id = registration.regions.front().id;
+    status = Export(foreign, registration, exported);
     // Before the daemon knows of it, as a peer may then ask for it at once.
-    if (!regions_.Add(registration)) {
-      return absl::AlreadyExistsError(
+    if (status.ok() && !regions_.Add(registration)) {
+      status = absl::AlreadyExistsError(
           absl::StrCat("cache ", key.id, " is registered already; unregister it first"));
+    }
+    if (!status.ok()) {
+      for (const Region& region : registration.regions) exports_.Drop(region.segment);
+      return status;
     }
   }
 
   v1::RegisterRequest request;
   Describe(registration, request);
+  for (const Exports::Segment& segment : exported) {
+    Describe(segment.id, *segment.memory, *request.add_segments());
+  }
   v1::RegisterResponse response;
-  absl::Status status = connection_.Call(request, response, TimeLeft(deadline));
+  status = connection_.Call(request, response, TimeLeft(deadline));
   if (status.ok()) return key.id;
   {
     const std::lock_guard lock(mutex_);
@@ -227,6 +248,7 @@ absl::Status Objects::ReleaseRetired(Deadline deadline) {
   for (const Heap::Retired& allocation : batch.allocations) heap_.Reclaim(allocation.region);
   DropFirst(batch.allocations.size(), retired_.allocations);
   DropFirst(batch.registrations.size(), retired_.registrations);
+  DropFirst(batch.exports.size(), retired_.exports);
   DropFirst(batch.endpoints.size(), retired_.endpoints);
   if (retired_.size() == 0) regions_.MarkFenced(RegionTable::kUnansweredRelease);
   return absl::OkStatus();
@@ -251,7 +273,8 @@ absl::Status Objects::Release(const Retired& retired, Deadline deadline) const {
     request.add_regions(region.id);
     if (last_in_segment) request.add_segments(region.segment);
   }
-  if (request.regions().empty()) return absl::OkStatus();
+  for (const Exports::Segment& segment : retired.exports) request.add_segments(segment.id);
+  if (request.regions().empty() && request.segments().empty()) return absl::OkStatus();
   v1::ReleaseResponse response;
   return connection_.Call(request, response, TimeLeft(deadline));
 }
@@ -283,6 +306,13 @@ void Objects::RetireEndpoint(uint32_t endpoint) {
 }
 
 void Objects::Retire(std::vector<Registration> registrations) {
+  for (const Registration& registration : registrations) {
+    for (const Region& region : registration.regions) {
+      if (auto last = exports_.Drop(region.segment)) {
+        retired_.exports.push_back({region.segment, std::move(last)});
+      }
+    }
+  }
   std::move(registrations.begin(), registrations.end(), std::back_inserter(retired_.registrations));
 }
 
@@ -297,8 +327,39 @@ absl::Status Objects::Locate(Registration& registration) const {
   return absl::OkStatus();
 }
 
-absl::Status Objects::PreparePages(const Registration& registration) {
-  for (const Region& region : registration.regions) {
+absl::StatusOr<Objects::Foreign> Objects::FindForeign(const Registration& registration) {
+  std::unique_lock lock(mutex_);
+  const int device = endpoints_.at(registration.key.endpoint).device;
+  lock.unlock();
+  ASSIGN_OR_RETURN(const int node_id, connection_.devices().NodeId(device));
+  Foreign foreign(registration.regions.size());
+  for (size_t i = 0; i < foreign.size(); ++i) {
+    const Region& region = registration.regions[i];
+    if (region.segment != 0) continue;
+    ASSIGN_OR_RETURN(foreign[i], connection_.sharing().Find(region.range, node_id));
+  }
+  return foreign;
+}
+
+absl::Status Objects::Export(const Foreign& foreign, Registration& registration,
+                             std::vector<Exports::Segment>& added) {
+  for (size_t i = 0; i < foreign.size(); ++i) {
+    const std::optional<DeviceRange>& memory = foreign[i];
+    if (!memory) continue;
+    ASSIGN_OR_RETURN(const Exports::Segment segment, exports_.Hold(*memory));
+    if (segment.regions == 1) added.push_back(segment);
+    Region& region = registration.regions[i];
+    region.segment = segment.id;
+    region.segment_offset = region.range.address - memory->range.address;
+    region.opaque = true;
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Objects::PreparePages(const Registration& registration, const Foreign& foreign) {
+  for (size_t i = 0; i < foreign.size(); ++i) {
+    const Region& region = registration.regions[i];
+    if (region.opaque || foreign[i]) continue;
     if (region.segment != 0) {
       PrepareSharedPages(region.range);
     } else {

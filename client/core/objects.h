@@ -13,12 +13,14 @@
 #include <functional>
 #include <map>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "client/core/connection.h"
+#include "client/core/exports.h"
 #include "client/core/heap.h"
 #include "client/core/region_table.h"
 #include "client/core/staging_server.h"
@@ -36,6 +38,8 @@ class Objects {
   absl::StatusOr<void*> Allocate(int device, size_t bytes);
   absl::Status Free(void* address);
   absl::StatusOr<uint64_t> AllocationOf(Range range);
+  // Before the session ends, since the daemon must close its import of device memory first.
+  void FreeOpaque();
 
   absl::StatusOr<uint32_t> OpenEndpoint(const EndpointOptions& options);
   absl::Status RenameEndpoint(uint32_t endpoint, const std::string& name);
@@ -58,6 +62,8 @@ class Objects {
     std::vector<Heap::Retired> allocations;
     std::vector<Registration> registrations;
     std::vector<uint32_t> endpoints;
+    // Each comes with the last registration in it.
+    std::vector<Exports::Segment> exports;
 
     size_t size() const { return allocations.size() + registrations.size() + endpoints.size(); }
   };
@@ -71,11 +77,16 @@ class Objects {
 
   absl::Status RetireAllocation(uint64_t address);
   void RetireEndpoint(uint32_t endpoint);
-  absl::Status PreparePages(const Registration& registration);
+  // For each region, what to export if it is the application's own device memory.
+  using Foreign = std::vector<std::optional<DeviceRange>>;
+  absl::StatusOr<Foreign> FindForeign(const Registration& registration);
+  absl::Status PreparePages(const Registration& registration, const Foreign& foreign);
 
   // These need the lock.
   void Retire(std::vector<Registration> registrations);
   absl::Status Locate(Registration& registration) const;
+  absl::Status Export(const Foreign& foreign, Registration& registration,
+                      std::vector<Exports::Segment>& added);
 
   const Connection& connection_;
   RegionTable& regions_;
@@ -86,7 +97,8 @@ class Objects {
   // Guards the rest. Taken after the turn and before the region table's lock; never held over a
   // call to the daemon.
   std::mutex mutex_;
-  Heap heap_;
+  Heap heap_{connection_.sharing()};
+  Exports exports_{connection_.sharing(), heap_};
   uint32_t newest_endpoint_ = 0;
   std::map<uint32_t, EndpointOptions> endpoints_;
   // Anyone appends; only the holder of the turn removes.

@@ -26,6 +26,8 @@ struct Region {
   // 0 for private memory.
   uint64_t segment = 0;
   uint64_t segment_offset = 0;
+  // Whether it is device memory that the CPU cannot address.
+  bool opaque = false;
 };
 
 // What is registered and released as one: a cache with its tensors, or a single region.

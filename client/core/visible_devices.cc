@@ -27,6 +27,18 @@ VisibleDevices::VisibleDevices(const std::vector<DeviceInfo>& of_node, absl::str
   }
 }
 
+VisibleDevices VisibleDevices::ByPhysicalId(const std::vector<DeviceInfo>& of_node,
+                                            const std::vector<int>& physical_ids) {
+  VisibleDevices visible;
+  for (int id = 0; id < std::ssize(physical_ids); ++id) {
+    const auto device = std::ranges::find(of_node, physical_ids[id], &DeviceInfo::physical_id);
+    if (device == of_node.end()) continue;
+    visible.list_.emplace_back(*device).id = id;
+    visible.node_ids_.push_back(device->id);
+  }
+  return visible;
+}
+
 absl::StatusOr<int> VisibleDevices::NodeId(int id) const {
   if (id == kHostMemory) return id;
   const auto device = std::ranges::find(list_, id, &DeviceInfo::id);

@@ -17,6 +17,9 @@ class VisibleDevices {
   // `setting` is $ASCEND_RT_VISIBLE_DEVICES: the node's ids of those that become 0, 1 and so on. It
   // ends at its first entry that is no device or a repeat. If it is blank, all keep their ids.
   VisibleDevices(const std::vector<DeviceInfo>& of_node, absl::string_view setting);
+  // As a runtime numbers them: device N has the Nth physical id.
+  static VisibleDevices ByPhysicalId(const std::vector<DeviceInfo>& of_node,
+                                     const std::vector<int>& physical_ids);
 
   const std::vector<DeviceInfo>& list() const { return list_; }
   // The id that the daemon knows it by. kHostMemory stays as it is.

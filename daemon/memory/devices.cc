@@ -103,8 +103,26 @@ absl::StatusOr<std::shared_ptr<driver::DeviceMemory>> Devices::Import(int device
   return shared;
 }
 
+absl::StatusOr<std::shared_ptr<driver::DeviceMemory>> Devices::ImportByKey(driver::Device& view,
+                                                                           int device,
+                                                                           const std::string& key,
+                                                                           uint64_t size) {
+  RETURN_IF_ERROR(Check(device));
+  RETURN_IF_ERROR(Charge(device, size));
+  auto memory = view.ImportByKey(accounts_.at(device).physical_id, key, size);
+  if (!memory.ok()) {
+    Refund(device, size);
+    return memory.status();
+  }
+  return std::shared_ptr<driver::DeviceMemory>(memory->release(),
+                                               [this, device, size](driver::DeviceMemory* unused) {
+                                                 delete unused;
+                                                 Refund(device, size);
+                                               });
+}
+
 void Devices::Prefault(const std::shared_ptr<const Region>& region) {
-  if (region->segment == nullptr) return;
+  if (region->segment == nullptr || region->opaque) return;
   for (uint64_t offset = 0; offset < region->length; offset += kPrefaultStepBytes) {
     pager_.Submit(kPrefaulting, [weak = std::weak_ptr(region), offset] {
       const std::shared_ptr<const Region> held = weak.lock();

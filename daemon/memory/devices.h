@@ -8,6 +8,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -45,6 +46,12 @@ class Devices {
   // Counts a client's memory against the device for as long as the result lives.
   absl::StatusOr<std::shared_ptr<driver::DeviceMemory>> Import(int device, ipc::UniqueFd descriptor,
                                                                uint64_t size);
+  // The same by IPC key, through the session's own view of the back end. The import is closed by
+  // its last holder, so a fence that has fired lets the client close the key too.
+  absl::StatusOr<std::shared_ptr<driver::DeviceMemory>> ImportByKey(driver::Device& view,
+                                                                    int device,
+                                                                    const std::string& key,
+                                                                    uint64_t size);
 
   // Spares the region's first transfer its page faults. Works in the background.
   void Prefault(const std::shared_ptr<const Region>& region);

@@ -7,6 +7,7 @@ namespace npulink::daemon {
 
 void Extents::AddRegion(std::shared_ptr<const Region> region) {
   staged_ |= region->data == nullptr;
+  opaque_ |= region->opaque;
   regions_.push_back(std::move(region));
 }
 
@@ -19,6 +20,11 @@ void Extents::AddRun(uint64_t offset, uint64_t length) {
 }
 
 absl::Status Extents::CloseGroup() {
+  if (staged_ && opaque_) {
+    return absl::InvalidArgumentError(
+        "one end of a transfer cannot mix device memory with private host memory; split it, or "
+        "get the host memory from npulink");
+  }
   const Group before = GroupBefore(groups_.size());
   const uint64_t regions = regions_.size() - before.regions_end;
   uint64_t bytes = 0;

@@ -29,6 +29,8 @@ class Extents {
   size_t region_count() const { return regions_.size(); }
   // Whether any of it is private memory. Slices then hold the client's addresses throughout.
   bool staged() const { return staged_; }
+  // Whether any of it is device memory that the CPU cannot address. It is then not staged.
+  bool opaque() const { return opaque_; }
   // The reason of a region that has been revoked, if any.
   absl::Status CheckHeld() const;
 
@@ -61,6 +63,7 @@ class Extents {
   uint64_t open_reach_ = 0;
   bool overflowed_ = false;
   bool staged_ = false;
+  bool opaque_ = false;
 };
 
 }  // namespace npulink::daemon

@@ -26,6 +26,8 @@ struct Region : Revocable {
   // Both are null for private memory, which only the client can reach.
   std::shared_ptr<driver::DeviceMemory> segment;
   std::byte* data = nullptr;
+  // Whether `data` is a device pointer, which only the device back end may follow.
+  bool opaque = false;
 };
 
 }  // namespace npulink::daemon

@@ -57,6 +57,9 @@ void AddSessionMethods(Core& core, Methods& methods) {
         const absl::Status status = core.sessions.Attach(caller.uid, request);
         response.set_protocol_version(ipc::kClientProtocolVersion);
         DescribeNode(core, *response.mutable_node());
+        if (const driver::Hardware* hardware = core.devices.back_end().hardware()) {
+          response.set_importer_id(hardware->importer_id);
+        }
         for (const auto& [call, text] : core.settings.product.Refusals()) {
           (*response.mutable_refusals())[call] = text;
         }

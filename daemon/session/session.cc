@@ -46,7 +46,11 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Attach(const Context& context,
   std::unique_ptr<Session> session(new Session(context, std::move(inbox)));
   Owner& owner = session->owner_;
   owner.session = owner.memory->owner = id;
-  owner.memory->device = &context.devices.back_end();
+  ClientMemory& memory = *owner.memory;
+  memory.isolated = context.devices.back_end().Isolate();
+  memory.device = memory.isolated ? memory.isolated.get() : &context.devices.back_end();
+  memory.workers = &context.fabric.workers();
+  memory.local_path = context.peers.self()->path().get();
   owner.uid = session->inbox_->credentials().uid;
   owner.incarnation = request.incarnation();
   owner.has_ended = [self = session.get()] { return self->HasEnded(); };
@@ -117,7 +121,8 @@ absl::StatusOr<Session::Segments> Session::Import(const v1::RegisterRequest& req
   Segments imported;
   for (const v1::Segment& wanted : request.segments()) {
     auto descriptors = inbox_->Take(wanted.id());
-    if (!descriptors || descriptors->size() != 1) return NoDescriptors();
+    const bool keyed = !wanted.key().empty();
+    if (!keyed && (!descriptors || descriptors->size() != 1)) return NoDescriptors();
     if (wanted.id() == 0 || segments_.contains(wanted.id()) || imported.contains(wanted.id())) {
       return absl::AlreadyExistsError(StrCat("segment id ", wanted.id(), " is taken"));
     }
@@ -125,9 +130,11 @@ absl::StatusOr<Session::Segments> Session::Import(const v1::RegisterRequest& req
       return absl::ResourceExhaustedError(StrCat("a process may have ", kMaxSegments,
                                                  " large allocations; make fewer, larger ones"));
     }
-    ASSIGN_OR_RETURN(
-        auto memory,
-        context_.devices.Import(wanted.device(), std::move(descriptors->front()), wanted.size()));
+    ASSIGN_OR_RETURN(auto memory,
+                     keyed ? context_.devices.ImportByKey(*owner_.memory->device, wanted.device(),
+                                                          wanted.key(), wanted.size())
+                           : context_.devices.Import(
+                                 wanted.device(), std::move(descriptors->front()), wanted.size()));
     imported[wanted.id()] = {std::move(memory), wanted.size()};
   }
   return imported;
@@ -153,6 +160,7 @@ absl::StatusOr<std::shared_ptr<Region>> Session::MakeRegion(const v1::Region& wa
   }
   region->segment = found->second.memory;
   region->data = region->segment->data() + wanted.segment_offset();
+  region->opaque = !region->segment->addressable();
   return region;
 }
 

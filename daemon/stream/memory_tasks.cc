@@ -21,10 +21,9 @@ driver::Spans SpansOf(const Extents& extents, uint64_t offset, uint64_t length) 
   return spans;
 }
 
-absl::StatusOr<uint64_t> ReadWord(ClientMemory& memory, const Extents& word) {
+absl::StatusOr<uint64_t> ReadWord(driver::Device& device, const Extents& word) {
   uint64_t value = 0;
-  RETURN_IF_ERROR(
-      memory.device->Copy({iovec{&value, sizeof(value)}}, SpansOf(word, 0, sizeof(value))));
+  RETURN_IF_ERROR(device.Copy({iovec{&value, sizeof(value)}}, SpansOf(word, 0, sizeof(value))));
   return value;
 }
 
@@ -50,7 +49,7 @@ class ChunkedFill {
     if (offset >= extents.size()) return false;
     absl::Status status = side_->CheckHeld();
     if (status.ok()) {
-      status = FillPart(side_->memory(), extents, offset,
+      status = FillPart(side_->device(), extents, offset,
                         std::min(kFillChunkBytes, extents.size() - offset), value_);
     }
     const std::lock_guard lock(mutex_);
@@ -85,24 +84,25 @@ absl::StatusOr<Extents> ResolveAllocated(const ClientMemory& memory, uint64_t ad
                    " were freed before the task ran, or never lay within one allocation"));
 }
 
-absl::Status FillPart(ClientMemory& memory, const Extents& extents, uint64_t offset,
+absl::Status FillPart(driver::Device& device, const Extents& extents, uint64_t offset,
                       uint64_t length, uint8_t value) {
-  return memory.device->Fill(SpansOf(extents, offset, length), value);
+  return device.Fill(SpansOf(extents, offset, length), value);
 }
 
-absl::Status UpdateWord(ClientMemory& memory, const Extents& word, uint64_t value, bool add) {
+absl::Status UpdateWord(driver::Device& device, ClientMemory& memory, const Extents& word,
+                        uint64_t value, bool add) {
   const std::lock_guard lock(memory.update_mutex);
   if (add) {
-    ASSIGN_OR_RETURN(const uint64_t held, ReadWord(memory, word));
+    ASSIGN_OR_RETURN(const uint64_t held, ReadWord(device, word));
     value += held;
   }
-  return memory.device->Copy(SpansOf(word, 0, sizeof(value)), {iovec{&value, sizeof(value)}});
+  return device.Copy(SpansOf(word, 0, sizeof(value)), {iovec{&value, sizeof(value)}});
 }
 
-absl::StatusOr<bool> CompareWord(ClientMemory& memory, const Extents& word,
+absl::StatusOr<bool> CompareWord(driver::Device& device, const Extents& word,
                                  ipc::Comparison comparison, uint64_t value) {
   RETURN_IF_ERROR(word.CheckHeld());
-  ASSIGN_OR_RETURN(const uint64_t held, ReadWord(memory, word));
+  ASSIGN_OR_RETURN(const uint64_t held, ReadWord(device, word));
   switch (comparison) {
     case ipc::Comparison::kAtLeast:
       return static_cast<int64_t>(held - value) >= 0;

@@ -18,10 +18,11 @@ absl::StatusOr<Extents> ResolveAllocated(const ClientMemory& memory, uint64_t ad
                                          uint64_t length, uint64_t newest_region);
 
 // These block.
-absl::Status FillPart(ClientMemory& memory, const Extents& extents, uint64_t offset,
+absl::Status FillPart(driver::Device& device, const Extents& extents, uint64_t offset,
                       uint64_t length, uint8_t value);
-absl::Status UpdateWord(ClientMemory& memory, const Extents& word, uint64_t value, bool add);
-absl::StatusOr<bool> CompareWord(ClientMemory& memory, const Extents& word,
+absl::Status UpdateWord(driver::Device& device, ClientMemory& memory, const Extents& word,
+                        uint64_t value, bool add);
+absl::StatusOr<bool> CompareWord(driver::Device& device, const Extents& word,
                                  ipc::Comparison comparison, uint64_t value);
 
 // Fills the side in chunks, in its session's turns. It stops when the side or its memory is

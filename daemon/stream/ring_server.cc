@@ -146,7 +146,8 @@ std::optional<absl::Status> RingServer::Start(const ipc::Task& task) {
   if (task.kind == ipc::TaskKind::kHostFunction) {
     Report(task.ticket, ipc::Verdict::kClientsTurn, absl::OkStatus());
   }
-  return runner_->Start(task);
+  return runner_->Start(
+      task, memory_->isolated ? scheduler_->DeviceOf(task.stream, *memory_->isolated) : nullptr);
 }
 
 void RingServer::Cancel(uint32_t ticket, const absl::Status& reason) {

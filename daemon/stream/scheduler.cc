@@ -74,6 +74,15 @@ absl::StatusOr<Scheduler::Stream*> Scheduler::Find(uint32_t id) const {
   return absl::NotFoundError(absl::StrCat("the session has no stream ", id));
 }
 
+std::shared_ptr<driver::Device> Scheduler::DeviceOf(uint32_t stream,
+                                                    driver::Device& back_end) const {
+  const auto found = streams_.find(stream);
+  if (found == streams_.end()) return nullptr;
+  Context& context = *found->second->context;
+  if (context.view == nullptr) context.view = back_end.Isolate();
+  return context.view;
+}
+
 absl::Status Scheduler::SetFailureMode(uint32_t id, FailureMode mode) {
   ASSIGN_OR_RETURN(Stream * stream, Find(id));
   if (stream->mode) {

@@ -16,6 +16,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
+#include "driver/device.h"
 #include "driver/executor.h"
 #include "proto/ipc/ring.h"
 
@@ -76,6 +77,9 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
   absl::Status SetFailureMode(uint32_t id, FailureMode mode);
   absl::StatusOr<StreamReport> Describe(uint32_t id) const;
   std::vector<StreamReport> DescribeAll() const;
+  // The view of the back end that the stream's context has to itself, made from `back_end` on first
+  // use. Null if there is no such stream.
+  std::shared_ptr<driver::Device> DeviceOf(uint32_t stream, driver::Device& back_end) const;
 
   // No unreported task may have the same ticket.
   void Enqueue(const ipc::Task& task);
@@ -118,6 +122,7 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
     FailureMode mode = FailureMode::kContinue;
     std::optional<FailedTask> stopped_by;
     std::map<uint32_t, Stream*> streams;
+    std::shared_ptr<driver::Device> view;
   };
 
   struct Stream : std::enable_shared_from_this<Stream> {

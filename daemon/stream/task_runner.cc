@@ -20,8 +20,11 @@ constexpr int kWordPeriodsPerAge = 16;
 
 }  // namespace
 
-std::optional<absl::Status> TaskRunner::Start(const ipc::Task& task) {
+std::optional<absl::Status> TaskRunner::Start(const ipc::Task& task,
+                                              std::shared_ptr<driver::Device> view) {
+  view_ = std::move(view);
   const absl::StatusOr<bool> ended = Begin(task);
+  view_ = nullptr;
   if (ended.ok() && !*ended) return std::nullopt;
   RecheckWords();
   return ended.status();
@@ -120,7 +123,7 @@ absl::StatusOr<bool> TaskRunner::BeginFill(const ipc::Task& task) {
   ASSIGN_OR_RETURN(Extents extents,
                    ResolveAllocated(*parts_.memory, address, length, task.newest_region));
   if (length <= kInlineFillBytes) {
-    RETURN_IF_ERROR(FillPart(*parts_.memory, extents, 0, length, static_cast<uint8_t>(value)));
+    RETURN_IF_ERROR(FillPart(DeviceFor(view_), extents, 0, length, static_cast<uint8_t>(value)));
     return true;
   }
   FillOnWorkers(*parts_.workers, Track(task.ticket, std::move(extents), nullptr, nullptr),
@@ -132,11 +135,11 @@ absl::StatusOr<bool> TaskRunner::BeginOnWord(const ipc::Task& task) {
   ASSIGN_OR_RETURN(Extents word, ResolveAllocated(*parts_.memory, task.memory.address,
                                                   sizeof(uint64_t), task.newest_region));
   if (task.kind != ipc::TaskKind::kWaitValue) {
-    RETURN_IF_ERROR(
-        UpdateWord(*parts_.memory, word, task.memory.value, task.kind == ipc::TaskKind::kAddValue));
+    RETURN_IF_ERROR(UpdateWord(DeviceFor(view_), *parts_.memory, word, task.memory.value,
+                               task.kind == ipc::TaskKind::kAddValue));
     return true;
   }
-  WordWait wait{task, std::move(word), loop_.Now()};
+  WordWait wait{task, std::move(word), loop_.Now(), view_};
   ASSIGN_OR_RETURN(const bool ended, Check(wait));
   if (!ended) {
     word_waits_.emplace(task.ticket, std::move(wait));
@@ -147,7 +150,7 @@ absl::StatusOr<bool> TaskRunner::BeginOnWord(const ipc::Task& task) {
 
 absl::StatusOr<bool> TaskRunner::Check(const WordWait& wait) const {
   const ipc::Task& task = wait.task;
-  ASSIGN_OR_RETURN(const bool met, CompareWord(*parts_.memory, wait.word,
+  ASSIGN_OR_RETURN(const bool met, CompareWord(DeviceFor(wait.view), wait.word,
                                                ipc::Comparison{task.detail}, task.memory.value));
   if (met || task.timeout_ms == 0 ||
       loop_.Now() - wait.began < std::chrono::milliseconds(task.timeout_ms)) {
@@ -218,6 +221,7 @@ std::shared_ptr<Side> TaskRunner::Track(uint32_t ticket, Extents extents,
                                         std::shared_ptr<Path> path) {
   auto side = std::make_shared<Side>(std::move(extents), parts_.memory, std::move(conduit),
                                      Finisher(ticket));
+  side->set_device(view_);
   moving_[ticket] = {side, std::move(path)};
   return side;
 }

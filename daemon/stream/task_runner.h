@@ -37,7 +37,8 @@ class TaskRunner : public std::enable_shared_from_this<TaskRunner> {
       : loop_(loop), parts_(std::move(parts)), finished_(std::move(finished)) {}
 
   // Resolves the task's memory and channel now. Gives its result if it has ended already.
-  std::optional<absl::Status> Start(const ipc::Task& task);
+  // `view` is that of its context, or null for the session's.
+  std::optional<absl::Status> Start(const ipc::Task& task, std::shared_ptr<driver::Device> view);
   void Cancel(uint32_t ticket, const absl::Status& reason);
   // Ends a host function, if that is what holds the ticket.
   void Resume(uint32_t ticket, const absl::Status& result);
@@ -55,6 +56,7 @@ class TaskRunner : public std::enable_shared_from_this<TaskRunner> {
     ipc::Task task;
     Extents word;
     driver::Clock::time_point began;
+    std::shared_ptr<driver::Device> view;
   };
 
   // These say whether the task has ended.
@@ -72,10 +74,15 @@ class TaskRunner : public std::enable_shared_from_this<TaskRunner> {
   // The result may be called from any thread.
   Side::Done Finisher(uint32_t ticket);
   void CheckWords();
+  driver::Device& DeviceFor(const std::shared_ptr<driver::Device>& view) const {
+    return view != nullptr ? *view : *parts_.memory->device;
+  }
 
   driver::Executor& loop_;
   const Parts parts_;
   Finished finished_;
+  // Of the task that is starting.
+  std::shared_ptr<driver::Device> view_;
   // All by ticket.
   absl::flat_hash_map<uint32_t, Moving> moving_;
   absl::flat_hash_set<uint32_t> host_functions_;

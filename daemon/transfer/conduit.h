@@ -17,6 +17,7 @@
 #include "daemon/memory/address_space.h"
 #include "daemon/memory/fence.h"
 #include "driver/device.h"
+#include "driver/worker_pool.h"
 
 namespace npulink::daemon {
 
@@ -40,6 +41,11 @@ struct ClientMemory {
   // The session's id. Sessions take fair turns.
   uint32_t owner = 0;
   driver::Device* device = nullptr;
+  // What `device` points to, if the back end gives each session a view of its own.
+  std::shared_ptr<driver::Device> isolated;
+  driver::WorkerPool* workers = nullptr;
+  // The one whose lane copies through the device back end.
+  const Path* local_path = nullptr;
   AddressSpace space;
   std::shared_ptr<Staging> staging;
   RaisedSignals signals;

@@ -193,6 +193,8 @@ void Mover::Pump(uint64_t flow_key) {
     flow.credit += CreditFor(*transfer, chunk);
     if (side->extents().staged()) {
       side->memory().staging->Reserve(side, chunk, Then(Role::kDestination, chunk, &Mover::Read));
+    } else if (side->bounced()) {
+      Then(Role::kDestination, chunk, &Mover::Read)(side->EmptyBuffer(chunk));
     } else {
       Read(*transfer, chunk, Side::WindowOn(side, chunk));
     }
@@ -229,6 +231,8 @@ void Mover::OnRead(const Chunk& chunk) {
   }
   if (side->extents().staged()) {
     side->memory().staging->Fill(side, chunk, Then(Role::kSource, chunk, &Mover::Serve));
+  } else if (side->bounced()) {
+    Side::FillBuffer(side, chunk, Then(Role::kSource, chunk, &Mover::Serve));
   } else {
     Serve(*transfer, chunk, Side::WindowOn(side, chunk));
   }
@@ -244,6 +248,10 @@ void Mover::OnArrived(const Chunk& chunk, Window window, const absl::Status& res
   Transfer* transfer = Find(Role::kDestination, chunk.transfer);
   if (transfer == nullptr) return;
   if (!result.ok()) return End(Role::kDestination, chunk.transfer, result);
+  if (transfer->side->bounced()) {
+    return Side::DrainBuffer(transfer->side, chunk, std::move(window),
+                             Then(Role::kDestination, chunk, &Mover::Land));
+  }
   if (!transfer->side->extents().staged()) return Land(*transfer, chunk, std::move(window));
   transfer->side->memory().staging->Drain(std::move(window),
                                           Then(Role::kDestination, chunk, &Mover::Land));

@@ -85,7 +85,8 @@ class Mover : public std::enable_shared_from_this<Mover> {
 
   void Pump(uint64_t flow_key);
   uint64_t CreditFor(const Transfer& transfer, const driver::Chunk& chunk) const;
-  // The answer to a staging request, which takes the transfer on to `step`.
+  // The answer to a request for staging slots or a host buffer, which takes the transfer on to
+  // `step`.
   Staging::Done Then(Role role, const driver::Chunk& chunk, Step step);
   void Read(Transfer& transfer, const driver::Chunk& chunk, driver::Window window);
   void Serve(Transfer& transfer, const driver::Chunk& chunk, driver::Window window);

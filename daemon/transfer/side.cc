@@ -56,16 +56,50 @@ driver::Window Side::WindowOn(const std::shared_ptr<Side>& side, const driver::C
 
 absl::Status Side::Absorb(const driver::Chunk& chunk, const driver::Window& window) const {
   if (!reduction_) return absl::OkStatus();
-  driver::Spans place;
-  extents_.Slice(chunk.offset, chunk.length, SIZE_MAX, place);
+  const driver::Spans place = PlaceOf(chunk);
   // Only the device back end may touch the destination.
   std::vector<std::byte> held(chunk.length);
   const iovec copy{held.data(), held.size()};
   const std::lock_guard lock(memory_->update_mutex);
-  RETURN_IF_ERROR(memory_->device->Copy({copy}, place));
+  RETURN_IF_ERROR(device().Copy({copy}, place));
   reduction_->Apply(absl::MakeSpan(held),
                     {static_cast<const std::byte*>(window.spans[0].iov_base), chunk.length});
-  return memory_->device->Copy(place, {copy});
+  return device().Copy(place, {copy});
+}
+
+driver::Spans Side::PlaceOf(const driver::Chunk& chunk) const {
+  driver::Spans place;
+  extents_.Slice(chunk.offset, chunk.length, SIZE_MAX, place);
+  return place;
+}
+
+absl::StatusOr<driver::Window> Side::EmptyBuffer(const driver::Chunk& chunk) const {
+  ASSIGN_OR_RETURN(const auto buffer, device().BorrowHostBuffer(chunk.length));
+  return driver::Window{{{buffer.get(), chunk.length}}, memory_->owner, buffer};
+}
+
+void Side::FillBuffer(std::shared_ptr<Side> side, const driver::Chunk& chunk, Bounced done) {
+  const ClientMemory& memory = side->memory();
+  auto job = [side = std::move(side), chunk, done = std::move(done)]() mutable {
+    if (side->ended()) return;
+    absl::StatusOr<driver::Window> buffer = side->EmptyBuffer(chunk);
+    if (!buffer.ok()) return done(buffer.status());
+    const absl::Status copied = side->device().Copy(buffer->spans, side->PlaceOf(chunk));
+    copied.ok() ? done(std::move(buffer)) : done(copied);
+  };
+  memory.workers->Submit(memory.owner, std::move(job));
+}
+
+void Side::DrainBuffer(std::shared_ptr<Side> side, const driver::Chunk& chunk,
+                       driver::Window buffer, Bounced done) {
+  const ClientMemory& memory = side->memory();
+  auto job = [side = std::move(side), chunk, buffer = std::move(buffer),
+              done = std::move(done)]() mutable {
+    if (side->ended()) return;
+    const absl::Status copied = side->device().Copy(side->PlaceOf(chunk), buffer.spans);
+    copied.ok() ? done(std::move(buffer)) : done(copied);
+  };
+  memory.workers->Submit(memory.owner, std::move(job));
 }
 
 }  // namespace npulink::daemon

@@ -37,6 +37,9 @@ class Side : public Revocable {
   const Extents& extents() const { return extents_; }
   ClientMemory& memory() const { return *memory_; }
   Conduit* conduit() const { return conduit_.get(); }
+  // The view of the back end that does its work: its client context's, or else its session's.
+  driver::Device& device() const { return device_ != nullptr ? *device_ : *memory_->device; }
+  void set_device(std::shared_ptr<driver::Device> device) { device_ = std::move(device); }
 
   // Why the transfer must stop, if it must.
   absl::Status CheckHeld() const;
@@ -45,14 +48,28 @@ class Side : public Revocable {
 
   // Of a destination, before it has any window.
   void set_reduction(Reduction reduction) { reduction_ = reduction; }
-  // Whether its chunks pass through memory that is scarce: staging slots or scratch.
-  bool indirect() const { return extents_.staged() || reduction_.has_value(); }
+  // Whether its chunks pass through host buffers, because its lane cannot touch its memory.
+  bool bounced() const {
+    return extents_.opaque() && !reduction_ && conduit_ != nullptr &&
+           conduit_->path.get() != memory_->local_path;
+  }
+  // Whether its chunks pass through memory that is scarce: staging slots, scratch or host buffers.
+  bool indirect() const { return extents_.staged() || reduction_.has_value() || bounced(); }
 
   // These need some bytes. The size of chunk that suits a destination; a chunk's memory, unless it
-  // is staged; and what is left to do when a chunk has arrived in a destination's window.
+  // is staged or bounced; and what is left to do when a chunk has arrived in a destination's
+  // window.
   uint32_t ChunkBytes(uint32_t least, uint32_t most) const;
   static driver::Window WindowOn(const std::shared_ptr<Side>& side, const driver::Chunk& chunk);
   absl::Status Absorb(const driver::Chunk& chunk, const driver::Window& window) const;
+
+  // For a bounced side: an empty host buffer for the chunk; one with the chunk's bytes; and moving
+  // a buffer's bytes to their place. `done` runs on a worker, unless the side has ended.
+  using Bounced = absl::AnyInvocable<void(absl::StatusOr<driver::Window>)>;
+  absl::StatusOr<driver::Window> EmptyBuffer(const driver::Chunk& chunk) const;
+  static void FillBuffer(std::shared_ptr<Side> side, const driver::Chunk& chunk, Bounced done);
+  static void DrainBuffer(std::shared_ptr<Side> side, const driver::Chunk& chunk,
+                          driver::Window buffer, Bounced done);
 
   // Once, on the path's loop.
   void End(absl::Status result) {
@@ -62,9 +79,12 @@ class Side : public Revocable {
   bool ended() const { return ended_; }
 
  private:
+  driver::Spans PlaceOf(const driver::Chunk& chunk) const;
+
   const Extents extents_;
   const std::shared_ptr<ClientMemory> memory_;
   const std::shared_ptr<Conduit> conduit_;
+  std::shared_ptr<driver::Device> device_;
   std::optional<Reduction> reduction_;
   Done done_;
   absl::Status result_;

@@ -42,6 +42,9 @@ absl::Status CheckConfig(const char* path) {
 
 extern "C" {
 
+// By this the ascend driver tells this library from the vendor's, whose names it has.
+void aclNpulinkLookAlike() {}
+
 aclError aclInit(const char* configPath) {
   return Call(__func__, [&]() -> absl::Status {
     std::atomic<cann::Phase>& phase = cann::Runtime::Get().phase;

@@ -3,10 +3,12 @@
 
 #include <array>
 #include <cstring>
+#include <string>
 
 #include "absl/strings/str_cat.h"
 #include "client/cann/acl/arguments.h"
 #include "client/cann/common/current_device.h"
+#include "proto/ipc/vendor_acl.h"
 
 namespace npulink::acl {
 namespace {
@@ -18,6 +20,7 @@ absl::StatusOr<void*> Allocate(Placement placement, size_t size) {
   ASSIGN_OR_RETURN(const Session session, Session::Default());
   int device = kHostMemory;
   if (placement == Placement::kCurrentDevice) {
+    RETURN_IF_ERROR(session.CheckOffered(ipc::kAddressableDevices));
     ASSIGN_OR_RETURN(device, cann::CurrentDevice());
   }
   absl::StatusOr<void*> memory = session.Allocate(device, size);
@@ -38,6 +41,9 @@ constexpr uint64_t kOrdinary = 0;
 // Freed memory may have been unmapped, and then looks ordinary. Copying it would be a crash.
 absl::StatusOr<uint64_t> AllocationOf(const void* memory, size_t count) {
   ASSIGN_OR_RETURN(const Session session, Session::Default());
+  // Made once, since this is on the path of every copy.
+  static const std::string& addressable = *new std::string(ipc::kAddressableDevices);
+  RETURN_IF_ERROR(session.CheckOffered(addressable));
   ASSIGN_OR_RETURN(const uint64_t allocation, session.AllocationOf(memory, count));
   if (allocation != kOrdinary) return allocation;
   const auto address = reinterpret_cast<uintptr_t>(memory);

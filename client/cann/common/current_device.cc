@@ -7,8 +7,20 @@
 #include "client/cann/common/runtime.h"
 #include "npulink/session.h"
 #include "proto/ipc/status_macros.h"
+#include "proto/ipc/vendor_acl.h"
 
 namespace npulink::cann {
+namespace {
+
+// On real devices the application's ACL is the vendor's, and that keeps the current device.
+const ipc::VendorAcl* ApplicationsAcl() {
+  const absl::StatusOr<Session> session = Session::Default();
+  static const std::string& addressable = *new std::string(ipc::kAddressableDevices);
+  if (!session.ok() || session->CheckOffered(addressable).ok()) return nullptr;
+  return ipc::VendorAcl::Get().value_or(nullptr);
+}
+
+}  // namespace
 
 absl::Status CheckDevice(int device) {
   ASSIGN_OR_RETURN(const Session session, Session::Default());
@@ -25,11 +37,15 @@ absl::Status CheckDevice(int device) {
 
 absl::Status SelectDevice(int device) {
   RETURN_IF_ERROR(CheckDevice(device));
+  if (const ipc::VendorAcl* acl = ApplicationsAcl()) RETURN_IF_ERROR(acl->set_device(device));
   Runtime::Get().contexts.Select(device);
   return absl::OkStatus();
 }
 
 absl::StatusOr<int> CurrentDevice() {
+  int32_t device = 0;
+  const ipc::VendorAcl* const acl = ApplicationsAcl();
+  if (acl != nullptr && acl->get_device(&device).ok()) return device;
   ASSIGN_OR_RETURN(const auto record, Runtime::Get().contexts.Current());
   return record->device();
 }

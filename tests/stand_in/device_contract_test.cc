@@ -1,0 +1,244 @@
+// What every device back end promises. With $NPULINK_TEST_CARDS set, `ascend` drives the machine's
+// own runtime and cards, and otherwise the stand-in.
+
+#include <dlfcn.h>
+#include <unistd.h>
+
+#include <array>
+#include <cstdlib>
+#include <iostream>
+#include <random>
+#include <thread>
+
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
+#include "driver/registry.h"
+#include "proto/ipc/mapping.h"
+#include "proto/ipc/status_macros.h"
+#include "proto/ipc/vendor_acl.h"
+#include "tests/support/child.h"
+#include "tests/support/files.h"
+#include "tests/support/process.h"
+#include "tests/support/testing.h"
+
+namespace npulink::test {
+namespace {
+
+using Bytes = std::vector<uint8_t>;
+using driver::Device;
+
+constexpr size_t kSize = 4 << 20;
+
+bool ChooseRuntime() {
+  return secure_getenv("NPULINK_TEST_CARDS") != nullptr ||
+         dlopen(BuildPath("tests/stand_in/lib64/libacl_rt.so").c_str(), RTLD_NOW) != nullptr;
+}
+
+// Prints a key, and closes it at the end of its input.
+absl::Status Export(int physical_id, int32_t importer) {
+  ASSIGN_OR_RETURN(const ipc::VendorAcl* const acl, ipc::VendorAcl::Get());
+  ASSIGN_OR_RETURN(const int device, acl->DeviceWith(physical_id));
+  RETURN_IF_ERROR(acl->set_device(device));
+  constexpr int kHugeFirstP2p = 3;
+  void* memory = nullptr;
+  RETURN_IF_ERROR(acl->allocate(&memory, kSize, kHugeFirstP2p));
+  std::array<char, ipc::VendorAcl::kKeyBytes> key{};
+  RETURN_IF_ERROR(acl->export_key(memory, kSize, key.data(), key.size(), 0));
+  RETURN_IF_ERROR(acl->allow_importers(key.data(), &importer, 1));
+  std::cout << absl::BytesToHexString(key.data()) << '\n';
+  std::cin.get();
+  RETURN_IF_ERROR(acl->close_key(key.data()));
+  return acl->free(memory);
+}
+
+const ChildProgram kExporter("exporter", [](const std::vector<std::string>& arguments) {
+  if (!ChooseRuntime()) return 2;
+  const absl::Status status = Export(std::stoi(arguments[0]), std::stoi(arguments[1]));
+  std::cerr << status << '\n';
+  return status.ok() ? 0 : 1;
+});
+
+struct Exporter {
+  Exporter(int physical_id, int32_t importer)
+      : process(kExporter.Command({absl::StrCat(physical_id), absl::StrCat(importer)})),
+        key(absl::HexStringToBytes(process.ReadLine())) {}
+
+  int End() {
+    process.CloseInput();
+    return process.Wait();
+  }
+
+  Process process;
+  std::string key;
+};
+
+std::unique_ptr<Device> Open(const std::string& name) {
+  REQUIRE(ChooseRuntime());
+  return Unwrap(driver::OpenDevice(name));
+}
+
+// Host memory, and up to four devices.
+std::vector<int> PlacesOf(const Device& device) {
+  std::vector<int> ids = device.hardware() ? device.hardware()->physical_ids : std::vector{0, 1};
+  ids.resize(std::min<size_t>(ids.size(), 4));
+  ids.push_back(-1);
+  return ids;
+}
+
+// A client's memory, shared in the way that the back end takes it.
+struct Shared {
+  Shared(Device& back_end, int physical_id) : device(back_end) {
+    if (physical_id >= 0 && device.hardware() != nullptr) {
+      exporter.emplace(physical_id, device.hardware()->importer_id);
+      memory = Unwrap(device.ImportByKey(physical_id, exporter->key, kSize));
+    } else {
+      memory = Unwrap(
+          device.Import(physical_id, Unwrap(ipc::CreateSealedMemory("contract", kSize)), kSize));
+    }
+  }
+
+  iovec At(size_t offset, size_t length) const { return {memory->data() + offset, length}; }
+  void Write(Bytes bytes) const {
+    REQUIRE_OK(device.Copy({At(0, kSize)}, {iovec{bytes.data(), kSize}}));
+  }
+  bool Holds(const Bytes& expected) const {
+    Bytes bytes(kSize);
+    REQUIRE_OK(device.Copy({iovec{bytes.data(), kSize}}, {At(0, kSize)}));
+    return bytes == expected;
+  }
+
+  Device& device;
+  std::optional<Exporter> exporter;
+  std::unique_ptr<driver::DeviceMemory> memory;
+};
+
+Bytes Noise(uint32_t seed) {
+  Bytes bytes(kSize);
+  std::minstd_rand random(seed);
+  for (uint8_t& byte : bytes) byte = random() >> 8;
+  return bytes;
+}
+
+TEST_CASE("A device copies lists that are cut differently, between any two places") {
+  const std::string name = GENERATE("host", "ascend");
+  const auto device = Open(name);
+  const Bytes source = Noise(1);
+  const Bytes before = Noise(2);
+  constexpr size_t kLong = (2 << 20) + 77;
+  Bytes expected = before;
+  std::copy_n(&source[5], 100, &expected[3'000'000]);
+  std::copy_n(&source[105], 900, &expected[1]);
+  std::copy_n(&source[4096], kLong, &expected[901]);
+  for (const int from_id : PlacesOf(*device)) {
+    const Shared from(*device, from_id);
+    from.Write(source);
+    for (const int to_id : PlacesOf(*device)) {
+      CAPTURE(name, from_id, to_id);
+      const Shared to(*device, to_id);
+      to.Write(before);
+      REQUIRE_OK(device->Copy({to.At(3'000'000, 100), to.At(1, 900 + kLong)},
+                              {from.At(5, 1000), from.At(4096, kLong)}));
+      CHECK(to.Holds(expected));
+    }
+    CHECK(from.Holds(source));
+  }
+}
+
+TEST_CASE("A device fills exactly the pieces") {
+  const std::string name = GENERATE("host", "ascend");
+  const auto device = Open(name);
+  const Bytes before = Noise(3);
+  Bytes expected = before;
+  std::fill_n(&expected[3], 70'001, 0xab);
+  expected.back() = 0xab;
+  for (const int id : PlacesOf(*device)) {
+    CAPTURE(name, id);
+    CHECK(device->Capacity(id) >= kSize);
+    const Shared memory(*device, id);
+    memory.Write(before);
+    REQUIRE_OK(device->Fill({memory.At(3, 70'001), memory.At(kSize - 1, 1)}, 0xab));
+    CHECK(memory.Holds(expected));
+  }
+}
+
+TEST_CASE("A device works from any thread, and through views of its own") {
+  const std::string name = GENERATE("host", "ascend");
+  CAPTURE(name);
+  const auto device = Open(name);
+  const Shared from(*device, PlacesOf(*device).front());
+  const Shared to(*device, PlacesOf(*device).front());
+  const Bytes source = Noise(4);
+  from.Write(source);
+  std::array<absl::Status, 4> results;
+  {
+    std::vector<std::jthread> threads;
+    for (size_t i = 0; i < results.size(); ++i) {
+      threads.emplace_back([&, i] {
+        const std::shared_ptr<Device> view = i % 2 == 0 ? device->Isolate() : nullptr;
+        const size_t part = kSize / results.size();
+        results[i] =
+            (view ? *view : *device).Copy({to.At(i * part, part)}, {from.At(i * part, part)});
+      });
+    }
+  }
+  for (const absl::Status& result : results) CHECK_OK(result);
+  CHECK(to.Holds(source));
+}
+
+TEST_CASE("A device refuses memory that is not what a client says") {
+  const std::string name = GENERATE("host", "ascend");
+  CAPTURE(name);
+  const auto device = Open(name);
+  const int id = PlacesOf(*device).front();
+  for (const int place : {id, -1}) {
+    CHECK_FALSE(device->Import(place, Unwrap(ipc::CreateSealedMemory("short", 4096)), kSize).ok());
+  }
+  for (const std::string& key : {std::string(), std::string("no key"), std::string(65, 'k')}) {
+    CHECK_FALSE(device->ImportByKey(id, key, kSize).ok());
+  }
+}
+
+TEST_CASE("A key is imported once, by whom it allows, and closed before its exporter ends") {
+  const auto device = Open("ascend");
+  const int id = PlacesOf(*device).front();
+  const Exporter for_another(id, device->hardware()->importer_id + 1);
+  CHECK_FALSE(device->ImportByKey(id, for_another.key, kSize).ok());
+
+  Exporter exporter(id, device->hardware()->importer_id);
+  auto memory = Unwrap(device->ImportByKey(id, exporter.key, kSize));
+  CHECK_FALSE(memory->addressable());
+  CHECK(absl::IsAlreadyExists(device->ImportByKey(id, exporter.key, kSize).status()));
+  memory.reset();
+  CHECK(exporter.End() == 0);
+}
+
+TEST_CASE("The stand-in holds its callers to the rules") {
+  if (secure_getenv("NPULINK_TEST_CARDS") != nullptr) SKIP_TEST("this run is on real cards");
+  const auto device = Open("ascend");
+  const ipc::VendorAcl& acl = *Unwrap(ipc::VendorAcl::Get());
+  CHECK(device->hardware()->importer_id != getpid());
+  Shared first(*device, 0);
+  const Shared second(*device, 1);
+
+  absl::Status without_context;
+  std::jthread([&] { without_context = acl.fill(first.memory->data(), 1, 0, 1); }).join();
+  CHECK_FALSE(without_context.ok());
+  // The kernel says whether the CPU could read it.
+  const ipc::UniqueFd sink = Unwrap(ipc::CreateSealedMemory("sink", 4096));
+  CHECK(write(sink.get(), first.memory->data(), 1) < 0);
+
+  Exporter exporter(2, device->hardware()->importer_id);
+  CHECK(absl::IsInvalidArgument(device->ImportByKey(2, exporter.key, kSize + 1).status()));
+  const auto misplaced = Unwrap(device->ImportByKey(0, exporter.key, kSize));
+  uint8_t byte = 0;
+  CHECK_FALSE(device->Copy({iovec{&byte, 1}}, {iovec{misplaced->data(), 1}}).ok());
+
+  const Shared lone(*device, 3);
+  CHECK_FALSE(
+      acl.copy(lone.memory->data(), 1, second.memory->data(), 1, ipc::VendorAcl::kDeviceToDevice)
+          .ok());
+  CHECK(first.exporter.value().End() == 1);
+}
+
+}  // namespace
+}  // namespace npulink::test
