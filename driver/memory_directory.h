@@ -4,21 +4,78 @@
 #define NPULINK_DRIVER_MEMORY_DIRECTORY_H_
 
 #include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <map>
 #include <memory>
+#include <mutex>
+#include <optional>
+#include <vector>
 
+#include "absl/status/statusor.h"
 #include "driver/device.h"
 
 namespace npulink::driver {
 
-// Thread-safe.
+// Thread-safe. Each memory is registered at most once with each registrar.
 class MemoryDirectory {
  public:
+  struct Registration {
+    uint32_t local_key = 0;
+    uint32_t remote_key = 0;
+    // Dropping it deregisters the memory.
+    std::shared_ptr<void> handle;
+  };
+
+  class Registrar {
+   public:
+    virtual ~Registrar() = default;
+    // From any thread. It may block.
+    virtual absl::StatusOr<Registration> Register(std::byte* data, size_t bytes) = 0;
+  };
+
+  // Keeps one memory mapped and registered.
+  struct Lease {
+    bool Covers(const iovec& span) const;
+
+    std::shared_ptr<DeviceMemory> memory;
+    size_t bytes = 0;
+    uint32_t local_key = 0;
+    uint32_t remote_key = 0;
+  };
+
+  // Before any other call. `warn` hears why a registration failed, on the thread that tried it.
+  void OnFailure(std::function<void(const absl::Status&)> warn) { warn_ = std::move(warn); }
+
   // When the memory has been imported. This does not keep it alive.
-  void Add(const std::shared_ptr<DeviceMemory>& /*memory*/, size_t /*bytes*/) {}
+  void Add(const std::shared_ptr<DeviceMemory>& memory, size_t bytes);
   // When some of it is registered for transfers. On a background thread, so it may block.
-  void Warm(const std::shared_ptr<DeviceMemory>& /*memory*/) {}
+  void Warm(const std::shared_ptr<DeviceMemory>& memory);
   // When its last holder has gone, just before it is unmapped. On a background thread too.
-  void Remove(const DeviceMemory& /*memory*/) {}
+  void Remove(const DeviceMemory& memory);
+
+  void Attach(std::shared_ptr<Registrar> registrar);
+  // Once none of its leases is left.
+  void Detach(const Registrar& registrar);
+
+  // Registers the memory around `span` if nobody has yet. Empty if there is no such memory, if
+  // another thread is registering it, or if that has failed.
+  std::optional<Lease> Find(Registrar& registrar, const iovec& span);
+
+ private:
+  struct Entry {
+    std::weak_ptr<DeviceMemory> memory;
+    size_t bytes = 0;
+    // Without a handle while the attempt runs, and after it has failed.
+    std::map<const Registrar*, Registration> registrations;
+  };
+
+  std::function<void(const absl::Status&)> warn_;
+  std::mutex mutex_;
+  std::map<const std::byte*, Entry> entries_;           // Guarded by mutex_.
+  std::vector<std::shared_ptr<Registrar>> registrars_;  // Guarded by mutex_.
+  // Tried again when other memory has made room. Guarded by mutex_.
+  std::vector<std::pair<const std::byte*, const Registrar*>> failed_;
 };
 
 }  // namespace npulink::driver

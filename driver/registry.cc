@@ -5,6 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "driver/ascend/ascend_device.h"
 #include "driver/host/host_device.h"
+#include "driver/roce/roce_transport.h"
 #include "driver/shm/shm_transport.h"
 #include "driver/tcp/tcp_transport.h"
 
@@ -37,6 +38,7 @@ const std::initializer_list<BackEnd<Device>> kDevices = {
 };
 
 const std::initializer_list<BackEnd<Transport, TransportContext>> kTransports = {
+    {"roce", OpenRoceTransport},
     {"shm", OpenShmTransport},
     {"tcp", OpenTcpTransport},
 };

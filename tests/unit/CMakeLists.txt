@@ -5,7 +5,7 @@ npulink_add_test(config_test
 target_include_directories(config_test SYSTEM PRIVATE ${RAPIDJSON_INCLUDE_DIR})
 npulink_add_test(driver_test
   SOURCES driver/bulk_copy_test.cc driver/bundle_test.cc driver/lane_fixture.cc driver/scheduling_test.cc
-          driver/tcp_test.cc
+          driver/memory_directory_test.cc driver/roce_test.cc driver/tcp_test.cc
           driver/transport_contract_test.cc
   LIBRARIES npulink_driver)
 npulink_add_test(client_test SOURCES client_memory_test.cc LIBRARIES npulink)

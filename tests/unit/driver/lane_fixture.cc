@@ -14,7 +14,6 @@ namespace {
 
 constexpr char kCanary = '\xC5';
 constexpr size_t kWidestGap = 9;
-constexpr const char* kLoopback = "127.0.0.1";
 
 template <typename T>
 T ValueOrThrow(absl::StatusOr<T> result) {
@@ -27,7 +26,39 @@ void Breach(const std::string& what) {
   MarkFailed();
 }
 
+class BorrowedMemory final : public driver::DeviceMemory {
+ public:
+  BorrowedMemory(driver::MemoryDirectory& directory, char* data)
+      : directory_(directory), data_(reinterpret_cast<std::byte*>(data)) {}
+  ~BorrowedMemory() override { directory_.Remove(*this); }
+  std::byte* data() const override { return data_; }
+
+ private:
+  driver::MemoryDirectory& directory_;
+  std::byte* const data_;
+};
+
 }  // namespace
+
+absl::Status PrepareRoce(const std::string& ip) {
+  const auto device = ValueOrThrow(driver::OpenDevice("host"));
+  const auto loop = ValueOrThrow(driver::EventLoop::Start("prepare"));
+  driver::WorkerPool workers(1);
+  driver::MemoryDirectory memory;
+  return loop->Await([&] {
+    return ValueOrThrow(driver::OpenTransport("roce", {*loop, *device, workers, memory}))
+        ->Prepare(ip);
+  });
+}
+
+const std::string& WhyNoRoce() {
+  static const std::string reason = [] {
+    absl::Status status = PrepareRoce(kRoceReaderIp);
+    if (status.ok()) status = PrepareRoce(kRoceServerIp);
+    return status.ok() ? "" : absl::StrCat("roce needs the Soft-RoCE guest: ", status.message());
+  }();
+  return reason;
+}
 
 std::string RandomBytes(Random& random, size_t size) {
   // A prime, so that no misplaced piece of a round size looks right.
@@ -60,6 +91,12 @@ void Scatter::Fill(const std::string& bytes) {
     std::memcpy(span.iov_base, next, span.iov_len);
     next += span.iov_len;
   }
+}
+
+std::shared_ptr<driver::DeviceMemory> Scatter::ListIn(driver::MemoryDirectory& directory) {
+  auto listed = std::make_shared<BorrowedMemory>(directory, memory_.data());
+  directory.Add(listed, memory_.size());
+  return listed;
 }
 
 driver::Window Scatter::Lend(uint64_t owner) {
@@ -156,15 +193,15 @@ Stall::Stall(const std::function<void(driver::Callback)>& submit) {
   has_started.wait();
 }
 
-LaneEnd::LaneEnd(const std::string& transport, bool dials)
+LaneEnd::LaneEnd(const std::string& transport, bool dials, const std::string& local_ip)
     : device_(ValueOrThrow(driver::OpenDevice("host"))),
       loop_(ValueOrThrow(driver::EventLoop::Start("lane"))) {
   loop_->Await([&] {
     auto opened =
         ValueOrThrow(driver::OpenTransport(transport, {*loop_, *device_, workers_, memory_}));
-    opened->Prepare(kLoopback).IgnoreError();
+    opened->Prepare(local_ip).IgnoreError();
     lane_ = ValueOrThrow(opened->NewLane(
-        *loop_, *this, {.dials = dials, .local_ip = kLoopback, .remote_ip = kLoopback}));
+        *loop_, *this, {.dials = dials, .local_ip = local_ip, .remote_ip = kLoopback}));
     transport_ = std::move(opened);
     max_chunk_bytes_ = lane_->max_chunk_bytes();
   });
@@ -195,6 +232,10 @@ void LaneEnd::DestroyLane() {
   loop_->Await([this] { lane_.reset(); });
 }
 
+std::weak_ptr<driver::DeviceMemory> LaneEnd::List(Scatter& scatter) {
+  return listed_.emplace_back(scatter.ListIn(memory_));
+}
+
 Stall LaneEnd::StallLoop() {
   return Stall([this](driver::Callback job) { loop_->Post(std::move(job)); });
 }
@@ -204,9 +245,10 @@ Stall LaneEnd::StallWorker() {
 }
 
 LanePair::LanePair(const std::string& transport, bool reader_dials)
-    : reader_(transport, reader_dials) {
+    : reader_(transport, reader_dials, transport == "roce" ? kRoceReaderIp : kLoopback) {
   if (transport != "shm") {
-    server_ = std::make_unique<LaneEnd>(transport, !reader_dials);
+    server_ = std::make_unique<LaneEnd>(transport, !reader_dials,
+                                        transport == "roce" ? kRoceServerIp : kLoopback);
     server_->Connect(reader_.Describe());
   }
   reader_.Connect(server().Describe());

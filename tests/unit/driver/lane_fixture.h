@@ -23,6 +23,16 @@ inline size_t Between(Random& random, size_t least, size_t most) {
   return least + random() % (most - least + 1);
 }
 
+// The two ends of rail 0 in the Soft-RoCE guest.
+inline constexpr const char* kRoceReaderIp = "192.0.2.1";
+inline constexpr const char* kRoceServerIp = "192.0.2.2";
+inline constexpr const char* kLoopback = "127.0.0.1";
+
+// What a new roce transport says to an address.
+absl::Status PrepareRoce(const std::string& ip);
+// Empty if roce lanes can be made between those two.
+const std::string& WhyNoRoce();
+
 std::string RandomBytes(Random& random, size_t size);
 
 // One window's memory: shuffled pieces between canaries. When the window is dropped, the pieces
@@ -34,6 +44,8 @@ class Scatter {
   Scatter& operator=(const Scatter&) = delete;
 
   void Fill(const std::string& bytes);
+  // Lists all of it in the directory, as a client's memory is, for as long as the result is held.
+  std::shared_ptr<driver::DeviceMemory> ListIn(driver::MemoryDirectory& directory);
   // At most once.
   driver::Window Lend(uint64_t owner);
 
@@ -111,7 +123,7 @@ class Stall {
 // A daemon's share of a lane: its threads, its transport and its end, not yet connected.
 class LaneEnd : public Recorder {
  public:
-  LaneEnd(const std::string& transport, bool dials);
+  LaneEnd(const std::string& transport, bool dials, const std::string& local_ip = kLoopback);
   ~LaneEnd() override;
 
   // Runs on the lane's loop, and returns when it has.
@@ -119,6 +131,9 @@ class LaneEnd : public Recorder {
   std::string Describe();
   void Connect(const std::string& description);
   void DestroyLane();
+  // Keeps the memory in this end's directory until Unlist.
+  std::weak_ptr<driver::DeviceMemory> List(Scatter& scatter);
+  void Unlist() { listed_.clear(); }
 
   uint32_t max_chunk_bytes() const { return max_chunk_bytes_; }
   Stall StallLoop();
@@ -129,6 +144,7 @@ class LaneEnd : public Recorder {
   std::unique_ptr<driver::EventLoop> loop_;
   driver::WorkerPool workers_{1};
   driver::MemoryDirectory memory_;
+  std::vector<std::shared_ptr<driver::DeviceMemory>> listed_;
   std::unique_ptr<driver::Transport> transport_;
   std::unique_ptr<driver::Lane> lane_;
   uint32_t max_chunk_bytes_ = 0;

@@ -1,6 +1,7 @@
 // The contract of driver/transport.h, held against every transport in the registry.
 
 #include <algorithm>
+#include <cstdlib>
 #include <deque>
 #include <optional>
 #include <set>
@@ -19,23 +20,40 @@ using Parcels = std::vector<Parcel*>;
 
 // More bytes than a network holds in flight, so that a stalled end stops the other in mid-frame.
 constexpr size_t kFloodBytes = 24 << 20;
+constexpr uint64_t kMixedTransfer = 4;
+
+// Those that can run here, or only the one that NPULINK_TEST_TRANSPORT names.
+std::vector<std::string> TransportsUnderTest() {
+  if (const char* only = secure_getenv("NPULINK_TEST_TRANSPORT")) return {only};
+  std::vector<std::string> names = driver::TransportNames();
+  if (!WhyNoRoce().empty()) std::erase(names, "roce");
+  return names;
+}
 
 // Each transfer is its own owner.
 class Contract {
  protected:
   // Call once in a case, which then runs for each transport and each direction of dialling.
   LanePair& Open() {
-    const std::string transport = GENERATE(from_range(driver::TransportNames()));
+    const std::string transport = GENERATE(from_range(TransportsUnderTest()));
     const bool reader_dials = GENERATE(false, true);
+    // Who dials makes no difference to roce, and where the memory is from does.
+    lends_ = transport == "roce" && reader_dials;
     context_.emplace(Catch::MessageBuilder("INFO", CATCH_INTERNAL_LINEINFO, Catch::ResultWas::Info)
-                     << transport << (reader_dials ? ", the reader dials" : ", the server dials"));
+                     << transport << (reader_dials ? ", the reader dials" : ", the server dials")
+                     << (lends_ ? ", registered memory" : ""));
     return lanes_.emplace(transport, reader_dials);
   }
 
   Parcel* NewParcel(uint64_t transfer, size_t length, size_t longest_piece = 100'000) {
     const driver::Chunk chunk{transfer, next_offset_, static_cast<uint32_t>(length)};
     next_offset_ += length;
-    return &parcels_.emplace_back(random_, chunk, longest_piece);
+    Parcel& parcel = parcels_.emplace_back(random_, chunk, longest_piece);
+    // Some have registered memory at one end only.
+    const bool mixed = transfer == kMixedTransfer;
+    if (lends_ && (!mixed || length % 2 == 0)) lanes_->server().List(parcel.source);
+    if (lends_ && (!mixed || length % 2 == 1)) lanes_->reader().List(parcel.destination);
+    return &parcel;
   }
 
   Parcels NewFlood(uint64_t transfer) {
@@ -112,6 +130,8 @@ class Contract {
   }
 
   Random random_{1};
+  // The reader takes the bytes from the source, so neither end finishes a chunk without the other.
+  bool lends_ = false;
 
  private:
   std::optional<Catch::ScopedMessage> context_;
@@ -120,6 +140,11 @@ class Contract {
   std::deque<Parcel> parcels_;
   std::optional<LanePair> lanes_;
 };
+
+TEST_CASE("The contract is held against roce too") {
+  if (!WhyNoRoce().empty()) SKIP_TEST(WhyNoRoce());
+  CHECK(std::ranges::count(TransportsUnderTest(), "roce") == 1);
+}
 
 TEST_CASE_METHOD(Contract, "Messages and reads keep their order") {
   LanePair& lanes = Open();
@@ -233,7 +258,11 @@ TEST_CASE_METHOD(Contract, "Reads cancelled in mid-flow let go although the serv
     std::optional<Stall> reader_stall = lanes.Obstruct(lanes.reader());
     Serve(flood);
     std::optional<Stall> server_stall;
-    if (!lanes.is_own_other_end()) {
+    if (lends_) {
+      reader_stall.reset();
+      lanes.reader().AwaitArrivals(1);
+      server_stall = lanes.server().StallLoop();
+    } else if (!lanes.is_own_other_end()) {
       REQUIRE(EventuallyDropped({flood.front()}, &Parcel::source));
       server_stall = lanes.server().StallLoop();
       reader_stall.reset();
@@ -259,7 +288,9 @@ TEST_CASE_METHOD(Contract, "Serves cancelled in mid-flow let go although the rea
   {
     const Stall stall = lanes.Obstruct(lanes.reader());
     Serve(flood);
-    if (!lanes.is_own_other_end()) REQUIRE(EventuallyDropped({flood.front()}, &Parcel::source));
+    if (!lanes.is_own_other_end() && !lends_) {
+      REQUIRE(EventuallyDropped({flood.front()}, &Parcel::source));
+    }
     Serve(neighbour);
     CancelServes(1);
     CHECK(EventuallyDropped(flood, &Parcel::source));

@@ -1,0 +1,144 @@
+#include "driver/roce/chunk_reader.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "proto/ipc/status_macros.h"
+
+namespace npulink::driver::roce {
+namespace {
+
+// Enough to keep a link busy. What is posted can be neither overtaken nor withdrawn.
+constexpr size_t kMostRunningBytes = 3 * kMaxChunkBytes;
+
+}  // namespace
+
+void ChunkReader::Ask(const Chunk& chunk, Window destination) {
+  auto request = std::make_shared<Request>(Request{chunk, std::move(destination)});
+  if (IsWorthLending(chunk, request->destination)) {
+    request->leases = LeaseAll(directory_, nic_, request->destination.spans);
+  }
+  outbox_.Add({request->leases.empty() ? Record::Kind::kAskCopy : Record::Kind::kAsk, 0,
+               chunk.transfer, chunk.offset, chunk.length});
+  asked_[{chunk.transfer, chunk.offset}] = std::move(request);
+}
+
+void ChunkReader::Cancel(uint64_t transfer) {
+  granted_.EraseIf([&](const auto& request) { return request->chunk.transfer == transfer; });
+  auto entry = asked_.lower_bound({transfer, 0});
+  for (; entry != asked_.end() && entry->first.first == transfer; entry = asked_.erase(entry)) {
+    Request& request = *entry->second;
+    request.cancelled = true;
+    request.unposted = {};
+    if (request.stage == Stage::kGranted) SayDone(request);
+  }
+}
+
+bool ChunkReader::draining() const {
+  return std::ranges::any_of(running_, [](const auto& request) { return request->cancelled; });
+}
+
+absl::Status ChunkReader::OnData(const Record& record, absl::string_view bytes) {
+  const auto entry = asked_.find({record.transfer, record.offset});
+  if (entry == asked_.end()) return absl::OkStatus();
+  Request& request = *entry->second;
+  if (request.stage == Stage::kAsked) {
+    request.stage = Stage::kCopying;
+    // The window goes back to the listener as it came.
+    request.unfilled_spans = request.destination.spans;
+    request.unfilled = absl::MakeSpan(request.unfilled_spans);
+  }
+  if (request.stage != Stage::kCopying || record.number != request.filled ||
+      bytes.size() > request.chunk.length - request.filled) {
+    return MalformedRecord();
+  }
+  ForEachStretch(
+      request.unfilled, {iovec{const_cast<char*>(bytes.data()), bytes.size()}},
+      [](std::byte* to, const std::byte* from, size_t length) { std::memcpy(to, from, length); });
+  Consume(request.unfilled, bytes.size());
+  request.filled += bytes.size();
+  if (request.filled == request.chunk.length) Arrive(entry);
+  return absl::OkStatus();
+}
+
+absl::Status ChunkReader::OnGrant(const Record& record, absl::string_view pieces) {
+  const auto entry = asked_.find({record.transfer, record.offset});
+  if (entry == asked_.end()) {
+    SayDone({.chunk = {record.transfer, record.offset}, .grant = record.number});
+    return absl::OkStatus();
+  }
+  Request& request = *entry->second;
+  if (request.stage != Stage::kAsked || request.leases.empty()) return MalformedRecord();
+  Piece piece{};
+  auto lease = request.leases.begin();
+  for (const iovec& span : request.destination.spans) {
+    if (!lease->Covers(span)) ++lease;
+    for (size_t done = 0; done < span.iov_len;) {
+      while (piece.length == 0) {
+        if (pieces.size() < sizeof(piece)) return MalformedRecord();
+        std::memcpy(&piece, pieces.data(), sizeof(piece));
+        pieces.remove_prefix(sizeof(piece));
+      }
+      const uint32_t step = std::min<size_t>(piece.length, span.iov_len - done);
+      const uint64_t to = reinterpret_cast<uintptr_t>(span.iov_base) + done;
+      request.stretches.push_back({{to, step, lease->local_key}, piece.address, piece.key});
+      piece.address += step;
+      piece.length -= step;
+      done += step;
+    }
+  }
+  if (piece.length != 0) return MalformedRecord();
+  request.stage = Stage::kGranted;
+  request.grant = record.number;
+  request.unposted = absl::MakeSpan(request.stretches);
+  granted_.Push(request.destination.owner, entry->second);
+  return absl::OkStatus();
+}
+
+absl::Status ChunkReader::PostReads(QueuePair& pair) {
+  while (true) {
+    if (running_.empty() || running_.back()->unposted.empty()) {
+      if (granted_.empty() || running_bytes_ >= kMostRunningBytes) return absl::OkStatus();
+      running_.push_back(granted_.Pop());
+      running_.back()->stage = Stage::kRunning;
+      running_bytes_ += running_.back()->chunk.length;
+    }
+    Request& request = *running_.back();
+    const uint64_t before = pair.posted();
+    RETURN_IF_ERROR(pair.Read(request.unposted));
+    if (pair.posted() != before) request.last_work_request = pair.posted();
+    if (!request.unposted.empty()) return absl::OkStatus();
+  }
+}
+
+void ChunkReader::Retire(uint64_t completed) {
+  while (!running_.empty()) {
+    Request& request = *running_.front();
+    if (!request.unposted.empty() || request.last_work_request > completed) return;
+    request.stage = Stage::kRead;
+    SayDone(request);
+    running_bytes_ -= request.chunk.length;
+    running_.pop_front();
+  }
+}
+
+void ChunkReader::SayDone(const Request& request) {
+  outbox_.Add(
+      {Record::Kind::kDone, 0, request.chunk.transfer, request.chunk.offset, request.grant});
+}
+
+void ChunkReader::OnVerdict(const Record& record) {
+  const auto entry = asked_.find({record.transfer, record.offset});
+  if (entry == asked_.end()) return;
+  if (entry->second->stage != Stage::kRead || entry->second->grant != record.number) return;
+  if (record.kind == Record::Kind::kHeld) return Arrive(entry);
+  asked_.erase(entry);
+}
+
+void ChunkReader::Arrive(Requests::iterator entry) {
+  const std::shared_ptr<Request> request = std::move(asked_.extract(entry).mapped());
+  request->leases.clear();
+  listener_.OnArrived(request->chunk, std::move(request->destination), absl::OkStatus());
+}
+
+}  // namespace npulink::driver::roce

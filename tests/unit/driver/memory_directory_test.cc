@@ -1,0 +1,59 @@
+#include "driver/memory_directory.h"
+
+#include <memory>
+
+#include "tests/support/testing.h"
+#include "tests/unit/driver/lane_fixture.h"
+
+namespace npulink::test {
+namespace {
+
+// Has room for one registration.
+class SmallRegistrar final : public driver::MemoryDirectory::Registrar {
+ public:
+  absl::StatusOr<driver::MemoryDirectory::Registration> Register(std::byte* /*data*/,
+                                                                 size_t /*bytes*/) override {
+    ++attempts;
+    if (!live.expired()) return absl::ResourceExhaustedError("no room");
+    const auto handle = std::make_shared<int>();
+    live = handle;
+    return driver::MemoryDirectory::Registration{attempts, attempts, handle};
+  }
+
+  uint32_t attempts = 0;
+  std::weak_ptr<int> live;
+};
+
+TEST_CASE("Memory is registered once, stays so while leased, and then makes room") {
+  Random random(1);
+  Scatter first_bytes(random, 100, 100);
+  Scatter second_bytes(random, 100, 100);
+  driver::MemoryDirectory directory;
+  int warnings = 0;
+  directory.OnFailure([&](const absl::Status&) { ++warnings; });
+  const auto registrar = std::make_shared<SmallRegistrar>();
+  directory.Attach(registrar);
+  auto first = first_bytes.ListIn(directory);
+  const auto second = second_bytes.ListIn(directory);
+
+  directory.Warm(first);
+  CHECK(registrar->attempts == 1);
+  auto lease = directory.Find(*registrar, {first->data() + 10, 90});
+  REQUIRE(lease);
+  CHECK(!directory.Find(*registrar, {first->data() + 1, lease->bytes}));
+  CHECK(!directory.Find(*registrar, {&warnings, 1}));
+  CHECK(registrar->attempts == 1);
+
+  first.reset();
+  for (int i = 0; i < 2; ++i) CHECK(!directory.Find(*registrar, {second->data(), 1}));
+  CHECK(warnings == 1);
+
+  lease.reset();
+  CHECK(registrar->live.expired());
+  CHECK(directory.Find(*registrar, {second->data(), 1}));
+  directory.Detach(*registrar);
+  CHECK(registrar->live.expired());
+}
+
+}  // namespace
+}  // namespace npulink::test
