@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "daemon/log.h"
 #include "proto/ipc/status_macros.h"
 
 namespace npulink::daemon {
@@ -19,6 +20,9 @@ constexpr uint64_t kPrefaultStepBytes = 16 << 20;
 
 Devices::Devices(driver::Device& back_end, const std::vector<config::Item>& items)
     : back_end_(back_end) {
+  directory_.OnFailure([](const absl::Status& why) {
+    Log(Level::kWarning, why.message(), "; until then this memory is copied, which is slower");
+  });
   accounts_[kHostMemory] = {.total_bytes = back_end.Capacity(kHostMemory)};
   for (const config::Item& item : items) {
     accounts_[item.item_id] = {item.device_id, back_end.Capacity(item.device_id)};
