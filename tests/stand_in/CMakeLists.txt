@@ -8,6 +8,6 @@ target_include_directories(stand_in_acl PRIVATE ${PROJECT_SOURCE_DIR}
 npulink_add_test(device_contract_test SOURCES device_contract_test.cc
   LIBRARIES npulink_driver DEPENDS stand_in_acl)
 npulink_add_test(ascend_test SOURCES ascend_test.cc
-  LIBRARIES stand_in_acl npulink llm_datadist DEPENDS npulinkd acl_rt ascendcl)
+  LIBRARIES stand_in_acl npulink npulink_config llm_datadist DEPENDS npulinkd acl_rt ascendcl)
 # Ahead of the folder that holds npulink's library of the same name.
 set_target_properties(ascend_test PROPERTIES BUILD_RPATH ${folder})

@@ -4,13 +4,16 @@
 #include <dlfcn.h>
 #include <llm_datadist/llm_datadist.h>
 
+#include <atomic>
 #include <cstdlib>
 #include <cstring>
 #include <iostream>
 #include <numeric>
 #include <stdexcept>
+#include <thread>
 
 #include "absl/strings/str_cat.h"
+#include "config/product.h"
 #include "npulink/endpoint.h"
 #include "npulink/stream.h"
 #include "npulink/v1/operator.pb.h"
@@ -70,7 +73,7 @@ class Application {
 
   void RunNative() {
     Must(aclrtSetDevice(device_) == 0, "aclrtSetDevice");
-    const aclrtContext own = CurrentContext();
+    void* const own = CurrentContext();
     {
       const Session session = Value(Session::Attach());
       const auto endpoint =
@@ -287,6 +290,61 @@ TEST_CASE("The daemon lets go of a dead application's device memory") {
   server.Kill();
   CHECK(Eventually([&] { return UsedBytes(daemon) == 0; }));
   CHECK_THAT(daemon.Log(), !Contains("stand-in:"));
+}
+
+TEST_CASE("Unregistered device memory is fenced and can be freed, even under a transfer") {
+  const Cluster cluster({.devices = 4, .flags = OnStandIn()});
+  const int node = GENERATE(0, 1);
+  CAPTURE(node);
+  constexpr size_t kBytes = 8 << 20;
+  const std::string name = Cluster::Ip(node) + ":26000";
+  const Session far = Unwrap(Session::Attach(cluster[node].socket()));
+  const auto server = Unwrap(Endpoint::Open(far, {1, kServer, name}));
+  const auto client =
+      Unwrap(Endpoint::Open(Unwrap(Session::Attach(cluster[0].socket())), {0, kClient}));
+  REQUIRE_OK(client->Link({{kServer, name}}, kPatience).at(0));
+  void* const source = Unwrap(far.Allocate(1, kBytes));
+  Unwrap(server->RegisterRegion(source, kBytes));
+  void* destination = nullptr;
+  REQUIRE(aclrtSetDevice(0) == 0);
+  REQUIRE(aclrtMalloc(&destination, kBytes, ACL_MEM_MALLOC_HUGE_FIRST) == 0);
+  CHECK(absl::IsInvalidArgument(client->RegisterRegion(destination, kBytes + 1).status()));
+  const RegionId region = Unwrap(client->RegisterRegion(destination, kBytes));
+
+  std::atomic<int> pulls = 0;
+  const std::jthread puller([&](const std::stop_token& stop) {
+    const std::vector<Range> from = {{reinterpret_cast<uintptr_t>(source), kBytes}};
+    const std::vector<Range> to = {{reinterpret_cast<uintptr_t>(destination), kBytes}};
+    while (
+        !stop.stop_requested() &&
+        client->Pull(kServer, absl::MakeConstSpan(from), absl::MakeConstSpan(to), kPatience).ok()) {
+      ++pulls;
+    }
+    pulls = -1;
+  });
+  REQUIRE(Eventually([&] { return pulls > 0; }));
+  REQUIRE_OK(client->UnregisterRegion(region));
+  REQUIRE(aclrtMemset(destination, kBytes, 'c', kBytes) == 0);
+  REQUIRE(Eventually([&] { return pulls < 0; }));
+  std::string bytes(kBytes, '\0');
+  REQUIRE(aclrtMemcpy(bytes.data(), kBytes, destination, kBytes, ACL_MEMCPY_DEVICE_TO_HOST) == 0);
+  CHECK(bytes.find_first_not_of('c') == std::string::npos);
+  // It is refused unless the daemon had closed the key, and then the library.
+  CHECK(aclrtFree(destination) == 0);
+}
+
+TEST_CASE("A SoC name gives its product") {
+  const auto [soc, product] = GENERATE(table<std::string, std::string>({
+      {"Ascend950PR_9579", "atlas-350"},
+      {"Ascend910_9362", "a3"},
+      {"Ascend910B2C", "a2-inference"},
+      {"Ascend910B", "training"},
+      {"Ascend910ProB", "training"},
+      {"Ascend310B4", "200i-a2"},
+      {"Ascend310P3", "inference"},
+      {"Abacus", "any"},
+  }));
+  CHECK(std::string(config::Product::OfSoc(soc).name) == product);
 }
 
 TEST_CASE("Devices and product come from the runtime, unless the operator names them") {
