@@ -1,3 +1,5 @@
+pkg_check_modules(VERBS REQUIRED IMPORTED_TARGET libibverbs)
+
 # What `npulink demo`, `npulink bench` and the benchmarks under tests/ measure with.
 add_library(npulink_harness STATIC
   harness/baselines.cc
@@ -6,12 +8,13 @@ add_library(npulink_harness STATIC
   harness/loopback.cc
   harness/pool.cc
   harness/process.cc
+  harness/rdma.cc
   harness/testbed.cc
   harness/wire.cc
   harness/worker.cc
   harness/workload.cc)
 target_link_libraries(npulink_harness PUBLIC npulink_ipc
-                                      PRIVATE npulink_control llm_datadist acl_rt)
+                                      PRIVATE npulink_control llm_datadist acl_rt PkgConfig::VERBS)
 
 find_package(CLI11 REQUIRED)
 add_executable(npulink_cli

@@ -89,9 +89,11 @@ void WriteReport(const ScenarioNames& names, const Workload& workload,
 }
 
 std::string Speed(const Figures& figures) {
-  return absl::StrFormat("%.2f GB/s (median of %d, from %.2f to %.2f)", figures.MedianGbPerSecond(),
-                         figures.gb_per_second.size(), figures.gb_per_second.front(),
-                         figures.gb_per_second.back());
+  const double median = figures.MedianGbPerSecond();
+  const int decimals = median < 0.1 ? 4 : 2;
+  return absl::StrFormat("%.*f GB/s (median of %d, from %.*f to %.*f)", decimals, median,
+                         figures.gb_per_second.size(), decimals, figures.gb_per_second.front(),
+                         decimals, figures.gb_per_second.back());
 }
 
 Table Report(const ScenarioNames& names, const Workload& workload, const Measurement& measurement) {

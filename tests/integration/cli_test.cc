@@ -135,7 +135,7 @@ TEST_CASE("bad input exits with 2 and names the cause") {
       {Words{"bench", "--workload", "r2"}, "r1, glm5 or a block size"},
       {Words{"bench", "--workload", "583"}, "584 to 2097152"},
       {Words{"bench", "--workload", "2097153"}, "584 to 2097152"},
-      {Words{"bench", "--transport", "udp"}, "must be shm or tcp, not 'udp'"},
+      {Words{"bench", "--transport", "udp"}, "must be shm or tcp or roce, not 'udp'"},
       {Words{"bench", "--memory", "\x1b[2J"}, "not '\\x1b[2J'"},
       {Words{"bench", "--op", ""}, "--op"},
       {Words{"bench", "--runs", "0"}, "from 1 to 1000"},

@@ -17,7 +17,7 @@ namespace npulink::harness {
 enum class Operation { kPull, kPush };
 
 // Prefill has device 0 of node 0. Decode has device 1, of node 0 for shm and of node 1 otherwise.
-enum class Transport { kShm, kTcp };
+enum class Transport { kShm, kTcp, kRoce };
 
 struct Scenario {
   Workload workload;

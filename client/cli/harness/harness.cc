@@ -147,8 +147,9 @@ double Figures::MedianGbPerSecond() const {
 absl::StatusOr<Measurement> Measure(const Plan& plan) {
   RETURN_IF_ERROR(CheckMemory(plan));
   const DeferredSignals signals;
-  ASSIGN_OR_RETURN(const auto testbed,
-                   Testbed::Start(plan.programs, plan.scenario.NodeOf(Side::kDecode) + 1));
+  ASSIGN_OR_RETURN(
+      const auto testbed,
+      Testbed::Start(plan.programs, plan.scenario.NodeOf(Side::kDecode) + 1, plan.rail));
   Conductor conductor(plan, *testbed);
   absl::StatusOr<Measurement> measurement = conductor.Run();
   if (!measurement.ok()) return conductor.Explain(measurement.status());

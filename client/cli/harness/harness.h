@@ -9,6 +9,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -23,6 +24,8 @@ namespace npulink::harness {
 struct Plan {
   Programs programs;
   Scenario scenario;
+  // With Transport::kRoce, and only then.
+  std::optional<RoceRail> rail;
   // The names of those to measure beside npulink.
   std::vector<std::string> rivals;
   // Those that count, for each contender. At least one.

@@ -67,7 +67,8 @@ absl::Status RunJanitor(const Wire& parent) {
   return RemoveFolder(folder);
 }
 
-absl::StatusOr<std::unique_ptr<Testbed>> Testbed::Start(const Programs& programs, int nodes) {
+absl::StatusOr<std::unique_ptr<Testbed>> Testbed::Start(const Programs& programs, int nodes,
+                                                        const std::optional<RoceRail>& rail) {
   std::unique_ptr<Testbed> testbed(new Testbed);
   ASSIGN_OR_RETURN(testbed->janitor_, Process::Spawn({.name = "the set-up",
                                                       .command = programs.Helper(kJanitorRole),
@@ -75,12 +76,12 @@ absl::StatusOr<std::unique_ptr<Testbed>> Testbed::Start(const Programs& programs
   ASSIGN_OR_RETURN(const auto replies, Process::Replies({testbed->janitor_.get()}));
   testbed->folder_ = std::string(replies.front().text.view());
 
-  ASSIGN_OR_RETURN(const std::string description, testbed->DescribeCluster(nodes));
+  ASSIGN_OR_RETURN(const std::string description, testbed->DescribeCluster(nodes, rail));
   for (int node = 0; node < nodes; ++node) {
     const Process::Options options{
         .name = "the daemon on " + NodeIp(node),
         .command = {programs.daemon, "--config", description, "--node-id", absl::StrCat(node),
-                    "--socket", testbed->socket(node), "--driver", "host"}};
+                    "--socket", testbed->socket(node), "--driver", "host", "--strict-roce"}};
     ASSIGN_OR_RETURN(testbed->daemons_.emplace_back(), Process::Spawn(options));
   }
   for (int node = 0; node < nodes; ++node) RETURN_IF_ERROR(testbed->WaitUntilServing(node));
@@ -111,19 +112,22 @@ absl::Status Testbed::Stop() const {
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::string> Testbed::DescribeCluster(int nodes) {
+absl::StatusOr<std::string> Testbed::DescribeCluster(int nodes,
+                                                     const std::optional<RoceRail>& rail) {
   std::vector<std::string> entries;
   for (int node = 0; node < nodes; ++node) {
     ASSIGN_OR_RETURN(control_ports_.emplace_back(), BoundSocket::OnNode(node));
+    const std::string card = rail ? absl::Substitute(R"(, "ipaddr": "$0")", rail->at(node).ip) : "";
     entries.push_back(absl::Substitute(
         R"({"node_id": $0, "node_type": "host", "ipaddr": "$1", "port": $2, "item_list": )"
-        R"([{"item_id": 0, "device_id": 0}, {"item_id": 1, "device_id": 1}]})",
-        node, NodeIp(node), ntohs(control_ports_.back().address.sin_port)));
+        R"([{"item_id": 0, "device_id": 0$3}, {"item_id": 1, "device_id": 1}]})",
+        node, NodeIp(node), ntohs(control_ports_.back().address.sin_port), card));
   }
   std::string path = folder_ + "/numa_config.json";
   std::ofstream file(path);
   file << R"({"cluster": [{"cluster_nodes": [)" << absl::StrJoin(entries, ", ")
-       << R"(], "nodes_topology": {"type": "star", "protocol": "TCP", "topos": []}}]})";
+       << R"(], "nodes_topology": {"type": "star", "protocol": ")" << (rail ? "RDMA" : "TCP")
+       << R"(", "topos": []}}]})";
   if (!file.flush()) return absl::ErrnoToStatus(errno, "cannot write " + path);
   return path;
 }

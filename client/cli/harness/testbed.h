@@ -5,6 +5,7 @@
 
 #include <chrono>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -12,6 +13,7 @@
 #include "absl/status/statusor.h"
 #include "client/cli/harness/loopback.h"
 #include "client/cli/harness/process.h"
+#include "client/cli/harness/rdma.h"
 
 namespace npulink::harness {
 
@@ -32,8 +34,9 @@ absl::Status RunJanitor(const Wire& parent);
 
 class Testbed {
  public:
-  // Returns when every daemon answers.
-  static absl::StatusOr<std::unique_ptr<Testbed>> Start(const Programs& programs, int nodes);
+  // Returns when every daemon answers. With a rail, the two nodes use RoCE on it, or fail.
+  static absl::StatusOr<std::unique_ptr<Testbed>> Start(const Programs& programs, int nodes,
+                                                        const std::optional<RoceRail>& rail);
 
   Testbed(const Testbed&) = delete;
   Testbed& operator=(const Testbed&) = delete;
@@ -51,7 +54,7 @@ class Testbed {
  private:
   Testbed() = default;
 
-  absl::StatusOr<std::string> DescribeCluster(int nodes);
+  absl::StatusOr<std::string> DescribeCluster(int nodes, const std::optional<RoceRail>& rail);
   absl::Status WaitUntilServing(int node) const;
 
   std::unique_ptr<Process> janitor_;

@@ -52,6 +52,11 @@ uint64_t Workload::pool_bytes() const {
   return std::accumulate(caches().begin(), caches().end(), uint64_t{0}) * layers * pool_blocks;
 }
 
+void Workload::Shrink(uint64_t most_bytes) {
+  const uint64_t smallest_pool = pool_bytes() / run_blocks();
+  pool_blocks = kRunsPerPass * std::clamp<uint64_t>(most_bytes / smallest_pool, 1, run_blocks());
+}
+
 BlockTable BlockTable::ForRun(const Workload& workload, uint32_t run) {
   std::mt19937_64 random(run / kRunsPerPass);
   std::vector<uint64_t> blocks(workload.pool_blocks);

@@ -30,6 +30,8 @@ struct Workload {
   uint64_t run_pieces() const { return uint64_t{run_blocks()} * layers * cache_count; }
   uint64_t run_bytes() const { return pool_bytes() / kRunsPerPass; }
   uint64_t pool_bytes() const;
+  // To at most that many bytes, or else to the smallest pool, of which a run moves one block.
+  void Shrink(uint64_t most_bytes);
 
   uint32_t layers = 0;
   uint32_t cache_count = 0;
