@@ -70,7 +70,7 @@ TEST_CASE("An application killed in mid-pull leaves nothing behind and can come 
   victim.Kill();
   const Outcome pull = IN(survivor, app.FinishLongPull());
   CHECK(pull == LLM_FAILED);
-  CHECK(pull.took < 1s);
+  CHECK(pull.took < Stretched(1s));
 
   victim.Restart();
   kill_server ? pair.SetUpP() : pair.SetUpD();
@@ -93,17 +93,17 @@ TEST_CASE("With the peer's daemon frozen a normal unlink fails in time and a for
   CHECK(normal == LLM_UNLINK_FAILED);
   CHECK(normal.rets == Rets{LLM_UNLINK_FAILED});
   CHECK(normal.took >= 250ms);
-  CHECK(normal.took < 3s);
+  CHECK(normal.took < Stretched(3s));
   CHECK(IN(pair.d, app.dist->SetRole(LlmRole::kMix)) == LLM_EXIST_LINK);
 
   const Outcome forced = IN(pair.d, app.ForceUnlink());
   CHECK(forced == LLM_SUCCESS);
-  CHECK(forced.took < 1s);
+  CHECK(forced.took < Stretched(1s));
   CHECK(IN(pair.d, app.dist->SetRole(LlmRole::kMix)) == LLM_SUCCESS);
 
   const Outcome link = IN(pair.d, app.Link(300));
   CHECK(link == LLM_TIMEOUT);
-  CHECK(link.took < 3s);
+  CHECK(link.took < Stretched(3s));
 
   pair.p_daemon().Thaw();
   REQUIRE(IN(pair.d, app.Link()) == LLM_SUCCESS);
@@ -122,7 +122,7 @@ TEST_CASE("A forced unlink cancels a pull that a frozen daemon has stalled") {
 
   const Outcome forced = IN(pair.d, app.ForceUnlink());
   CHECK(forced == LLM_SUCCESS);
-  CHECK(forced.took < 1s);
+  CHECK(forced.took < Stretched(1s));
   CHECK(IN(pair.d, app.FinishLongPull()) == LLM_FAILED);
 
   // What was on its way must not land when the daemon runs again.
@@ -148,7 +148,7 @@ TEST_CASE("A pull that times out writes nothing afterwards") {
   const Outcome pull = IN(pair.d, app.dist->PullKvCache({kP, 1, 0}, app.caches[1]));
   CHECK(pull == LLM_TIMEOUT);
   CHECK(pull.took >= 250ms);
-  CHECK(pull.took < 3s);
+  CHECK(pull.took < Stretched(3s));
   pair.p_daemon().Thaw();
 
   // The time-out is short, and the machine may be busy.

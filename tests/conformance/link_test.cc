@@ -222,7 +222,7 @@ TEST_CASE("An unlink waits for the caller's running pull") {
   REQUIRE(IN(pair.d, app.Register(App::BigCache())) == LLM_SUCCESS);
 
   CHECK(pair.d.Run([force](App& app) {
-    const Status started = app.StartLongPull(64);
+    const Status started = app.StartLongPull(OverRoce() ? 4 : 64);
     if (started != LLM_SUCCESS) return started;
     return force ? app.ForceUnlink() : app.Unlink(30'000);
   }) == LLM_SUCCESS);

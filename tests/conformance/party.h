@@ -10,6 +10,7 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <initializer_list>
 #include <memory>
 #include <optional>
 #include <ostream>
@@ -19,6 +20,7 @@
 
 #include "tests/conformance/app.h"
 #include "tests/support/daemon.h"
+#include "tests/support/guest.h"
 #include "tests/support/process.h"
 
 // Evaluates the expression in the party, where `app` is its App. The local variables that it uses
@@ -119,13 +121,20 @@ struct Setting {
 };
 std::ostream& operator<<(std::ostream& out, const Setting& setting);
 
+// One daemon has no use for RoCE, so a run over it leaves those settings out.
+inline std::vector<Setting> SettingsWith(std::initializer_list<Memory> memories) {
+  std::vector<Setting> settings;
+  for (const Memory memory : memories) {
+    if (!OverRoce()) settings.push_back({Topology::kOneDaemon, memory});
+    settings.push_back({Topology::kTwoDaemons, memory});
+  }
+  return settings;
+}
+
 // For GENERATE(from_range(...)).
-inline constexpr std::array kBothTopologies = {Setting{Topology::kOneDaemon},
-                                               Setting{Topology::kTwoDaemons}};
-inline constexpr std::array kAllSettings = {Setting{Topology::kOneDaemon},
-                                            Setting{Topology::kTwoDaemons},
-                                            Setting{Topology::kOneDaemon, Memory::kMalloc},
-                                            Setting{Topology::kTwoDaemons, Memory::kMalloc}};
+inline const std::vector<Setting> kBothTopologies = SettingsWith({Memory::kAclrtMalloc});
+inline const std::vector<Setting> kAllSettings =
+    SettingsWith({Memory::kAclrtMalloc, Memory::kMalloc});
 
 // P, D and their daemons.
 class Pair {

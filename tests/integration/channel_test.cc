@@ -59,7 +59,7 @@ Finished Npulink(const Daemon& daemon, std::vector<std::string> arguments) {
 }
 
 TEST_CASE("Ends meet by their key, whichever comes first") {
-  Ends ends(GENERATE(Lane::kShm, Lane::kTcp));
+  Ends ends(GENERATE(from_range(kLanes)));
   const Ids early_callers = ends.Dial({"a", "lonely"});
   const Ids callees = ends.Expect({"b", "a", "twice", "twice"});
   const Ids late_callers = ends.Dial({"twice", "b", "twice"});
@@ -77,7 +77,7 @@ TEST_CASE("Ends meet by their key, whichever comes first") {
 }
 
 TEST_CASE("A wait for channels ends as soon as the other ends have come") {
-  Ends ends(GENERATE(Lane::kShm, Lane::kTcp));
+  Ends ends(GENERATE(from_range(kLanes)));
   const Ids callers = ends.Dial({"a", "b"});
   auto waiting = std::async(std::launch::async,
                             [&] { return ends.caller.session.AwaitChannels(callers, 1h); });
@@ -88,7 +88,7 @@ TEST_CASE("A wait for channels ends as soon as the other ends have come") {
 }
 
 TEST_CASE("An end that gave up is not joined later") {
-  Ends ends(GENERATE(Lane::kShm, Lane::kTcp));
+  Ends ends(GENERATE(from_range(kLanes)));
   const Ids expired = ends.Dial({"key"}, 50ms);
   CHECK(Settled(ends.caller, expired) == Statuses{ChannelStatus::kTimedOut});
   REQUIRE_OK(ends.caller.session.CloseChannels(ends.Dial({"key"})));
@@ -103,7 +103,7 @@ TEST_CASE("An end that gave up is not joined later") {
 }
 
 TEST_CASE("Ends that disagree about their signals both fail") {
-  Ends ends(GENERATE(Lane::kShm, Lane::kTcp));
+  Ends ends(GENERATE(from_range(kLanes)));
   const Ids caller = ends.Dial({"key"});
   CHECK(Settled(*ends.callee, ends.Expect({"key"}, 2)) == kOneFailed);
   CHECK(Settled(ends.caller, caller) == kOneFailed);
@@ -213,6 +213,7 @@ TEST_CASE("A faulted link still shows what it carried") {
   pair.far.endpoint.reset();
   REQUIRE(Eventually([&] { return pair.cluster[0].Links().links(0).state() == v1::FAULTED; }));
   CHECK(pair.cluster[0].Links().links(0).bytes_received() == 1000);
+  CHECK(pair.cluster[0].Status().peers(0).transport() == (OverRoce() ? "roce" : "tcp"));
 }
 
 }  // namespace

@@ -52,9 +52,9 @@ void Flush(Pair& pair) {
 }
 
 TEST_CASE("Once memory is unregistered under running pulls, it is neither written nor reported") {
-  const Lane lane = GENERATE(Lane::kShm, Lane::kTcp);
+  const Lane lane = GENERATE(from_range(kLanes));
   Pair pair(lane);
-  for (int round = 0; round < 16; ++round) {
+  for (int round = 0; round < (OverRoce() ? 8 : 16); ++round) {
     CAPTURE(lane, round);
     const Buffer source(pair.far, static_cast<Memory>(round % 2), 4 * kBytes);
     const Buffer destination(pair.near, static_cast<Memory>(round / 2 % 2), 4 * kBytes);

@@ -15,11 +15,17 @@
 #include "npulink/endpoint.h"
 #include "npulink/session.h"
 #include "tests/support/daemon.h"
+#include "tests/support/guest.h"
 #include "tests/support/testing.h"
 
 namespace npulink::test {
 
+// kTcp is the lane between a Cluster's two daemons, which in the guest is RoCE.
 enum class Lane { kShm, kTcp };
+// For GENERATE(from_range(...)). A run over RoCE leaves out the lane that has no use for it.
+inline const std::vector<Lane> kLanes =
+    OverRoce() ? std::vector{Lane::kTcp} : std::vector{Lane::kShm, Lane::kTcp};
+
 enum class Memory { kShared, kPrivate };
 
 inline constexpr uint64_t kNear = 1;

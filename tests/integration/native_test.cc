@@ -54,7 +54,7 @@ std::string Refusal(const absl::Status& status, absl::StatusCode code) {
 
 TEST_CASE("Random ranges arrive whole and touch nothing else, between all kinds of memory") {
   constexpr size_t kBytes = 3 << 20;
-  const Lane lane = GENERATE(Lane::kShm, Lane::kTcp);
+  const Lane lane = GENERATE(from_range(kLanes));
   Pair pair(lane);
   std::mt19937_64 random(11);
   for (const Memory from : {Memory::kShared, Memory::kPrivate}) {
@@ -64,7 +64,7 @@ TEST_CASE("Random ranges arrive whole and touch nothing else, between all kinds 
         const Buffer destination(operation == "push" ? pair.far : pair.near, to, kBytes);
         source.Scramble(random());
         const std::vector<uint8_t> original = source.Contents();
-        for (int round = 0; round < 6; ++round) {
+        for (int round = 0; round < (OverRoce() ? 2 : 6); ++round) {
           CAPTURE(lane, from, to, operation, round);
           const uint64_t total = 1 + random() % (round % 2 == 0 ? kBytes / 2 : 5000);
           const std::vector<Range> read = RandomPieces(source, total, random);

@@ -4,6 +4,7 @@
 #include <netinet/in.h>
 #include <sys/socket.h>
 
+#include <array>
 #include <cerrno>
 #include <csignal>
 #include <iostream>
@@ -16,6 +17,7 @@
 #include "client/core/control.h"
 #include "npulink/v1/operator.pb.h"
 #include "proto/ipc/status_macros.h"
+#include "tests/support/guest.h"
 #include "tests/support/verdict.h"
 
 namespace npulink::test {
@@ -36,11 +38,19 @@ Response AskOrThrow(const std::string& socket) {
   return *std::move(response);
 }
 
-std::string NodeJson(int node, uint16_t port, int devices) {
+// A rail has two ends.
+bool UsesGuestRails(const ClusterOptions& options) { return OverRoce() && options.nodes == 2; }
+
+std::string NodeJson(int node, uint16_t port, const ClusterOptions& options) {
+  constexpr std::array kRailNetworks = {"192.0.2.", "198.51.100."};
   std::vector<std::string> items;
-  items.reserve(devices);
-  for (int device = 0; device < devices; ++device) {
-    items.push_back(absl::Substitute(R"({"item_id": $0, "device_id": $0})", device));
+  items.reserve(options.devices);
+  for (int device = 0; device < options.devices; ++device) {
+    std::string card;
+    if (UsesGuestRails(options) && device < std::ssize(kRailNetworks)) {
+      card = absl::Substitute(R"(, "ipaddr": "$0$1")", kRailNetworks.at(device), node + 1);
+    }
+    items.push_back(absl::Substitute(R"({"item_id": $0, "device_id": $0$1})", device, card));
   }
   return absl::Substitute(
       R"({"node_id": $0, "node_type": "host", "ipaddr": "$1", "port": $2, "item_list": [$3]})",
@@ -130,13 +140,14 @@ ClusterConfig::ClusterConfig(const ClusterOptions& options) {
   std::vector<std::string> nodes;
   for (int node = 0; node < options.nodes; ++node) {
     ports_.emplace_back(Ip(node));
-    nodes.push_back(NodeJson(node, ports_.back().port(), options.devices));
+    nodes.push_back(NodeJson(node, ports_.back().port(), options));
   }
   path_ = folder_.Write(
       "numa_config.json",
       absl::Substitute(R"({"cluster": [{"cluster_nodes": [$0], )"
                        R"("nodes_topology": {"type": "star", "protocol": "$1", "topos": []}}]})",
-                       absl::StrJoin(nodes, ",\n"), options.protocol));
+                       absl::StrJoin(nodes, ",\n"),
+                       UsesGuestRails(options) ? "RDMA" : options.protocol));
 }
 
 std::string ClusterConfig::Ip(int node) { return absl::StrCat("127.0.0.", node + 1); }
@@ -145,6 +156,7 @@ Cluster::Cluster(const ClusterOptions& options) : config_(options) {
   for (int node = 0; node < options.nodes; ++node) {
     std::vector<std::string> flags = {"--config",         config_.path(), "--node-id",
                                       absl::StrCat(node), "--io-threads", "2"};
+    if (UsesGuestRails(options)) flags.emplace_back("--strict-roce");
     flags.insert(flags.end(), options.flags.begin(), options.flags.end());
     daemons_.push_back(std::make_unique<Daemon>(flags));
   }
