@@ -13,3 +13,4 @@ function(npulink_add_guest_test name)
 endfunction()
 
 npulink_add_guest_test(transport)
+npulink_add_guest_test(links)
