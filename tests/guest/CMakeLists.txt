@@ -14,3 +14,4 @@ endfunction()
 
 npulink_add_guest_test(transport)
 npulink_add_guest_test(links)
+npulink_add_guest_test(more LABELS long)
