@@ -63,7 +63,8 @@ class Session {
   // For the vendor-compatible libraries: kUnimplemented if the daemon's product lacks the call.
   absl::Status CheckOffered(const std::string& vendor_call) const;
 
-  // Memory that the daemon moves without a staging copy, aligned to 64 bytes.
+  // Memory that the daemon moves without a staging copy, aligned to 64 bytes. On the ascend
+  // driver, the CPU cannot address device memory.
   absl::StatusOr<void*> Allocate(int device, size_t bytes) const;
 
   // How much of the device any session could still allocate.
