@@ -18,8 +18,11 @@ constexpr std::chrono::milliseconds kLinger{200};
 // After the time-out the tasks are ended, so that the caller may use their memory again.
 absl::Status Finish(const Stream& stream, std::chrono::milliseconds timeout) {
   absl::Status status = stream.Synchronize(timeout);
-  if (absl::IsDeadlineExceeded(status) && !FailedTask(status)) RETURN_IF_ERROR(stream.Abort());
-  return status;
+  if (!absl::IsDeadlineExceeded(status) || FailedTask(status)) return status;
+  RETURN_IF_ERROR(stream.Abort());
+  // A task may have failed just before the abort. That belongs to this call, not to the next.
+  absl::Status late = stream.Synchronize(kLinger);
+  return FailedTask(late) ? late : status;
 }
 
 }  // namespace
