@@ -27,6 +27,29 @@ function(npulink_add_test name)
   catch_discover_tests(${name} TEST_PREFIX "${name}:" PROPERTIES ${properties})
 endfunction()
 
+# npulink_add_python_test(<name> [TIMEOUT <seconds>] [LONG])
+#
+# Makes the pytest file <name>.py one ctest test, which runs for at most TIMEOUT seconds (120). It
+# can import the built packages and tests/support/npulink_testing.py.
+function(npulink_add_python_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "LONG" "TIMEOUT" "")
+  if(NOT arg_TIMEOUT)
+    set(arg_TIMEOUT 120)
+  endif()
+  set(environment NPULINK_BUILD=${PROJECT_BINARY_DIR} PYTHONDONTWRITEBYTECODE=1
+    PYTHONPATH=${PROJECT_BINARY_DIR}/lib/python3/dist-packages:${PROJECT_SOURCE_DIR}/tests/support)
+  if(NPULINK_SANITIZE MATCHES address)
+    # The sanitizer must be loaded first, and with the C++ library. Python itself leaks at exit.
+    list(APPEND environment "LD_PRELOAD=libasan.so.8 libstdc++.so.6" ASAN_OPTIONS=detect_leaks=0)
+  endif()
+  add_test(NAME ${name} COMMAND ${Python3_EXECUTABLE} -m pytest -q -rs -p no:cacheprovider
+                                ${CMAKE_CURRENT_SOURCE_DIR}/${name}.py)
+  set_tests_properties(${name} PROPERTIES TIMEOUT ${arg_TIMEOUT} ENVIRONMENT "${environment}")
+  if(arg_LONG)
+    set_tests_properties(${name} PROPERTIES LABELS long)
+  endif()
+endfunction()
+
 # Assertions take far longer to optimise than to run.
 add_compile_options(-Og)
 

@@ -22,16 +22,7 @@ npulink_add_test(acl_test
   LIBRARIES acl_rt npulink npulink_cann ${CMAKE_DL_LIBS}
   DEPENDS npulinkd ascendcl)
 
-set(python_environment NPULINK_BUILD=${PROJECT_BINARY_DIR} PYTHONDONTWRITEBYTECODE=1
-                       PYTHONPATH=${PROJECT_BINARY_DIR}/lib/python3/dist-packages)
-if(NPULINK_SANITIZE MATCHES address)
-  # The sanitizer must be loaded first, and with the C++ library. Python itself leaks at exit.
-  list(APPEND python_environment "LD_PRELOAD=libasan.so.8 libstdc++.so.6"
-                                 ASAN_OPTIONS=detect_leaks=0)
-endif()
-add_test(NAME acl_python_test COMMAND ${Python3_EXECUTABLE} -m pytest -q -p no:cacheprovider
-                                      ${CMAKE_CURRENT_SOURCE_DIR}/acl_python_test.py)
-set_tests_properties(acl_python_test PROPERTIES TIMEOUT 120 ENVIRONMENT "${python_environment}")
+npulink_add_python_test(acl_python_test)
 
 # Only compiled here. A test builds it from the installed files, and runs it.
 add_library(hcomm_example OBJECT ${PROJECT_SOURCE_DIR}/client/examples/hcomm_channel.c

@@ -1,24 +1,21 @@
-"""The package acl, against a real daemon. ctest names the build in NPULINK_BUILD."""
+"""The package acl, against a real daemon."""
 
 import ast
 import os
 import subprocess
 import sys
-import tempfile
 import threading
-import time
 import weakref
 from pathlib import Path
 
 import pytest
 
 import acl
+from npulink_testing import BUILD, PATIENCE, SOURCE, Daemon, python
 
-BUILD = Path(os.environ["NPULINK_BUILD"])
-EXAMPLE = Path(__file__).resolve().parents[2] / "client/examples/failure_modes.py"
+EXAMPLE = SOURCE / "client/examples/failure_modes.py"
 EXAMPLE_OUTPUT = ("continue: wrote AB; synchronize gave 507013, then 0\n"
                   "stop: wrote A-; synchronize gave 507013, then 507013\n")
-PATIENCE = 15
 NO_BLOCK, BLOCK = 0, 1
 
 
@@ -27,25 +24,11 @@ def value(result):
     return result[0]
 
 
-def python(*arguments, **environment):
-    return subprocess.run([sys.executable, *arguments], env={**os.environ, **environment},
-                          capture_output=True, text=True, timeout=PATIENCE)
-
-
 @pytest.fixture(scope="module", autouse=True)
 def daemon():
-    with tempfile.TemporaryDirectory() as folder:
-        os.environ["NPULINK_SOCKET"] = f"{folder}/npulink.sock"
-        process = subprocess.Popen([BUILD / "bin/npulinkd", "--product", "a2-inference"])
-        try:
-            deadline = time.monotonic() + PATIENCE
-            while acl.get_soc_name() is None:
-                assert time.monotonic() < deadline, acl.get_recent_err_msg()
-                time.sleep(0.02)
-            yield
-        finally:
-            process.terminate()
-            assert process.wait(PATIENCE) == 0
+    with Daemon("--product", "a2-inference") as started:
+        os.environ["NPULINK_SOCKET"] = started.socket
+        yield
 
 
 @pytest.fixture
