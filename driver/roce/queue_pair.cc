@@ -17,8 +17,8 @@ namespace {
 // A packet begins with the credit that it returns.
 using Credit = uint32_t;
 constexpr size_t kPacketBytes = 32 << 10;
-constexpr int kMostPackets = 32;
-constexpr int kLeastPackets = 4;
+constexpr uint32_t kMostPackets = 32;
+constexpr uint32_t kLeastPackets = 4;
 constexpr int kMostDepth = 512;
 constexpr int kMostEntries = 8;
 constexpr uint64_t kReceiveMark = uint64_t{1} << 63;
@@ -39,17 +39,21 @@ void QueuePair::Unmap::operator()(char* data) const { munmap(data, bytes); }
 
 absl::StatusOr<std::unique_ptr<QueuePair>> QueuePair::Create(
     std::shared_ptr<Nic> nic, const std::string& local_ip, const NetworkOptions& network,
-    std::function<void(absl::Status)> on_failure) {
+    const std::function<void(absl::Status)>& on_failure) {
   std::unique_ptr<QueuePair> self(new QueuePair(std::move(nic)));
   RETURN_IF_ERROR(self->FindPath(local_ip, network));
   RETURN_IF_ERROR(self->CreateQueues());
   RETURN_IF_ERROR(self->CreateBuffers());
-  self->nic_->Subscribe(self.get(), {self->path_.port_num, self->pair_.get(),
-                                     self->completions_.get(), std::move(on_failure)});
+  for (const Queue& queue : self->queues_) {
+    self->nic_->Subscribe(
+        &queue, {self->path_.port_num, queue.pair.get(), self->completions_.get(), on_failure});
+  }
   return self;
 }
 
-QueuePair::~QueuePair() { nic_->Unsubscribe(this); }
+QueuePair::~QueuePair() {
+  for (const Queue& queue : queues_) nic_->Unsubscribe(&queue);
+}
 
 absl::Status QueuePair::FindPath(const std::string& local_ip, const NetworkOptions& network) {
   const std::optional<ibv_gid_entry> gid = nic_->FindGid(local_ip);
@@ -91,26 +95,35 @@ absl::Status QueuePair::CreateQueues() {
   if (channel_ == nullptr) return nic_->Error(errno, "create a completion channel");
   RETURN_IF_ERROR(SetNonBlocking(channel_->fd));
   completions_.reset(
-      ibv_create_cq(nic_->context(), depth_ + own_.packets, nullptr, channel_.get(), 0));
+      ibv_create_cq(nic_->context(), depth_ + 2 * own_.packets, nullptr, channel_.get(), 0));
   if (completions_ == nullptr) return nic_->Error(errno, "create a completion queue");
+  // So that stray packets of an earlier pair with the same number do not fit.
+  own_.first_sequence = std::random_device()() & 0xFFFFFF;
+  RETURN_IF_ERROR(CreateQueue(kPackets, {.max_send_wr = own_.packets,
+                                         .max_recv_wr = own_.packets,
+                                         .max_send_sge = 1,
+                                         .max_recv_sge = 1}));
+  return CreateQueue(kReads, {.max_send_wr = depth_,
+                              .max_recv_wr = 1,
+                              .max_send_sge = static_cast<uint32_t>(max_entries_),
+                              .max_recv_sge = 1});
+}
+
+absl::Status QueuePair::CreateQueue(Use use, const ibv_qp_cap& capacity) {
   ibv_qp_init_attr wanted{.send_cq = completions_.get(),
                           .recv_cq = completions_.get(),
-                          .cap = {.max_send_wr = depth_,
-                                  .max_recv_wr = own_.packets,
-                                  .max_send_sge = static_cast<uint32_t>(max_entries_),
-                                  .max_recv_sge = 1},
+                          .cap = capacity,
                           .qp_type = IBV_QPT_RC};
-  pair_.reset(ibv_create_qp(nic_->domain(), &wanted));
-  if (pair_ == nullptr) return nic_->Error(errno, "create a queue pair");
-  own_.number = pair_->qp_num;
-  // So that stray packets of an earlier pair with this number do not fit.
-  own_.first_sequence = std::random_device()() & 0xFFFFFF;
+  Owned<ibv_qp>& pair = queues_[use].pair;
+  pair.reset(ibv_create_qp(nic_->domain(), &wanted));
+  if (pair == nullptr) return nic_->Error(errno, "create a queue pair");
+  own_.numbers[use] = pair->qp_num;
 
   ibv_qp_attr state{.qp_state = IBV_QPS_INIT,
-                    .qp_access_flags = IBV_ACCESS_REMOTE_READ,
+                    .qp_access_flags = use == kReads ? uint32_t{IBV_ACCESS_REMOTE_READ} : 0,
                     .port_num = path_.port_num};
   const int error = ibv_modify_qp(
-      pair_.get(), &state, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
+      pair.get(), &state, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
   return error == 0 ? absl::OkStatus() : nic_->Error(error, "set up a queue pair");
 }
 
@@ -125,7 +138,6 @@ absl::Status QueuePair::CreateBuffers() {
   ASSIGN_OR_RETURN(beacon_region_, nic_->Pin(beacon, 1, IBV_ACCESS_REMOTE_READ));
   own_.beacon_address = AddressOf(beacon);
   own_.beacon_key = beacon_region_->rkey;
-  last_use_.resize(own_.packets);
   for (uint64_t index = 0; index < own_.packets; ++index) RETURN_IF_ERROR(PostReceive(index));
   return absl::OkStatus();
 }
@@ -147,13 +159,19 @@ absl::Status QueuePair::Connect(absl::string_view remote_description) {
   }
   credit_ = other_.packets;
   std::ranges::copy(other_.gid, path_.grh.dgid.raw);
-  const int reads_at_once = std::min(
-      {nic_->limits().max_qp_init_rd_atom, int{other_.reads_served_at_once}, int{UINT8_MAX}});
+  RETURN_IF_ERROR(ConnectQueue(kPackets));
+  return ConnectQueue(kReads);
+}
+
+absl::Status QueuePair::ConnectQueue(Use use) {
+  ibv_qp* const pair = queues_[use].pair.get();
+  const auto reads_at_once = std::min<int64_t>(
+      {nic_->limits().max_qp_init_rd_atom, other_.reads_served_at_once, UINT8_MAX});
   ibv_qp_attr state{.qp_state = IBV_QPS_RTR,
                     .path_mtu = static_cast<ibv_mtu>(std::min(own_.mtu, other_.mtu)),
                     .rq_psn = other_.first_sequence,
                     .sq_psn = own_.first_sequence,
-                    .dest_qp_num = other_.number,
+                    .dest_qp_num = other_.numbers[use],
                     .ah_attr = path_,
                     .max_rd_atomic = static_cast<uint8_t>(reads_at_once),
                     .max_dest_rd_atomic = static_cast<uint8_t>(own_.reads_served_at_once),
@@ -161,12 +179,12 @@ absl::Status QueuePair::Connect(absl::string_view remote_description) {
                     .timeout = kAckTimeout,
                     .retry_cnt = kRetries,
                     .rnr_retry = kRetries};
-  int error = ibv_modify_qp(pair_.get(), &state,
+  int error = ibv_modify_qp(pair, &state,
                             IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
                                 IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
   if (error != 0) return nic_->Error(error, "reach the peer's address");
   state.qp_state = IBV_QPS_RTS;
-  error = ibv_modify_qp(pair_.get(), &state,
+  error = ibv_modify_qp(pair, &state,
                         IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
                             IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC);
   return error == 0 ? absl::OkStatus() : nic_->Error(error, "start a queue pair");
@@ -176,16 +194,16 @@ absl::Status QueuePair::PostReceive(uint64_t index) {
   ibv_sge entry{AddressOf(Buffer(index)), kPacketBytes, buffers_region_->lkey};
   ibv_recv_wr request{.wr_id = kReceiveMark | index, .sg_list = &entry, .num_sge = 1};
   ibv_recv_wr* refused = nullptr;
-  const int error = ibv_post_recv(pair_.get(), &request, &refused);
+  const int error = ibv_post_recv(queues_[kPackets].pair.get(), &request, &refused);
   return error == 0 ? absl::OkStatus() : nic_->Error(error, "post a receive buffer");
 }
 
-ibv_send_wr& QueuePair::AddRequest(ibv_wr_opcode opcode) {
+ibv_send_wr& QueuePair::AddRequest(Use use) {
   ibv_send_wr* const previous = chain_.empty() ? nullptr : &chain_.back();
   ibv_send_wr& request = chain_.emplace_back();
   if (previous != nullptr) previous->next = &request;
-  request.wr_id = ++posted_;
-  request.opcode = opcode;
+  request.wr_id = ++queues_[use].posted;
+  request.opcode = use == kReads ? IBV_WR_RDMA_READ : IBV_WR_SEND;
   request.sg_list = entries_.data() + entries_.size();
   return request;
 }
@@ -195,36 +213,32 @@ void QueuePair::AddEntry(const ibv_sge& entry) {
   ++chain_.back().num_sge;
 }
 
-absl::Status QueuePair::PostChain() {
+absl::Status QueuePair::PostChain(Use use) {
   if (chain_.empty()) return absl::OkStatus();
   ibv_send_wr* refused = nullptr;
-  const int error = ibv_post_send(pair_.get(), chain_.data(), &refused);
+  const int error = ibv_post_send(queues_[use].pair.get(), chain_.data(), &refused);
   chain_.clear();
   entries_.clear();
   return error == 0 ? absl::OkStatus() : nic_->Error(error, "post work");
 }
 
 absl::Status QueuePair::Send(absl::FunctionRef<size_t(absl::Span<char>)> fill) {
-  while (credit_ > 0) {
-    const size_t index = packets_sent_ % own_.packets;
-    if (last_use_[index] > completed_) break;
-    char* const packet = Buffer(own_.packets + index);
+  const Queue& queue = queues_[kPackets];
+  while (credit_ > 0 && queue.posted - queue.completed < own_.packets) {
+    char* const packet = Buffer(own_.packets + queue.posted % own_.packets);
     // The last credit is kept for returning credit, or both ends could wait for each other.
     const size_t size =
         credit_ > 1 ? fill({packet + sizeof(Credit), kPacketBytes - sizeof(Credit)}) : 0;
-    if (size == 0 && credit_owed_ < own_.packets / 2U) break;
+    if (size == 0 && credit_owed_ < own_.packets / 2) break;
     const Credit returned = std::exchange(credit_owed_, 0);
     std::memcpy(packet, &returned, sizeof(returned));
     --credit_;
-    ibv_send_wr& request = AddRequest(IBV_WR_SEND);
+    ibv_send_wr& request = AddRequest(kPackets);
     AddEntry(
         {AddressOf(packet), static_cast<uint32_t>(sizeof(Credit) + size), buffers_region_->lkey});
-    last_use_[index] = request.wr_id;
-    if (++packets_sent_ % std::max(1, own_.packets / 4) == 0) {
-      request.send_flags = IBV_SEND_SIGNALED;
-    }
+    if (queue.posted % std::max(1U, own_.packets / 4) == 0) request.send_flags = IBV_SEND_SIGNALED;
   }
-  return PostChain();
+  return PostChain(kPackets);
 }
 
 absl::Status QueuePair::Read(absl::Span<Stretch>& stretches) {
@@ -236,9 +250,8 @@ absl::Status QueuePair::Read(absl::Span<Stretch>& stretches) {
                            request_bytes < most && chain_.back().wr.rdma.rkey == next.remote_key &&
                            chain_.back().wr.rdma.remote_addr + request_bytes == next.remote_address;
     if (!continues) {
-      // Every send buffer keeps a place in the queue.
-      if (posted_ - completed_ + own_.packets >= depth_) break;
-      AddRequest(IBV_WR_RDMA_READ).wr.rdma = {next.remote_address, next.remote_key};
+      if (posted() - completed() >= depth_) break;
+      AddRequest(kReads).wr.rdma = {next.remote_address, next.remote_key};
       request_bytes = 0;
     }
     const uint32_t step = std::min(next.local.length, most - request_bytes);
@@ -250,7 +263,7 @@ absl::Status QueuePair::Read(absl::Span<Stretch>& stretches) {
     if (next.local.length == 0) stretches.remove_prefix(1);
   }
   if (!chain_.empty()) chain_.back().send_flags = IBV_SEND_SIGNALED;
-  return PostChain();
+  return PostChain(kReads);
 }
 
 absl::Status QueuePair::Probe() {
@@ -276,7 +289,8 @@ absl::StatusOr<bool> QueuePair::Poll(absl::FunctionRef<absl::Status(absl::string
                                                  " broke: ", ibv_wc_status_str(completion.status)));
     }
     if ((completion.wr_id & kReceiveMark) == 0) {
-      completed_ = completion.wr_id;
+      queues_[completion.qp_num == own_.numbers[kReads] ? kReads : kPackets].completed =
+          completion.wr_id;
       continue;
     }
     const uint64_t index = completion.wr_id & ~kReceiveMark;

@@ -1,4 +1,5 @@
-// A reliable connection: packets by SEND against the receiver's credit, and one-sided reads.
+// A reliable connection: packets by SEND against the receiver's credit, and one-sided reads. Each
+// has a queue pair of its own, since a packet would wait for all the reads that were posted before.
 
 #ifndef NPULINK_DRIVER_ROCE_QUEUE_PAIR_H_
 #define NPULINK_DRIVER_ROCE_QUEUE_PAIR_H_
@@ -29,7 +30,7 @@ class QueuePair {
   // `on_failure` is that of a Nic::Subscriber.
   static absl::StatusOr<std::unique_ptr<QueuePair>> Create(
       std::shared_ptr<Nic> nic, const std::string& local_ip, const NetworkOptions& network,
-      std::function<void(absl::Status)> on_failure);
+      const std::function<void(absl::Status)>& on_failure);
   ~QueuePair();
 
   std::string Describe() const;
@@ -42,9 +43,10 @@ class QueuePair {
   // Ends in an error if the other queue pair is gone. It needs nothing of the other's thread.
   absl::Status Probe();
 
-  // Work requests complete in order. The last one of each Read is seen to.
-  uint64_t posted() const { return posted_; }
-  uint64_t completed() const { return completed_; }
+  // These count the work requests of reads, which complete in order. The last one of each Read is
+  // seen to.
+  uint64_t posted() const { return queues_[kReads].posted; }
+  uint64_t completed() const { return queues_[kReads].completed; }
 
   // Takes a bounded number of completions. False if there were none.
   absl::StatusOr<bool> Poll(absl::FunctionRef<absl::Status(absl::string_view packet)> receive);
@@ -54,17 +56,25 @@ class QueuePair {
   void TakeWakeUps();
 
  private:
+  enum Use : uint8_t { kPackets, kReads };
+
+  struct Queue {
+    Owned<ibv_qp> pair;
+    uint64_t posted = 0;
+    uint64_t completed = 0;
+  };
   // What each end tells the other, little-endian.
   struct Card {
     std::array<uint8_t, sizeof(ibv_gid)> gid;
     uint64_t beacon_address;
     uint32_t beacon_key;
-    uint32_t number;
+    // By use.
+    std::array<uint32_t, 2> numbers;
     uint32_t first_sequence;
     uint32_t mtu;
     uint32_t max_read_bytes;
-    uint16_t reads_served_at_once;
-    uint16_t packets;
+    uint32_t reads_served_at_once;
+    uint32_t packets;
   };
   struct Unmap {
     void operator()(char* data) const;
@@ -75,12 +85,14 @@ class QueuePair {
 
   absl::Status FindPath(const std::string& local_ip, const NetworkOptions& network);
   absl::Status CreateQueues();
+  absl::Status CreateQueue(Use use, const ibv_qp_cap& capacity);
+  absl::Status ConnectQueue(Use use);
   absl::Status CreateBuffers();
   char* Buffer(size_t index) const;
   absl::Status PostReceive(uint64_t index);
-  ibv_send_wr& AddRequest(ibv_wr_opcode opcode);
+  ibv_send_wr& AddRequest(Use use);
   void AddEntry(const ibv_sge& entry);
-  absl::Status PostChain();
+  absl::Status PostChain(Use use);
   void Fetch();
 
   const std::shared_ptr<Nic> nic_;
@@ -90,7 +102,8 @@ class QueuePair {
   Owned<ibv_mr> beacon_region_;
   Owned<ibv_comp_channel> channel_;
   Owned<ibv_cq> completions_;
-  Owned<ibv_qp> pair_;
+  // By use.
+  std::array<Queue, 2> queues_;
 
   ibv_ah_attr path_{};
   Card own_{};
@@ -98,14 +111,9 @@ class QueuePair {
   uint32_t depth_ = 0;
   int max_entries_ = 0;
 
-  uint64_t posted_ = 0;
-  uint64_t completed_ = 0;
   std::vector<ibv_send_wr> chain_;
   std::vector<ibv_sge> entries_;
 
-  uint64_t packets_sent_ = 0;
-  // For each send buffer, the work request that used it last.
-  std::vector<uint64_t> last_use_;
   uint32_t credit_ = 0;
   uint32_t credit_owed_ = 0;
 

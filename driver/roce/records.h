@@ -14,7 +14,7 @@
 
 namespace npulink::driver::roce {
 
-inline constexpr uint32_t kMaxChunkBytes = 512 << 10;
+inline constexpr uint32_t kMaxChunkBytes = 2 << 20;
 
 struct Record {
   enum class Kind : uint32_t {

@@ -45,7 +45,7 @@ class RoceLane final : public Lane, EventLoop::Poller {
         if (*alive) Note(reason);
       });
     };
-    ASSIGN_OR_RETURN(pair_, QueuePair::Create(nic_, local_ip, network, std::move(on_failure)));
+    ASSIGN_OR_RETURN(pair_, QueuePair::Create(nic_, local_ip, network, on_failure));
     description_ = pair_->Describe();
     ASSIGN_OR_RETURN(watch_, loop_.WatchFd(pair_->wake_fd(), EPOLLIN, [this](uint32_t) {
       pair_->TakeWakeUps();
@@ -140,7 +140,6 @@ class RoceLane final : public Lane, EventLoop::Poller {
     busy |= completions;
     if (!busy) return absl::OkStatus();
     reader_->Retire(pair_->completed());
-    // Packets go first, or they would queue behind the new reads.
     RETURN_IF_ERROR(pair_->Send([this](absl::Span<char> room) { return server_->Fill(room); }));
     RETURN_IF_ERROR(reader_->PostReads(*pair_));
     if (traffic && !probe_) ArmProbe();
