@@ -6,15 +6,22 @@ add_library(npulink SHARED
   core/address_set.cc
   core/attachment.cc
   core/callback_pool.cc
+  core/calls.cc
   core/channels.cc
+  core/claim.cc
   core/connection.cc
   core/endpoint.cc
   core/exports.cc
   core/fork_guard.cc
   core/free_bytes.cc
+  core/head_plan.cc
   core/heap.cc
   core/memory_sharing.cc
+  core/noticeboard.cc
   core/objects.cc
+  core/offer.cc
+  core/operand.cc
+  core/operation.cc
   core/pages.cc
   core/region_table.cc
   core/session.cc
@@ -25,6 +32,7 @@ add_library(npulink SHARED
   core/stream_callbacks.cc
   core/stream_ledger.cc
   core/task_ring.cc
+  core/task_watcher.cc
   core/threads.cc
   core/visible_devices.cc)
 target_include_directories(npulink PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>

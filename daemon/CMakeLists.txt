@@ -1,25 +1,34 @@
-# What the I/O loops and workers run. It knows neither protobuf nor gRPC.
+# What the I/O loops and workers run. It knows the messages of calls, but not gRPC.
 add_library(npulink_data_plane STATIC
+  desk/desk.cc
+  desk/noticeboard.cc
+  desk/offer_table.cc
+  desk/offered.cc
   log.cc
   memory/address_space.cc
   memory/devices.cc
   memory/extents.cc
   memory/reduction.cc
+  stream/arena.cc
   stream/memory_tasks.cc
   stream/ring_server.cc
   stream/scheduler.cc
   stream/task_runner.cc
+  transfer/checksums.cc
   transfer/conduit.cc
   transfer/fabric.cc
   transfer/mover.cc
+  transfer/mover_calls.cc
   transfer/path.cc
   transfer/request.cc
   transfer/side.cc
   transfer/staging.cc)
-target_link_libraries(npulink_data_plane PUBLIC npulink_config npulink_driver absl::btree absl::node_hash_map
-                                                absl::time)
+pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
+target_link_libraries(npulink_data_plane
+  PUBLIC npulink_config npulink_driver npulink_proto absl::btree absl::node_hash_map absl::time
+  PRIVATE PkgConfig::XXHASH)
 
-# What the control loop runs. It knows the messages, but not gRPC.
+# What the control loop runs. It does not know gRPC either.
 add_library(npulink_control_plane STATIC
   channel/channel_table.cc
   channel/handles.cc
@@ -34,7 +43,7 @@ add_library(npulink_control_plane STATIC
   session/inbox.cc
   session/session.cc
   session/session_table.cc)
-target_link_libraries(npulink_control_plane PUBLIC npulink_data_plane npulink_proto
+target_link_libraries(npulink_control_plane PUBLIC npulink_data_plane
                                                    absl::flat_hash_set absl::random_random)
 
 add_executable(npulinkd

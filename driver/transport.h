@@ -18,6 +18,8 @@
 
 namespace npulink::driver {
 
+class Device;
+
 inline constexpr size_t kMaxMessageBytes = size_t{17} << 20;
 
 // A stretch of a transfer's bytes: at least one, and at most the lane's max_chunk_bytes().
@@ -36,6 +38,8 @@ struct Window {
   // Chunks with different owners take fair turns.
   uint64_t owner = 0;
   std::shared_ptr<void> hold;
+  // The view of the back end in which to copy, if the transfer has one. `hold` keeps it.
+  Device* device = nullptr;
 };
 
 // Created, used and destroyed on one event loop.

@@ -1,4 +1,5 @@
-add_library(npulink_ipc STATIC ipc/bulk_copy.cc ipc/descriptors.cc ipc/futex.cc ipc/mapping.cc ipc/selection.cc
+add_library(npulink_ipc STATIC ipc/bulk_copy.cc ipc/descriptors.cc ipc/futex.cc
+                               ipc/locked_memory.cc ipc/mapping.cc ipc/selection.cc
                                ipc/vendor_acl.cc)
 target_include_directories(npulink_ipc PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(npulink_ipc PUBLIC absl::status absl::statusor absl::strings absl::span
@@ -8,7 +9,7 @@ target_link_libraries(npulink_ipc PUBLIC absl::status absl::statusor absl::strin
 set(generated ${PROJECT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${generated})
 set(generated_sources)
-foreach(name common operator peer session stream)
+foreach(name call common operator peer session stream)
   set(stem ${generated}/npulink/v1/${name})
   add_custom_command(
     OUTPUT ${stem}.pb.cc ${stem}.pb.h

@@ -33,6 +33,7 @@ absl::StatusOr<std::shared_ptr<Attachment>> Attachment::Open(const std::string& 
         if (!InForkedChild()) delete self;
       });
   attachment->streams_.set_self(std::shared_ptr<StreamLedger>(attachment, &attachment->streams_));
+  attachment->watcher_.set_owner(attachment);
   ASSIGN_OR_RETURN(attachment->monitor_,
                    StartThread("npulink-monitor", [self = attachment.get()] { self->Monitor(); }));
   return attachment;

@@ -16,6 +16,7 @@
 #include "client/core/staging_server.h"
 #include "client/core/stream_ledger.h"
 #include "client/core/task_ring.h"
+#include "client/core/task_watcher.h"
 #include "proto/ipc/unique_fd.h"
 
 namespace npulink::internal {
@@ -32,6 +33,8 @@ class Attachment {
   const Connection& connection() const { return *connection_; }
   Objects& objects() { return objects_; }
   Channels& channels() { return channels_; }
+  const RegionTable& regions() const { return regions_; }
+  TaskWatcher& watcher() { return watcher_; }
   TaskRing& tasks() { return tasks_; }
   StreamLedger& streams() { return streams_; }
 
@@ -51,6 +54,7 @@ class Attachment {
   StagingServer staging_;
   Objects objects_;
   Channels channels_{*connection_};
+  TaskWatcher watcher_{tasks_};
   std::thread monitor_;
 };
 

@@ -6,7 +6,10 @@
 #include "absl/memory/memory.h"
 #include "absl/strings/str_cat.h"
 #include "client/core/attachment.h"
+#include "client/core/claim.h"
 #include "client/core/fork_guard.h"
+#include "client/core/offer.h"
+#include "client/core/operation_state.h"
 #include "npulink/v1/session.pb.h"
 #include "proto/ipc/status_macros.h"
 #include "proto/outcome.h"
@@ -20,7 +23,7 @@ using internal::Registration;
 using std::chrono::milliseconds;
 
 // How long after a link's time-out the daemon's own verdicts, which name the causes, may take.
-constexpr milliseconds kVerdictGrace{100};
+constexpr milliseconds kLinkVerdictGrace{100};
 
 absl::StatusOr<internal::Region> RegionAt(const void* start, uint64_t bytes) {
   const auto address = reinterpret_cast<uintptr_t>(start);
@@ -33,11 +36,10 @@ absl::StatusOr<internal::Region> RegionAt(const void* start, uint64_t bytes) {
 }
 
 // Makes one call for all targets, and gives each its outcome or else the call's failure.
-template <typename Response, typename Request>
+template <typename Request, typename Response>
 std::vector<absl::Status> CallForTargets(const internal::Connection& connection, Request& request,
-                                         absl::Span<const LinkTarget> targets,
+                                         Response& response, absl::Span<const LinkTarget> targets,
                                          milliseconds timeout) {
-  Response response;
   const absl::Status status = [&] {
     RETURN_IF_ERROR(CheckNotForked());
     ASSIGN_OR_RETURN(timeout, CheckTimeout(timeout));
@@ -47,7 +49,7 @@ std::vector<absl::Status> CallForTargets(const internal::Connection& connection,
       entry.set_cluster_id(target.cluster_id);
       entry.set_name(internal::WireText(target.name));
     }
-    RETURN_IF_ERROR(connection.Call(request, response, timeout + kVerdictGrace));
+    RETURN_IF_ERROR(connection.Call(request, response, timeout + kLinkVerdictGrace));
     if (response.outcomes_size() == request.targets_size()) return absl::OkStatus();
     return absl::InternalError(absl::StrCat("npulinkd gave ", response.outcomes_size(),
                                             " results for ", targets.size(), " targets"));
@@ -66,6 +68,17 @@ absl::Status Run(internal::Attachment& attachment, const internal::Transfer& tra
   RETURN_IF_ERROR(CheckNotForked());
   ASSIGN_OR_RETURN(timeout, CheckTimeout(timeout));
   return attachment.tasks().Run(transfer, internal::Clock::now() + timeout);
+}
+
+absl::StatusOr<std::shared_ptr<internal::OperationState>> Start(
+    const std::shared_ptr<internal::Attachment>& attachment, internal::Transfer transfer,
+    const StartOptions& options) {
+  RETURN_IF_ERROR(CheckNotForked());
+  ASSIGN_OR_RETURN(const milliseconds timeout, CheckTimeout(options.timeout));
+  if (options.checksum) transfer.flags |= ipc::Task::kChecksum;
+  auto state = std::make_shared<internal::TaskOperation>(attachment);
+  RETURN_IF_ERROR(state->Start(attachment->watcher(), transfer, internal::Clock::now() + timeout));
+  return state;
 }
 
 }  // namespace
@@ -133,7 +146,19 @@ std::vector<absl::Status> Endpoint::Link(absl::Span<const LinkTarget> targets,
                                          milliseconds timeout) {
   v1::LinkRequest request;
   request.set_endpoint(id_);
-  return CallForTargets<v1::LinkResponse>(attachment_->connection(), request, targets, timeout);
+  v1::LinkResponse response;
+  return CallForTargets(attachment_->connection(), request, response, targets, timeout);
+}
+
+absl::StatusOr<uint64_t> Endpoint::LinkTo(const std::string& name, milliseconds timeout) {
+  v1::LinkRequest request;
+  request.set_endpoint(id_);
+  v1::LinkResponse response;
+  const absl::Status result =
+      CallForTargets(attachment_->connection(), request, response, {{.name = name}}, timeout)[0];
+  if (!result.ok() && !absl::IsAlreadyExists(result)) return result;
+  if (response.cluster_ids_size() != 1) return absl::InternalError("npulinkd gave no cluster id");
+  return response.cluster_ids(0);
 }
 
 std::vector<absl::Status> Endpoint::Unlink(absl::Span<const LinkTarget> targets, UnlinkMode mode,
@@ -141,7 +166,8 @@ std::vector<absl::Status> Endpoint::Unlink(absl::Span<const LinkTarget> targets,
   v1::UnlinkRequest request;
   request.set_endpoint(id_);
   request.set_force(mode == UnlinkMode::kForce);
-  return CallForTargets<v1::UnlinkResponse>(attachment_->connection(), request, targets, timeout);
+  v1::UnlinkResponse response;
+  return CallForTargets(attachment_->connection(), request, response, targets, timeout);
 }
 
 absl::StatusOr<std::vector<ChannelId>> Endpoint::OpenChannels(
@@ -155,27 +181,58 @@ absl::Status Endpoint::CheckRemote(ChannelId channel, Range range, milliseconds 
   return Run(*attachment_,
              {.kind = ipc::TaskKind::kCheck,
               .endpoint = id_,
-              .target = static_cast<uint64_t>(channel),
-              .source = absl::MakeConstSpan(&range, 1),
-              .flags = ipc::Task::kKeyed},
+              .target = channel,
+              .source = Selection(absl::MakeConstSpan(&range, 1))},
              timeout);
 }
 
-absl::Status Endpoint::Pull(uint64_t cluster_id, const Selection& remote_source,
+absl::Status Endpoint::Pull(Target target, const Selection& remote_source,
                             const Selection& local_destination, milliseconds timeout) {
-  return Run(*attachment_,
-             {ipc::TaskKind::kPull, id_, cluster_id, remote_source, local_destination}, timeout);
+  return Run(*attachment_, {ipc::TaskKind::kPull, id_, target, remote_source, local_destination},
+             timeout);
 }
 
-absl::Status Endpoint::Push(uint64_t cluster_id, const Selection& local_source,
+absl::Status Endpoint::Push(Target target, const Selection& local_source,
                             const Selection& remote_destination, milliseconds timeout) {
-  return Run(*attachment_,
-             {ipc::TaskKind::kPush, id_, cluster_id, local_source, remote_destination}, timeout);
+  return Run(*attachment_, {ipc::TaskKind::kPush, id_, target, local_source, remote_destination},
+             timeout);
 }
 
 absl::Status Endpoint::Copy(const Selection& source, const Selection& destination,
                             milliseconds timeout) {
-  return Run(*attachment_, {ipc::TaskKind::kCopy, id_, 0, source, destination}, timeout);
+  return Run(*attachment_, {ipc::TaskKind::kCopy, id_, {}, source, destination}, timeout);
+}
+
+absl::StatusOr<Operation> Endpoint::StartPull(Target target, const Selection& remote_source,
+                                              const Selection& local_destination,
+                                              const StartOptions& options) {
+  ASSIGN_OR_RETURN(
+      auto state,
+      Start(attachment_, {ipc::TaskKind::kPull, id_, target, remote_source, local_destination},
+            options));
+  return Operation(std::move(state));
+}
+
+absl::StatusOr<Operation> Endpoint::StartPush(Target target, const Selection& local_source,
+                                              const Selection& remote_destination,
+                                              const StartOptions& options) {
+  ASSIGN_OR_RETURN(
+      auto state,
+      Start(attachment_, {ipc::TaskKind::kPush, id_, target, local_source, remote_destination},
+            options));
+  return Operation(std::move(state));
+}
+
+absl::StatusOr<Offer> Endpoint::StartOffer(const OfferOptions& options) {
+  RETURN_IF_ERROR(CheckNotForked());
+  ASSIGN_OR_RETURN(auto state, internal::StartOffer(attachment_, id_, options));
+  return Offer(std::move(state));
+}
+
+absl::StatusOr<Operation> Endpoint::StartClaim(const ClaimOptions& options) {
+  RETURN_IF_ERROR(CheckNotForked());
+  ASSIGN_OR_RETURN(auto state, internal::StartClaim(attachment_, id_, options));
+  return Operation(std::move(state));
 }
 
 }  // namespace npulink

@@ -37,6 +37,14 @@ std::vector<Registration> RegionTable::RemoveIf(
   return removed;
 }
 
+std::optional<RegionTable::CacheShape> RegionTable::ShapeOf(uint32_t endpoint,
+                                                            uint64_t cache) const {
+  const auto lock = Lock();
+  const auto found = registrations_.find({endpoint, Registration::Kind::kCache, cache});
+  if (found == registrations_.end()) return std::nullopt;
+  return CacheShape{found->second.regions.size(), found->second.blocks, found->second.block_bytes};
+}
+
 bool RegionTable::CopyIfAllowed(absl::Span<const ipc::StagingOrder::Piece> pieces,
                                 absl::FunctionRef<void()> copy) {
   const auto lock = Lock();

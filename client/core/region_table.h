@@ -63,6 +63,13 @@ class RegionTable {
   std::vector<Registration> Remove(const Registration::Key& key);
   std::vector<Registration> RemoveIf(absl::FunctionRef<bool(const Registration&)> condition);
 
+  struct CacheShape {
+    uint64_t tensors = 0;
+    uint64_t blocks = 0;
+    uint64_t block_bytes = 0;
+  };
+  std::optional<CacheShape> ShapeOf(uint32_t endpoint, uint64_t cache) const;
+
   // Runs `copy` if every piece is registered private memory and none is unfenced, and keeps that
   // true until it returns.
   bool CopyIfAllowed(absl::Span<const ipc::StagingOrder::Piece> pieces,

@@ -89,7 +89,20 @@ namespace {
 
 using ipc::TaskKind;
 
-static_assert(static_cast<int>(Comparison::kNor) == static_cast<int>(ipc::Comparison::kNor));
+constexpr bool SameValue(auto ours, auto theirs) {
+  return static_cast<int>(ours) == static_cast<int>(theirs);
+}
+
+static_assert(SameValue(Comparison::kNor, ipc::Comparison::kNor));
+static_assert(SameValue(Reduction::Operation::kSum, ipc::ReduceOperation::kSum) &&
+              SameValue(Reduction::Operation::kMax, ipc::ReduceOperation::kMax) &&
+              SameValue(Reduction::Operation::kMin, ipc::ReduceOperation::kMin));
+static_assert(SameValue(Reduction::Element::kInt8, ipc::ReduceElement::kInt8) &&
+              SameValue(Reduction::Element::kInt16, ipc::ReduceElement::kInt16) &&
+              SameValue(Reduction::Element::kInt32, ipc::ReduceElement::kInt32) &&
+              SameValue(Reduction::Element::kFloat16, ipc::ReduceElement::kFloat16) &&
+              SameValue(Reduction::Element::kBfloat16, ipc::ReduceElement::kBfloat16) &&
+              SameValue(Reduction::Element::kFloat32, ipc::ReduceElement::kFloat32));
 
 absl::StatusOr<internal::Deadline> DeadlineAfter(std::chrono::milliseconds timeout) {
   RETURN_IF_ERROR(internal::CheckNotForked());
@@ -137,14 +150,13 @@ absl::Status QueueOnWord(const internal::StreamState& stream, ipc::Task task, co
 
 absl::Status QueueOnChannel(const internal::StreamState& stream,
                             const internal::Attachment* session, ipc::Task task,
-                            const std::variant<uint64_t, ChannelId>& target,
-                            const TransferOptions& options, const internal::TaskExtras& extras) {
+                            const Target& target, const TransferOptions& options,
+                            const internal::TaskExtras& extras) {
   if (session != stream.attachment.get()) return OtherSessions("endpoint");
   RETURN_IF_ERROR(SetTimeout(options.timeout, task));
-  task.flags = (options.overlap ? ipc::Task::kOverlap : 0) |
-               (std::holds_alternative<ChannelId>(target) ? ipc::Task::kKeyed : 0);
+  task.flags = options.overlap ? ipc::Task::kOverlap : 0;
   task.detail = ReductionCode(options.reduction);
-  task.transfer.target = std::visit([](auto id) { return static_cast<uint64_t>(id); }, target);
+  internal::SetTarget(task, target);
   return stream.Queue(task, extras);
 }
 
@@ -294,17 +306,21 @@ absl::Status Stream::WaitValue(const uint64_t* word, Comparison comparison, uint
 absl::Status Stream::Pull(const Remote& remote, const Selection& remote_source,
                           const Selection& local_destination,
                           const TransferOptions& options) const {
+  const internal::Operand source = remote_source;
+  const internal::Operand destination = local_destination;
   return QueueOnChannel(*state_, remote.endpoint.attachment_.get(),
                         {.kind = TaskKind::kPull, .transfer = {.endpoint = remote.endpoint.id_}},
-                        remote.target, options, {&remote_source, &local_destination});
+                        remote.target, options, {&source, &destination});
 }
 
 absl::Status Stream::Push(const Remote& remote, const Selection& local_source,
                           const Selection& remote_destination,
                           const TransferOptions& options) const {
+  const internal::Operand source = local_source;
+  const internal::Operand destination = remote_destination;
   return QueueOnChannel(*state_, remote.endpoint.attachment_.get(),
                         {.kind = TaskKind::kPush, .transfer = {.endpoint = remote.endpoint.id_}},
-                        remote.target, options, {&local_source, &remote_destination});
+                        remote.target, options, {&source, &destination});
 }
 
 absl::Status Stream::Signal(const Endpoint& endpoint, ChannelId channel, uint32_t index) const {

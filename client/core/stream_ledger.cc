@@ -253,7 +253,7 @@ absl::Status StreamLedger::GiveUp(const std::vector<Span>& spans) {
     for (uint32_t ticket = span.stream->newest; ticket != kNoTicket;
          ticket = pending_[ticket].earlier) {
       if (pending_[ticket].number > span.last || ring_.Withdraw(ticket)) continue;
-      ring_.MarkUnfenced(ticket);
+      ring_.MarkUnfenced(ticket).IgnoreError();
       fenced = false;
     }
   }

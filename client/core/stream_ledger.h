@@ -83,8 +83,8 @@ struct EventRecord {
 
 // What a task needs beyond its entry in the ring.
 struct TaskExtras {
-  const Selection* source = nullptr;
-  const Selection* destination = nullptr;
+  const Operand* source = nullptr;
+  const Operand* destination = nullptr;
   EventRecord* event = nullptr;
   HostFunction* function = nullptr;
 };

@@ -12,9 +12,6 @@
 namespace npulink::internal {
 namespace {
 
-// How long after a task's deadline the daemon's own verdict, which names the cause, may take.
-constexpr std::chrono::milliseconds kVerdictGrace{50};
-constexpr std::chrono::milliseconds kCancelGrace{250};
 constexpr std::chrono::milliseconds kLongestPause{2};
 
 // Longer selections are encoded without the lock.
@@ -22,51 +19,6 @@ constexpr uint32_t kShortSelectionWords = 256;
 
 // A cache line, so that two threads never encode into the same one.
 constexpr uint64_t kArenaGrainWords = 8;
-
-static_assert(sizeof(Range) == 2 * sizeof(uint64_t));
-static_assert(2 * ipc::kMaxSelectionWords <= ipc::kArenaWords);
-
-absl::StatusOr<uint32_t> EncodedWords(const Selection& selection) {
-  size_t words = 0;
-  if (const auto* ranges = std::get_if<absl::Span<const Range>>(&selection)) {
-    words = ipc::kPartHeaderWords + 2 * ranges->size();
-  } else {
-    for (const Blocks& blocks : std::get<absl::Span<const Blocks>>(selection)) {
-      words += ipc::kPartHeaderWords + blocks.indices.size();
-    }
-  }
-  if (words <= ipc::kMaxSelectionWords) return static_cast<uint32_t>(words);
-  return absl::InvalidArgumentError(
-      "a transfer lists at most 1,048,576 ranges or 2,097,152 blocks on each side; split it");
-}
-
-uint64_t* EncodePart(const ipc::PartHeader& header, const void* list, uint64_t* out) {
-  std::memcpy(out, &header, sizeof(header));
-  out += ipc::kPartHeaderWords;
-  if (header.list_words != 0) std::memcpy(out, list, header.list_words * sizeof(uint64_t));
-  return out + header.list_words;
-}
-
-void Encode(const Selection& selection, uint64_t* out) {
-  if (const auto* ranges = std::get_if<absl::Span<const Range>>(&selection)) {
-    EncodePart({.kind = ipc::PartKind::kRanges, .list_words = 2 * ranges->size()}, ranges->data(),
-               out);
-    return;
-  }
-  for (const Blocks& blocks : std::get<absl::Span<const Blocks>>(selection)) {
-    out = EncodePart({.kind = ipc::PartKind::kBlocks,
-                      .flags = (blocks.all_tensors ? ipc::PartHeader::kAllTensors : 0) |
-                               (blocks.whole_blocks ? ipc::PartHeader::kWholeBlocks : 0),
-                      .list_words = blocks.indices.size(),
-                      .cache = blocks.cache,
-                      .first_tensor = blocks.first_tensor,
-                      .tensor_count = blocks.tensor_count,
-                      .offset = blocks.offset,
-                      .length = blocks.length,
-                      .stride = blocks.stride},
-                     blocks.indices.data(), out);
-  }
-}
 
 }  // namespace
 
@@ -78,6 +30,26 @@ absl::StatusOr<std::chrono::milliseconds> CheckTimeout(std::chrono::milliseconds
   return std::clamp(timeout, std::chrono::milliseconds(1), std::chrono::milliseconds(UINT32_MAX));
 }
 
+absl::Status NeverStarted() {
+  return absl::DeadlineExceededError(
+      "npulinkd did not start the transfer within its time-out, and no byte has moved; see "
+      "whether the daemon is stopped or overloaded");
+}
+
+void SetTarget(ipc::Task& task, const Target& target) {
+  if (std::holds_alternative<ChannelId>(target)) task.flags |= ipc::Task::kKeyed;
+  task.transfer.target = std::visit([](auto id) { return static_cast<uint64_t>(id); }, target);
+}
+
+ipc::Task Transfer::ToTask() const {
+  ipc::Task task{.kind = kind,
+                 .flags = flags,
+                 .newest_region = newest_region,
+                 .transfer = {.endpoint = endpoint}};
+  SetTarget(task, target);
+  return task;
+}
+
 TaskRing::TaskRing(const SharedRing& ring, RegionTable& regions)
     : ring_(ring), regions_(regions), arena_(ipc::kArenaWords, kArenaGrainWords) {
   // Only address space, until it is used.
@@ -85,26 +57,15 @@ TaskRing::TaskRing(const SharedRing& ring, RegionTable& regions)
   free_tickets_.reserve(ipc::kTickets);
 }
 
-absl::StatusOr<TaskRing::Ticket> TaskRing::Submit(const Transfer& transfer, Deadline deadline) {
-  ipc::Task task{.kind = transfer.kind,
-                 .flags = transfer.flags,
-                 .transfer = {.endpoint = transfer.endpoint, .target = transfer.target}};
-  Lock lock(mutex_);
-  RETURN_IF_ERROR(Prepare(lock, task, &transfer.source, &transfer.destination, deadline));
-  task.timeout_ms = static_cast<uint32_t>(TimeLeft(deadline).count());
-  Send(lock, task);
-  return Ticket{task.ticket};
-}
-
-absl::Status TaskRing::Prepare(Lock& lock, ipc::Task& task, const Selection* source,
-                               const Selection* destination, std::optional<Deadline> deadline,
+absl::Status TaskRing::Prepare(Lock& lock, ipc::Task& task, const Operand* source,
+                               const Operand* destination, std::optional<Deadline> deadline,
                                Admission admits) {
   // Most tasks never look at the clock.
   const auto limit = [&deadline] {
     if (!deadline) deadline = Clock::now() + kControlTimeout;
     return *deadline;
   };
-  task.newest_region = regions_.newest_region();
+  if (task.newest_region == 0) task.newest_region = regions_.newest_region();
   if (source != nullptr) {
     ASSIGN_OR_RETURN(task.transfer.source.words, EncodedWords(*source));
     ASSIGN_OR_RETURN(task.transfer.destination.words, EncodedWords(*destination));
@@ -183,44 +144,42 @@ bool TaskRing::Withdraw(uint32_t ticket) {
          state == ipc::TicketState::kWithdrawn;
 }
 
-void TaskRing::MarkUnfenced(uint32_t ticket) {
+void TaskRing::Orphan(uint32_t ticket) {
   entries_[ticket].phase = Phase::kOrphaned;
-  regions_.MarkUnfenced(ticket, LocalMemory(ticket));
+  entries_[ticket].ended = nullptr;
 }
 
-std::optional<absl::Status> TaskRing::Wait(Ticket ticket, Deadline until) {
-  const auto number = static_cast<uint32_t>(ticket);
-  Lock lock = Acquire();
-  Await(lock, until, [&] { return entries_[number].phase == Phase::kCompleted; });
-  return TakeResult(number);
-}
-
-absl::Status TaskRing::Abandon(Ticket ticket) {
-  const auto number = static_cast<uint32_t>(ticket);
-  std::unique_lock lock(mutex_);
-  if (auto result = TakeResult(number)) return *result;
-  if (Withdraw(number)) {
-    entries_[number].phase = Phase::kOrphaned;
+absl::Status TaskRing::MarkUnfenced(uint32_t ticket) {
+  Orphan(ticket);
+  std::vector<Range> memory = LocalMemory(ticket);
+  if (memory.empty()) {
     return absl::DeadlineExceededError(
-        "npulinkd did not start the transfer within its time-out, and no byte has moved; see "
-        "whether the daemon is stopped or overloaded");
+        "npulinkd stopped answering; see whether it is stopped or overloaded");
   }
-
-  Send(lock, {.kind = ipc::TaskKind::kCancel, .ticket = number});
-  if (auto result = Wait(ticket, Clock::now() + kCancelGrace)) return *result;
-
-  lock.lock();
-  if (auto result = TakeResult(number)) return *result;
-  MarkUnfenced(number);
+  regions_.MarkUnfenced(ticket, std::move(memory));
   return absl::DataLossError(
       "the transfer is unfenced: npulinkd stopped answering in the middle of it, and may still "
       "touch its memory; leave that memory alone until the daemon runs again or has ended");
 }
 
-absl::Status TaskRing::Run(const Transfer& transfer, Deadline deadline) {
-  ASSIGN_OR_RETURN(const Ticket ticket, Submit(transfer, deadline));
-  if (auto result = Wait(ticket, deadline + kVerdictGrace)) return *std::move(result);
-  return Abandon(ticket);
+absl::Status TaskRing::Run(const Transfer& transfer, Deadline deadline, std::string* reply) {
+  ipc::Task task = transfer.ToTask();
+  Lock lock(mutex_);
+  RETURN_IF_ERROR(Prepare(lock, task, &transfer.source, &transfer.destination, deadline));
+  task.timeout_ms = static_cast<uint32_t>(TimeLeft(deadline).count());
+  Send(lock, task);
+  lock.lock();
+  if (auto result = TakeResult(lock, task.ticket, deadline + kVerdictGrace, reply)) return *result;
+
+  if (Withdraw(task.ticket)) {
+    Orphan(task.ticket);
+    return NeverStarted();
+  }
+  Send(lock, {.kind = ipc::TaskKind::kCancel, .ticket = task.ticket});
+  lock.lock();
+  if (auto result = TakeResult(lock, task.ticket, Clock::now() + kCancelGrace, reply))
+    return *result;
+  return MarkUnfenced(task.ticket);
 }
 
 void TaskRing::Collect() {
@@ -233,7 +192,12 @@ void TaskRing::Close(absl::Status reason) {
   ReadCompletions();
   closed_ = std::move(reason);
   for (uint32_t ticket = 0; ticket < entries_.size(); ++ticket) {
-    if (entries_[ticket].phase == Phase::kOrphaned) Recycle(ticket);
+    Entry& entry = entries_[ticket];
+    if (entry.ended != nullptr) {
+      entry.ended(closed_);
+      Orphan(ticket);
+    }
+    if (entry.phase == Phase::kOrphaned) Recycle(ticket);
   }
   if (listener_ != nullptr) listener_->OnClosed();
   InterruptForGood(ring_->completions_posted);
@@ -303,6 +267,11 @@ void TaskRing::ReadCompletions() {
       if (completion.verdict != ipc::Verdict::kClientsTurn) Recycle(completion.ticket);
     } else if (entry.phase == Phase::kOrphaned) {
       Recycle(completion.ticket);
+    } else if (entry.ended != nullptr) {
+      std::exchange(entry.ended, nullptr)(code == absl::StatusCode::kOk
+                                              ? absl::StatusOr<std::string>(ReplyTo(entry.task))
+                                              : ResultOf(completion.ticket, code));
+      Recycle(completion.ticket);
     } else if (entry.phase == Phase::kPending) {
       entry.phase = Phase::kCompleted;
       entry.code = code;
@@ -310,11 +279,20 @@ void TaskRing::ReadCompletions() {
   }
 }
 
-std::optional<absl::Status> TaskRing::TakeResult(uint32_t ticket) {
+std::string TaskRing::ReplyTo(const ipc::Task& task) const {
+  if (task.kind != ipc::TaskKind::kCall && task.kind != ipc::TaskKind::kOwnCall) return {};
+  const ipc::ArenaSpan room = task.transfer.destination;
+  return DecodeReply({ring_->arena.data() + room.offset, room.words});
+}
+
+std::optional<absl::Status> TaskRing::TakeResult(Lock& lock, uint32_t ticket, Deadline until,
+                                                 std::string* reply) {
   ReadCompletions();
   const Entry& entry = entries_[ticket];
+  Await(lock, until, [&entry] { return entry.phase == Phase::kCompleted; });
   if (entry.phase != Phase::kCompleted && closed_.ok()) return std::nullopt;
   absl::Status result = entry.phase == Phase::kCompleted ? ResultOf(ticket, entry.code) : closed_;
+  if (reply != nullptr && result.ok()) *reply = ReplyTo(entry.task);
   Recycle(ticket);
   return result;
 }
@@ -336,11 +314,22 @@ std::vector<Range> TaskRing::LocalMemory(uint32_t ticket) const {
     if (task.kind == ipc::TaskKind::kCopyMemory) return {{address, length}, {value, length}};
     return {{address, length}};
   }
-  if (ipc::ArenaWordsOf(task) == 0 || task.kind == ipc::TaskKind::kCheck) return {};
-  // The destination follows the source, so the two also read as one run of parts.
-  ipc::ArenaSpan local{task.transfer.source.offset, ipc::ArenaWordsOf(task)};
-  if (task.kind == ipc::TaskKind::kPull) local = task.transfer.destination;
-  if (task.kind == ipc::TaskKind::kPush) local = task.transfer.source;
+  ipc::ArenaSpan local;
+  switch (task.kind) {
+    case ipc::TaskKind::kPull:
+      local = task.transfer.destination;
+      break;
+    case ipc::TaskKind::kPush:
+    case ipc::TaskKind::kOffer:
+      local = task.transfer.source;
+      break;
+    case ipc::TaskKind::kCopy:
+      // The destination follows the source, so the two also read as one run of parts.
+      local = {task.transfer.source.offset, ipc::ArenaWordsOf(task)};
+      break;
+    default:
+      return {};
+  }
   const auto parts = ipc::DecodeSelection({ring_->arena.data() + local.offset, local.words});
   // Only a stray write to the ring can have spoilt them, and then any memory may be meant.
   if (!parts.ok()) return {{0, UINT64_MAX}};

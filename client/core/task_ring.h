@@ -7,16 +7,19 @@
 #include <cstdint>
 #include <mutex>
 #include <optional>
+#include <string>
 #include <vector>
 
+#include "absl/functional/any_invocable.h"
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "client/core/operand.h"
 #include "client/core/region_table.h"
 #include "client/core/shared_ring.h"
 #include "client/core/span_allocator.h"
 #include "client/core/threads.h"
-#include "npulink/selection.h"
+#include "npulink/endpoint.h"
 #include "proto/ipc/ring.h"
 
 namespace npulink::internal {
@@ -24,23 +27,38 @@ namespace npulink::internal {
 // The protocol carries 1 ms to 49 days.
 absl::StatusOr<std::chrono::milliseconds> CheckTimeout(std::chrono::milliseconds timeout);
 
+// How long after a task's deadline the daemon's own verdict, which names the cause, may take; and
+// how long its answer to a cancel.
+inline constexpr std::chrono::milliseconds kVerdictGrace{50};
+inline constexpr std::chrono::milliseconds kCancelGrace{250};
+
+// For a task that was withdrawn at its deadline.
+absl::Status NeverStarted();
+
+void SetTarget(ipc::Task& task, const Target& target);
+
+// A task on no stream. It borrows its operands.
 struct Transfer {
+  ipc::Task ToTask() const;
+
   ipc::TaskKind kind{};
   uint32_t endpoint = 0;
-  // The cluster id of a link, or the handle of a keyed channel.
-  uint64_t target = 0;
-  Selection source;
-  Selection destination;
+  Target target;
+  Operand source;
+  Operand destination;
   uint8_t flags = 0;
+  // Unless it is 0, memory that was registered after this region is out of its reach.
+  uint64_t newest_region = 0;
 };
 
 class TaskRing {
  public:
-  enum class Ticket : uint32_t {};
-
   using Lock = std::unique_lock<std::mutex>;
   // Whether a task may take a ticket, and these words of the arena.
   using Admission = absl::FunctionRef<bool(uint32_t free_tickets, uint32_t words)>;
+
+  // Gets a task's result and, of a call, its reply. Called with the lock.
+  using Ended = absl::AnyInvocable<void(absl::StatusOr<std::string>)>;
 
   // Gets the completions of all tasks that name a stream. Called with the lock.
   class Listener {
@@ -53,20 +71,11 @@ class TaskRing {
 
   TaskRing(const SharedRing& ring, RegionTable& regions);
 
-  // Queues a task that the daemon ends at the deadline, and borrows nothing once it returns. It
-  // waits, up to the deadline, while the ring is full or the task's memory is unfenced. The ticket
-  // is the caller's until Wait or Abandon has given its result.
-  absl::StatusOr<Ticket> Submit(const Transfer& transfer, Deadline deadline);
-
-  // The task's result; or nothing, if it has not ended by `until`.
-  std::optional<absl::Status> Wait(Ticket ticket, Deadline until);
-
-  // Ends the task as timed out, within about 250 ms, unless it has a result already. If the daemon
-  // has claimed it and stays silent, the result is kDataLoss and its memory is marked unfenced.
-  absl::Status Abandon(Ticket ticket);
-
-  // Submits and waits. Only a silent daemon makes it return after the deadline.
-  absl::Status Run(const Transfer& transfer, Deadline deadline);
+  // Queues a task that the daemon ends at the deadline, and waits for it. It also waits while the
+  // ring is full or the task's memory is unfenced. Only a silent daemon makes it return after the
+  // deadline. If that has claimed the task, the result is kDataLoss and its memory is marked
+  // unfenced. A call's reply goes to `reply`.
+  absl::Status Run(const Transfer& transfer, Deadline deadline, std::string* reply = nullptr);
 
   // Reads the completions that nobody is waiting for, which may fence memory again.
   void Collect();
@@ -74,7 +83,8 @@ class TaskRing {
   // Gives every unfinished and later task this result. Nothing may touch their memory any more.
   void Close(absl::Status reason);
 
-  // The rest is for the listener, which shares the ring's lock so that queueing takes only one.
+  // The rest is for the listener and the watcher, which share the ring's lock so that queueing
+  // takes only one.
   void set_listener(Listener* listener) { listener_ = listener; }
   // Also reads the completions.
   Lock Acquire();
@@ -83,12 +93,14 @@ class TaskRing {
 
   // These need the lock, and those that take it may drop it for a while.
   const absl::Status& closed() const { return closed_; }
-  // Gives the task its ticket and, unless they are null, its selections. It waits as Submit does;
+  // Gives the task its ticket and, unless they are null, its operands. It waits as Run does;
   // without a deadline, for as long as a control call would. Send must follow a success.
   absl::Status Prepare(
-      Lock& lock, ipc::Task& task, const Selection* source, const Selection* destination,
+      Lock& lock, ipc::Task& task, const Operand* source, const Operand* destination,
       std::optional<Deadline> deadline,
       Admission admits = [](uint32_t /*free_tickets*/, uint32_t /*words*/) { return true; });
+  // Before Send, for a task on no stream that nobody waits for.
+  void OnEnd(uint32_t ticket, Ended ended) { entries_[ticket].ended = std::move(ended); }
   // These return without the lock.
   void Send(Lock& lock, const ipc::Task& task);
   void Resume(Lock& lock, uint32_t ticket, const absl::Status& result);
@@ -96,8 +108,10 @@ class TaskRing {
   bool Await(Lock& lock, Deadline deadline, absl::FunctionRef<bool()> done);
   // False if the daemon has claimed the task. Its completion comes in either case.
   bool Withdraw(uint32_t ticket);
-  // Until that completion.
-  void MarkUnfenced(uint32_t ticket);
+  // Both give the task up, so that nobody hears of that completion. The second is for a claimed
+  // one, and gives its result.
+  void Orphan(uint32_t ticket);
+  absl::Status MarkUnfenced(uint32_t ticket);
 
  private:
   enum class Phase {
@@ -112,6 +126,7 @@ class TaskRing {
     Phase phase = Phase::kFree;
     absl::StatusCode code{};
     ipc::Task task;
+    Ended ended;
   };
 
   // Takes a ticket and room in the arena, and fills in the task's fields for them.
@@ -123,7 +138,10 @@ class TaskRing {
   // These need the lock.
   absl::Status ResultOf(uint32_t ticket, absl::StatusCode code) const;
   void ReadCompletions();
-  std::optional<absl::Status> TakeResult(uint32_t ticket);
+  std::string ReplyTo(const ipc::Task& task) const;
+  // Nothing, if the task has not ended by `until`.
+  std::optional<absl::Status> TakeResult(Lock& lock, uint32_t ticket, Deadline until,
+                                         std::string* reply);
   void Recycle(uint32_t ticket);
   std::vector<Range> LocalMemory(uint32_t ticket) const;
 

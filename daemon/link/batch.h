@@ -21,14 +21,17 @@ struct LinkTarget {
 
 // Each unfinished target holds it, and it answers when the last has let go.
 struct Batch {
-  using Done = absl::AnyInvocable<void(const std::vector<absl::Status>&)>;
+  using Done = absl::AnyInvocable<void(const Batch&)>;
 
   Batch(size_t targets, Done answer)
       : results(targets, absl::UnavailableError("the daemon is stopping")),
+        cluster_ids(targets),
         done(std::move(answer)) {}
-  ~Batch() { done(results); }
+  ~Batch() { done(*this); }
 
   std::vector<absl::Status> results;
+  // Of a link call, what each target reports.
+  std::vector<uint64_t> cluster_ids;
   Done done;
   driver::Timer deadline;
 };

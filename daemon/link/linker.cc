@@ -118,6 +118,8 @@ void Linker::OnAccept(Peer& peer, const v1::Accept& accept) {
   const std::optional<ChannelTable::OtherEnd> end = channels_.Review(*channel, accept);
   if (!end) return;
   const v1::Party& callee = accept.callee();
+  const Attempt& attempt = attempts_.at(channel->id);
+  attempt.batch->cluster_ids[attempt.index] = callee.cluster_id();
   Channel* other = channel->endpoint->LinkTo(callee.cluster_id());
   if (other != nullptr && other->ready() && other->remote.Is(callee)) {
     const bool is_other_half = peer.is_self() && other->id == accept.callee_channel();
@@ -138,6 +140,7 @@ void Linker::OnRefuse(Peer& peer, const v1::Refuse& refuse) {
   Channel* channel = channels_.Find(refuse.caller_channel(), peer);
   if (channel == nullptr || !attempts_.contains(channel->id)) return;
   Attempt& attempt = attempts_.at(channel->id);
+  attempt.batch->cluster_ids[attempt.index] = refuse.callee().cluster_id();
   absl::Status reason = FromOutcome(refuse.reason());
   if (absl::IsAlreadyExists(reason) && !attempt.replacing) {
     const Channel* own = channel->endpoint->LinkTo(refuse.callee().cluster_id());

@@ -36,9 +36,12 @@ void AddBatch(Core& core, Methods& methods, Function function) {
           targets.push_back({target.cluster_id(), target.name()});
         }
         function(**endpoint, targets, request,
-                 [&response, reply = std::move(reply)](const auto& results) mutable {
-                   for (const absl::Status& result : results) {
+                 [&response, reply = std::move(reply)](const Batch& batch) mutable {
+                   for (const absl::Status& result : batch.results) {
                      *response.add_outcomes() = ToOutcome(result);
+                   }
+                   if constexpr (std::is_same_v<Response, v1::LinkResponse>) {
+                     for (const uint64_t id : batch.cluster_ids) response.add_cluster_ids(id);
                    }
                    reply(absl::OkStatus());
                  });

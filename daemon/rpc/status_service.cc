@@ -1,6 +1,7 @@
 #include <unistd.h>
 
 #include "absl/strings/escaping.h"
+#include "daemon/desk/desk.h"
 #include "daemon/rpc/services.h"
 #include "npulink/v1/operator.pb.h"
 
@@ -22,6 +23,8 @@ void Describe(const Session& session, v1::SessionInfo& info) {
   info.set_regions(owner.memory->space.region_count());
   info.set_caches(owner.memory->space.cache_count());
   info.set_shared_bytes(session.shared_bytes());
+  info.set_offers(owner.memory->desk->offer_count());
+  info.set_claims(owner.memory->desk->claim_count());
 }
 
 void Describe(const Peer& peer, v1::PeerInfo& info) {

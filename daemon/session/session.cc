@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "daemon/desk/desk.h"
 #include "proto/ipc/mapping.h"
 #include "proto/ipc/status_macros.h"
 
@@ -209,12 +210,14 @@ void Session::CloseEndpoint(uint32_t id, const Fence& fence) {
   Dismantle(found->second, absl::AbortedError("the other end has closed its endpoint"), held);
   endpoints_.erase(found);
   context_.fabric.Sweep();
+  ring_server_->Sweep();
 }
 
 void Session::Dismantle(Endpoint& endpoint, const absl::Status& notice, const Fence& fence) {
   context_.names.Release(endpoint);
   context_.channels.CloseAll(endpoint, notice, fence);
   owner_.memory->space.RemoveEndpoint(endpoint.id, fence);
+  owner_.memory->desk->Forget(endpoint.id);
 }
 
 absl::StatusOr<Endpoint*> Session::FindEndpoint(uint32_t id) {

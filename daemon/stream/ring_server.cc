@@ -6,6 +6,7 @@
 #include <cstring>
 #include <utility>
 
+#include "daemon/desk/desk.h"
 #include "daemon/log.h"
 #include "proto/ipc/futex.h"
 
@@ -20,6 +21,7 @@ constexpr uint32_t kTasksPerTurn = 32;
 RingServer::RingServer(driver::EventLoop& loop, ipc::UniqueFd doorbell, TaskRunner::Parts parts)
     : loop_(loop), ring_(parts.ring), memory_(parts.memory), doorbell_(std::move(doorbell)) {
   memory_->staging = std::make_shared<Staging>(loop, ring_, [this] { Wake(); });
+  memory_->desk = std::make_shared<Desk>(loop);
   scheduler_ = std::make_shared<Scheduler>(loop, static_cast<Scheduler::Runner&>(*this));
   runner_ = std::make_shared<TaskRunner>(loop, std::move(parts),
                                          [this](uint32_t ticket, const absl::Status& result) {
@@ -49,6 +51,7 @@ void RingServer::Close() {
     loop_.Deactivate(this);
     doorbell_watch_.reset();
     memory_->staging->Close();
+    memory_->desk->Close();
     scheduler_.reset();
     runner_.reset();
   });
@@ -62,7 +65,10 @@ void RingServer::Visit(absl::AnyInvocable<void(Scheduler&)> visitor) {
 }
 
 void RingServer::Sweep() {
-  loop_.Post([this] { runner_->RecheckWords(); });
+  loop_.Post([this] {
+    runner_->RecheckWords();
+    memory_->desk->offers().Sweep();
+  });
 }
 
 void RingServer::Wake() {
@@ -111,7 +117,9 @@ bool RingServer::TakeTasks(uint32_t most) {
 void RingServer::Take(const ipc::Task& task) {
   if (task.ticket >= ipc::kTickets) return;
   if (task.kind == ipc::TaskKind::kCancel) {
-    return Cancel(task.ticket, absl::DeadlineExceededError("the transfer ran past its time-out"));
+    return Cancel(task.ticket, task.detail == 1 ? absl::CancelledError("its owner cancelled it")
+                                                : absl::DeadlineExceededError(
+                                                      "the transfer ran past its time-out"));
   }
   if (task.kind == ipc::TaskKind::kResume) {
     if (task.detail == 0) return runner_->Resume(task.ticket, absl::OkStatus());

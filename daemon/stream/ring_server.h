@@ -21,14 +21,14 @@ class RingServer : public std::enable_shared_from_this<RingServer>,
                    private Scheduler::Runner {
  public:
   // A server that was opened must be closed, and that is its last call. The memory gets its staging
-  // here.
+  // and its desk here.
   static std::shared_ptr<RingServer> Open(driver::EventLoop& loop, ipc::UniqueFd doorbell,
                                           TaskRunner::Parts parts);
   void Close();
 
   // Calls `visitor` on the loop, after all that the client has submitted so far was taken.
   void Visit(absl::AnyInvocable<void(Scheduler&)> visitor);
-  // Ends the waits whose memory was revoked.
+  // Ends the waits and offers whose memory was revoked.
   void Sweep();
 
  private:

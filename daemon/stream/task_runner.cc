@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
+#include "daemon/desk/desk.h"
+#include "daemon/stream/arena.h"
 #include "daemon/stream/memory_tasks.h"
 #include "proto/ipc/status_macros.h"
 
@@ -45,6 +47,12 @@ absl::StatusOr<bool> TaskRunner::Begin(const ipc::Task& task) {
       // A signal outlasts its channel's failure.
       if (parts_.memory->signals.Take(task.transfer.target, task.transfer.signal)) return true;
       return BeginOnChannel(task, Action::kAwaitSignal);
+    case Kind::kCall:
+      return BeginCall(task);
+    case Kind::kOwnCall:
+      return BeginOwnCall(task);
+    case Kind::kOffer:
+      return BeginOffer(task);
     case Kind::kCopy:
     case Kind::kCopyMemory:
       return BeginCopy(task);
@@ -63,30 +71,36 @@ absl::StatusOr<bool> TaskRunner::Begin(const ipc::Task& task) {
   }
 }
 
-absl::StatusOr<bool> TaskRunner::BeginOnChannel(const ipc::Task& task, Action action) {
+absl::StatusOr<std::shared_ptr<Conduit>> TaskRunner::ConduitOf(const ipc::Task& task) const {
   const ipc::TransferOperands& operands = task.transfer;
   const ConduitName name = (task.flags & ipc::Task::kKeyed) != 0
                                ? ConduitName::OfHandle(operands.target)
                                : ConduitName{operands.endpoint, operands.target};
-  absl::StatusOr<std::shared_ptr<Conduit>> found = parts_.conduits->Find(name);
+  ASSIGN_OR_RETURN(std::shared_ptr<Conduit> conduit, parts_.conduits->Find(name));
+  if (conduit->endpoint == operands.endpoint) return conduit;
+  return absl::InvalidArgumentError(
+      absl::StrCat("channel 0x", absl::Hex(operands.target), " belongs to another endpoint"));
+}
+
+absl::StatusOr<bool> TaskRunner::BeginOnChannel(const ipc::Task& task, Action action) {
+  const ipc::TransferOperands& operands = task.transfer;
+  absl::StatusOr<std::shared_ptr<Conduit>> found = ConduitOf(task);
   // The signal may have come, and the channel failed, since the first look.
   if (!found.ok() && action == Action::kAwaitSignal &&
       parts_.memory->signals.Take(operands.target, operands.signal)) {
     return true;
   }
   ASSIGN_OR_RETURN(std::shared_ptr<Conduit> conduit, std::move(found));
-  if (conduit->endpoint != operands.endpoint) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("channel 0x", absl::Hex(operands.target), " belongs to another endpoint"));
-  }
 
-  TransferRequest request{.action = action,
-                          .reduction = task.detail,
-                          .signal = operands.signal,
-                          .timeout = std::chrono::milliseconds(task.timeout_ms)};
+  TransferRequest request{
+      .action = action,
+      .reduction = task.detail,
+      .flags = static_cast<uint16_t>(task.flags & (ipc::Task::kChecksum | ipc::Task::kClaimed)),
+      .signal = operands.signal,
+      .timeout = std::chrono::milliseconds(task.timeout_ms)};
   const bool push = action == Action::kPush;
   ASSIGN_OR_RETURN(request.remote_selection,
-                   CopyOut(push ? operands.destination : operands.source));
+                   ReadWords(*parts_.ring, push ? operands.destination : operands.source));
   Extents extents;
   if (push || action == Action::kPull) {
     ASSIGN_OR_RETURN(extents, Resolve(push ? operands.source : operands.destination,
@@ -95,6 +109,50 @@ absl::StatusOr<bool> TaskRunner::BeginOnChannel(const ipc::Task& task, Action ac
   const std::shared_ptr<Path> path = conduit->path;
   request.side = Track(task.ticket, std::move(extents), std::move(conduit), path);
   path->Start(std::move(request));
+  return false;
+}
+
+absl::StatusOr<bool> TaskRunner::BeginCall(const ipc::Task& task) {
+  ASSIGN_OR_RETURN(std::shared_ptr<Conduit> conduit, ConduitOf(task));
+  ASSIGN_OR_RETURN(std::string call, ReadMessage(*parts_.ring, task.transfer.source));
+  TransferRequest request{.action = Action::kCall,
+                          .call = std::make_shared<std::string>(std::move(call)),
+                          .timeout = std::chrono::milliseconds(task.timeout_ms)};
+  const std::shared_ptr<Path> path = conduit->path;
+  request.side = std::make_shared<Side>(
+      Extents(), parts_.memory, std::move(conduit),
+      [ring = parts_.ring, room = task.transfer.destination, reply = request.call,
+       finish = Finisher(task.ticket)](absl::Status result) mutable {
+        finish(result.ok() ? WriteMessage(*ring, room, *reply) : std::move(result));
+      });
+  moving_[task.ticket] = {request.side, path};
+  path->Start(std::move(request));
+  return false;
+}
+
+absl::StatusOr<bool> TaskRunner::BeginOwnCall(const ipc::Task& task) {
+  const ipc::TransferOperands& operands = task.transfer;
+  ASSIGN_OR_RETURN(const std::string call, ReadMessage(*parts_.ring, operands.source));
+  ASSIGN_OR_RETURN(const std::string reply, parts_.memory->desk->Serve(operands.endpoint, call));
+  RETURN_IF_ERROR(WriteMessage(*parts_.ring, operands.destination, reply));
+  return true;
+}
+
+absl::StatusOr<bool> TaskRunner::BeginOffer(const ipc::Task& task) {
+  const ipc::TransferOperands& operands = task.transfer;
+  ASSIGN_OR_RETURN(const std::string message, ReadMessage(*parts_.ring, operands.destination));
+  v1::OfferTerms terms;
+  if (!terms.ParseFromString(message)) return absl::InvalidArgumentError("the offer is malformed");
+  auto offered = std::make_shared<Offered>();
+  offered->layers = terms.layers();
+  offered->scope = {operands.endpoint, task.newest_region, "offered"};
+  ASSIGN_OR_RETURN(offered->selection, ReadWords(*parts_.ring, operands.source));
+  ASSIGN_OR_RETURN(Extents extents,
+                   parts_.memory->space.Resolve(offered->selection, offered->scope));
+  offered->side = Track(task.ticket, std::move(extents), nullptr, nullptr);
+  moving_[task.ticket].offer = terms.id();
+  parts_.memory->desk->offers().Offer(terms, std::move(offered),
+                                      std::chrono::milliseconds(task.timeout_ms));
   return false;
 }
 
@@ -197,22 +255,18 @@ void TaskRunner::Cancel(uint32_t ticket, const absl::Status& reason) {
     side->Revoke(reason);
     if (moving->second.path != nullptr) moving->second.path->Sweep();
   }
+  if (const uint64_t offer = moving->second.offer) {
+    parts_.memory->desk->offers().End(
+        offer, {reason.code(), absl::StrCat("the offer has ended: ", reason.message())});
+  }
 }
 
 void TaskRunner::Resume(uint32_t ticket, const absl::Status& result) {
   if (host_functions_.erase(ticket) != 0) Finisher(ticket)(result);
 }
 
-absl::StatusOr<std::vector<uint64_t>> TaskRunner::CopyOut(ipc::ArenaSpan span) const {
-  if (span.words > ipc::kMaxSelectionWords || span.offset > ipc::kArenaWords - span.words) {
-    return absl::InvalidArgumentError("the list of pieces lies outside the ring");
-  }
-  const uint64_t* first = parts_.ring->arena.data() + span.offset;
-  return std::vector<uint64_t>(first, first + span.words);
-}
-
 absl::StatusOr<Extents> TaskRunner::Resolve(ipc::ArenaSpan span, const Scope& scope) const {
-  ASSIGN_OR_RETURN(const std::vector<uint64_t> words, CopyOut(span));
+  ASSIGN_OR_RETURN(const std::vector<uint64_t> words, ReadWords(*parts_.ring, span));
   return parts_.memory->space.Resolve(words, scope);
 }
 

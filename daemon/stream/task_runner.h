@@ -48,8 +48,9 @@ class TaskRunner : public std::enable_shared_from_this<TaskRunner> {
  private:
   struct Moving {
     std::weak_ptr<Side> side;
-    // Null for a fill.
+    // Null for a fill or an offer.
     std::shared_ptr<Path> path;
+    uint64_t offer = 0;
   };
 
   struct WordWait {
@@ -62,12 +63,15 @@ class TaskRunner : public std::enable_shared_from_this<TaskRunner> {
   // These say whether the task has ended.
   absl::StatusOr<bool> Begin(const ipc::Task& task);
   absl::StatusOr<bool> BeginOnChannel(const ipc::Task& task, Action action);
+  absl::StatusOr<bool> BeginCall(const ipc::Task& task);
+  absl::StatusOr<bool> BeginOwnCall(const ipc::Task& task);
+  absl::StatusOr<bool> BeginOffer(const ipc::Task& task);
   absl::StatusOr<bool> BeginCopy(const ipc::Task& task);
   absl::StatusOr<bool> BeginFill(const ipc::Task& task);
   absl::StatusOr<bool> BeginOnWord(const ipc::Task& task);
   absl::StatusOr<bool> Check(const WordWait& wait) const;
 
-  absl::StatusOr<std::vector<uint64_t>> CopyOut(ipc::ArenaSpan span) const;
+  absl::StatusOr<std::shared_ptr<Conduit>> ConduitOf(const ipc::Task& task) const;
   absl::StatusOr<Extents> Resolve(ipc::ArenaSpan span, const Scope& scope) const;
   std::shared_ptr<Side> Track(uint32_t ticket, Extents extents, std::shared_ptr<Conduit> conduit,
                               std::shared_ptr<Path> path);

@@ -21,6 +21,7 @@
 
 namespace npulink::daemon {
 
+class Desk;
 class Path;
 class Staging;
 
@@ -48,6 +49,7 @@ struct ClientMemory {
   const Path* local_path = nullptr;
   AddressSpace space;
   std::shared_ptr<Staging> staging;
+  std::shared_ptr<Desk> desk;
   RaisedSignals signals;
   // Held to read some of the memory and write it back.
   std::mutex update_mutex;

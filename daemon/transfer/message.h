@@ -17,22 +17,28 @@ enum class MessageKind : uint32_t {
   // The receiver is to be the source, or the destination. The body is its selection.
   kPull = 1,
   kPush = 2,
-  // The sender's end is over. The body is the text of its result.
+  // The sender's end is over. The body is the text of its failure, or the reply to a call.
   kSourceEnded = 3,
   kDestinationEnded = 4,
-  // Both are answered with kDestinationEnded. The body of the first is a selection to check.
-  kCheck = 5,
+  // These are answered with kDestinationEnded.
+  kCheck = 5,  // The body is a selection.
   kSignal = 6,
+  kCall = 7,  // The body is a Call of call.proto.
+  // From the source of a transfer with checksums. The body is the digest of a chunk.
+  kDigest = 8,
 };
 
 struct MessageHeader {
   MessageKind kind{};
   // Of a result, an absl::StatusCode. Of a push, its reduction.
-  uint32_t code = 0;
+  uint16_t code = 0;
+  // Of a pull or a push, ipc::Task's kChecksum and kClaimed.
+  uint16_t flags = 0;
   uint64_t transfer = 0;
   // The receiver's end of the channel.
   uint64_t channel = 0;
-  // Of a pull or a push, its bytes. Of a signal, its index.
+  // Of a pull or a push, its bytes. Of a signal, its index. Of a digest, its chunk's offset. Of a
+  // call or a result, the digest of the body.
   uint64_t amount = 0;
 };
 static_assert(sizeof(MessageHeader) == 32);

@@ -1,6 +1,7 @@
 #include "daemon/transfer/mover.h"
 
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -48,6 +49,8 @@ void Mover::Start(TransferRequest request) {
   Transfer* transfer = Begin(role, id, std::move(request.side));
   if (transfer == nullptr) return;
   transfer->own = true;
+  transfer->call = action == Action::kCall;
+  transfer->reply = std::move(request.call);
   if (action == Action::kAwaitSignal) {
     transfer->awaiting = *awaiting_.emplace(side.conduit()->channel, request.signal, id).first;
   }
@@ -55,7 +58,12 @@ void Mover::Start(TransferRequest request) {
 }
 
 void Mover::Ask(uint64_t id, const TransferRequest& request) {
-  MessageHeader header{.transfer = id, .amount = request.side->extents().size()};
+  MessageHeader header{
+      .flags = request.flags, .transfer = id, .amount = request.side->extents().size()};
+  const std::vector<uint64_t>& words = request.remote_selection;
+  absl::string_view body(reinterpret_cast<const char*>(words.data()),
+                         words.size() * sizeof(uint64_t));
+  if ((request.flags & ipc::Task::kChecksum) != 0) request.side->EnableChecksums(body);
   switch (request.action) {
     case Action::kCopy:
       Begin(Role::kSource, id, request.local_source);
@@ -76,23 +84,29 @@ void Mover::Ask(uint64_t id, const TransferRequest& request) {
       header.kind = MessageKind::kSignal;
       header.amount = request.signal;
       break;
+    case Action::kCall:
+      header.kind = MessageKind::kCall;
+      body = *request.call;
+      header.amount = Digest(body, id);
+      break;
   }
   header.channel = request.side->conduit()->remote_channel;
-  const std::vector<uint64_t>& words = request.remote_selection;
-  Send(header, {reinterpret_cast<const char*>(words.data()), words.size() * sizeof(uint64_t)});
+  Send(header, body);
 }
 
 void Mover::SetDeadline(Role role, uint64_t id, std::chrono::milliseconds limit) {
   Find(role, id)->deadline = loop_.After(limit, [this, role, id, limit] {
     const Transfer& late = *Find(role, id);
     const auto quiet = (loop_.Now() - late.last_progress) / std::chrono::milliseconds(1);
-    End(role, id,
-        absl::DeadlineExceededError(
-            late.awaiting ? absl::StrCat("signal ", std::get<1>(*late.awaiting),
-                                         " was not raised within ", limit.count(), " ms")
-                          : absl::StrCat("the transfer of ", late.side->extents().size(),
-                                         " bytes ran past its ", limit.count(),
-                                         " ms; its last progress was ", quiet, " ms before")));
+    std::string text =
+        absl::StrCat("the transfer of ", late.side->extents().size(), " bytes ran past its ",
+                     limit.count(), " ms; its last progress was ", quiet, " ms before");
+    if (late.call) text = absl::StrCat("no answer came within ", limit.count(), " ms");
+    if (late.awaiting) {
+      text = absl::StrCat("signal ", std::get<1>(*late.awaiting), " was not raised within ",
+                          limit.count(), " ms");
+    }
+    End(role, id, absl::DeadlineExceededError(text));
   });
 }
 
@@ -127,6 +141,10 @@ void Mover::OnMessage(absl::string_view message) {
       return Admit(Role::kSource, *header, message);
     case MessageKind::kSignal:
       return OnSignal(*header);
+    case MessageKind::kCall:
+      return OnCall(*header, message);
+    case MessageKind::kDigest:
+      return OnDigest(*header, message);
     case MessageKind::kPush:
     case MessageKind::kCheck:
       return Admit(Role::kDestination, *header, message);
@@ -158,6 +176,19 @@ void Mover::OnSignal(const MessageHeader& header) {
   Drop(Role::kDestination, std::get<2>(*waiter), absl::OkStatus());
 }
 
+void Mover::OnDigest(const MessageHeader& header, absl::string_view body) {
+  const Transfer* transfer = Find(Role::kDestination, header.transfer);
+  if (transfer == nullptr || transfer->side->checksums() == nullptr) return;
+  absl::Status result = Damaged("a chunk");
+  uint64_t digest = 0;
+  if (body.size() == sizeof(digest) && header.amount < transfer->asked &&
+      header.amount % transfer->chunk_bytes == 0) {
+    std::memcpy(&digest, body.data(), sizeof(digest));
+    result = transfer->side->checksums()->NoteSent(header.amount, digest);
+  }
+  if (!result.ok() || transfer->complete()) End(Role::kDestination, header.transfer, result);
+}
+
 void Mover::OnOtherEnded(Role role, const MessageHeader& header, absl::string_view text) {
   const Transfer* transfer = Find(role, header.transfer);
   if (transfer == nullptr) return;
@@ -166,6 +197,11 @@ void Mover::OnOtherEnded(Role role, const MessageHeader& header, absl::string_vi
   if (result.ok() && role == Role::kDestination && transfer->side->extents().size() > 0) {
     result = absl::InternalError("the source ended before the transfer was complete");
   }
+  const bool guarded = transfer->call || transfer->side->checksums() != nullptr;
+  if (guarded && header.amount != Digest(text, header.transfer + header.code)) {
+    return End(role, header.transfer, Damaged("the other end's answer"));
+  }
+  if (transfer->reply != nullptr) transfer->reply->assign(text.data(), text.size());
   Drop(role, header.transfer, result);
 }
 
@@ -241,6 +277,11 @@ void Mover::OnRead(const Chunk& chunk) {
 void Mover::Serve(Transfer& transfer, const Chunk& chunk, Window window) {
   transfer.last_progress = loop_.Now();
   if (Conduit* conduit = transfer.side->conduit()) conduit->bytes_sent += chunk.length;
+  if (const Checksums* checksums = transfer.side->checksums()) {
+    const uint64_t digest = checksums->Of(chunk, window);
+    Send({.kind = MessageKind::kDigest, .transfer = chunk.transfer, .amount = chunk.offset},
+         {reinterpret_cast<const char*>(&digest), sizeof(digest)});
+  }
   lane_.Serve(chunk, std::move(window));
 }
 
@@ -248,6 +289,10 @@ void Mover::OnArrived(const Chunk& chunk, Window window, const absl::Status& res
   Transfer* transfer = Find(Role::kDestination, chunk.transfer);
   if (transfer == nullptr) return;
   if (!result.ok()) return End(Role::kDestination, chunk.transfer, result);
+  if (Checksums* checksums = transfer->side->checksums()) {
+    const absl::Status verdict = checksums->NoteArrived(chunk, window);
+    if (!verdict.ok()) return End(Role::kDestination, chunk.transfer, verdict);
+  }
   if (transfer->side->bounced()) {
     return Side::DrainBuffer(transfer->side, chunk, std::move(window),
                              Then(Role::kDestination, chunk, &Mover::Land));
@@ -264,9 +309,7 @@ void Mover::Land(Transfer& transfer, const Chunk& chunk, Window window) {
   window = {};
   if (Conduit* conduit = transfer.side->conduit()) conduit->bytes_received += chunk.length;
   transfer.landed += chunk.length;
-  if (transfer.landed == transfer.side->extents().size()) {
-    return End(Role::kDestination, chunk.transfer, absl::OkStatus());
-  }
+  if (transfer.complete()) return End(Role::kDestination, chunk.transfer, absl::OkStatus());
   transfer.last_progress = loop_.Now();
   const uint64_t flow_key = FlowKey(*transfer.side);
   transfer.credit -= CreditFor(transfer, chunk);
@@ -275,8 +318,12 @@ void Mover::Land(Transfer& transfer, const Chunk& chunk, Window window) {
 }
 
 void Mover::End(Role role, uint64_t id, const absl::Status& result) {
+  // To the other end of a hand-over, a channel that has gone here is a peer that is gone.
+  const Transfer& transfer = *Find(role, id);
+  const bool gone = !result.ok() && (transfer.call || transfer.side->serves_offer()) &&
+                    transfer.side->conduit()->revoked();
   Drop(role, id, result);
-  SendEnded(role, id, result);
+  SendEnded(role, id, gone ? OtherEndGone() : result);
 }
 
 void Mover::Drop(Role role, uint64_t id, const absl::Status& result) {
@@ -344,11 +391,14 @@ void Mover::Drain(uint64_t channel, driver::Clock::time_point deadline, const Fe
   });
 }
 
-void Mover::SendEnded(Role role, uint64_t id, const absl::Status& result) {
+void Mover::SendEnded(Role role, uint64_t id, const absl::Status& result, absl::string_view reply) {
+  const auto code = static_cast<uint16_t>(result.code());
+  const absl::string_view body = result.ok() ? reply : result.message();
   Send({.kind = role == Role::kSource ? MessageKind::kSourceEnded : MessageKind::kDestinationEnded,
-        .code = static_cast<uint32_t>(result.code()),
-        .transfer = id},
-       result.message());
+        .code = code,
+        .transfer = id,
+        .amount = Digest(body, id + code)},
+       body);
 }
 
 void Mover::Send(const MessageHeader& header, absl::string_view body) {

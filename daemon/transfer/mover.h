@@ -52,8 +52,18 @@ class Mover : public std::enable_shared_from_this<Mover> {
   using Awaiting = std::tuple<uint64_t, uint32_t, uint64_t>;
 
   struct Transfer {
+    // At the destination.
+    bool complete() const {
+      const Checksums* const checksums = side->checksums();
+      return landed == side->extents().size() &&
+             (checksums == nullptr || checksums->verified_bytes() == landed);
+    }
+
     std::shared_ptr<Side> side;
     bool own = false;
+    bool call = false;
+    // Of a call that is its own.
+    std::shared_ptr<std::string> reply;
     driver::Clock::time_point last_progress;
     driver::Timer deadline;
     std::optional<driver::Timer> linger;
@@ -81,6 +91,9 @@ class Mover : public std::enable_shared_from_this<Mover> {
   Transfer* Begin(Role role, uint64_t id, std::shared_ptr<Side> side);
   void Admit(Role role, const MessageHeader& header, absl::string_view selection);
   void OnSignal(const MessageHeader& header);
+  void OnCall(const MessageHeader& header, absl::string_view call);
+  void Reply(uint64_t id, const absl::StatusOr<std::string>& reply);
+  void OnDigest(const MessageHeader& header, absl::string_view body);
   void OnOtherEnded(Role role, const MessageHeader& header, absl::string_view text);
 
   void Pump(uint64_t flow_key);
@@ -97,7 +110,7 @@ class Mover : public std::enable_shared_from_this<Mover> {
   void Drop(Role role, uint64_t id, const absl::Status& result);
   template <typename Verdict>
   void EndWhere(Verdict verdict);
-  void SendEnded(Role role, uint64_t id, const absl::Status& result);
+  void SendEnded(Role role, uint64_t id, const absl::Status& result, absl::string_view reply = {});
   void Send(const MessageHeader& header, absl::string_view body);
 
   driver::Executor& loop_;

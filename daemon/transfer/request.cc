@@ -4,12 +4,12 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "daemon/desk/desk.h"
+#include "proto/ipc/ring.h"
 #include "proto/ipc/status_macros.h"
 
 namespace npulink::daemon {
 namespace {
-
-absl::Status OtherEndGone() { return absl::AbortedError("the other end of the channel is gone"); }
 
 absl::Status CheckSizes(uint64_t source, uint64_t destination) {
   if (source == destination) return absl::OkStatus();
@@ -24,14 +24,15 @@ absl::Status PrepareReduction(Side& destination, uint32_t code) {
   if (extents.staged() || extents.pieces() > 1 || extents.size() % reduction.element_bytes() != 0) {
     return absl::InvalidArgumentError(
         "the destination of a reduction must be one range of whole elements, in memory that "
-        "npulink "
-        "allocated");
+        "npulink allocated");
   }
   destination.set_reduction(reduction);
   return absl::OkStatus();
 }
 
 }  // namespace
+
+absl::Status OtherEndGone() { return absl::AbortedError("the other end of the channel is gone"); }
 
 absl::Status CheckSignal(const Conduit* conduit, uint64_t index) {
   if (conduit == nullptr) return OtherEndGone();
@@ -59,6 +60,7 @@ absl::Status PrepareRequest(const TransferRequest& request) {
       return CheckSignal(side.conduit(), request.signal);
     case Action::kPush:
     case Action::kCheck:
+    case Action::kCall:
       break;
   }
   return absl::OkStatus();
@@ -72,9 +74,17 @@ absl::StatusOr<std::shared_ptr<Side>> GrantRequest(std::shared_ptr<Conduit> cond
   std::copy_n(selection.data(), words.size() * sizeof(uint64_t),
               reinterpret_cast<char*>(words.data()));
   std::shared_ptr<ClientMemory> memory = conduit->memory;
-  ASSIGN_OR_RETURN(Extents extents, memory->space.Resolve(words, conduit->ScopeFor("remote")));
-  auto side = std::make_shared<Side>(std::move(extents), std::move(memory), std::move(conduit));
+  std::shared_ptr<Side> side;
+  if (header.kind == MessageKind::kPull && (header.flags & ipc::Task::kClaimed) != 0) {
+    absl::StatusOr<std::shared_ptr<Side>> granted = memory->desk->Grant(conduit, words);
+    if (conduit->revoked()) return OtherEndGone();
+    ASSIGN_OR_RETURN(side, std::move(granted));
+  } else {
+    ASSIGN_OR_RETURN(Extents extents, memory->space.Resolve(words, conduit->ScopeFor("remote")));
+    side = std::make_shared<Side>(std::move(extents), std::move(memory), std::move(conduit));
+  }
   RETURN_IF_ERROR(side->CheckHeld());
+  if ((header.flags & ipc::Task::kChecksum) != 0) side->EnableChecksums(selection);
   if (header.kind == MessageKind::kPull) {
     RETURN_IF_ERROR(CheckSizes(side->extents().size(), header.amount));
   } else if (header.kind == MessageKind::kPush) {

@@ -6,6 +6,7 @@
 #include <chrono>
 #include <cstdint>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -25,6 +26,8 @@ enum class Action : uint8_t {
   // Ends when the other daemon has the signal.
   kSignal,
   kAwaitSignal,
+  // Ends with the answer of the other end's desk.
+  kCall,
 };
 
 struct TransferRequest {
@@ -33,11 +36,17 @@ struct TransferRequest {
   std::vector<uint64_t> remote_selection;
   std::shared_ptr<Side> local_source;
   // From ipc::EncodeReduction, or 0.
-  uint32_t reduction = 0;
+  uint16_t reduction = 0;
+  // See MessageHeader.
+  uint16_t flags = 0;
   uint32_t signal = 0;
+  // Of a call: its request, which its reply replaces.
+  std::shared_ptr<std::string> call;
   // Zero means none.
   std::chrono::milliseconds timeout{};
 };
+
+absl::Status OtherEndGone();
 
 // At the end that asks. Readies a destination for its reduction.
 absl::Status PrepareRequest(const TransferRequest& request);

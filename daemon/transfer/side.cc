@@ -24,6 +24,7 @@ Side::~Side() {
 absl::Status Side::CheckHeld() const {
   if (revoked()) return reason();
   if (conduit_ != nullptr && conduit_->revoked()) return conduit_->reason();
+  if (offer_ != nullptr && offer_->revoked()) return offer_->reason();
   return extents_.CheckHeld();
 }
 
@@ -49,6 +50,7 @@ driver::Window Side::WindowOn(const std::shared_ptr<Side>& side, const driver::C
   }
   const Extents& extents = side->extents_;
   window.hold = side;
+  window.device = side->device_.get();
   window.spans.reserve(chunk.length / (extents.size() / extents.pieces()) + 2);
   extents.Slice(chunk.offset, chunk.length, SIZE_MAX, window.spans);
   return window;

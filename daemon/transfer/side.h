@@ -11,6 +11,7 @@
 #include "absl/functional/any_invocable.h"
 #include "daemon/memory/extents.h"
 #include "daemon/memory/reduction.h"
+#include "daemon/transfer/checksums.h"
 #include "daemon/transfer/conduit.h"
 #include "driver/transport.h"
 
@@ -41,6 +42,15 @@ class Side : public Revocable {
   driver::Device& device() const { return device_ != nullptr ? *device_ : *memory_->device; }
   void set_device(std::shared_ptr<driver::Device> device) { device_ = std::move(device); }
 
+  // Of a source that is read for a claim. The offer has no result while this lives.
+  void set_offer(std::shared_ptr<const Side> offer) { offer_ = std::move(offer); }
+  bool serves_offer() const { return offer_ != nullptr; }
+  // Before it has any window. They are null without this, and belong to the path's loop.
+  void EnableChecksums(absl::string_view selection) {
+    checksums_ = std::make_unique<Checksums>(selection);
+  }
+  Checksums* checksums() const { return checksums_.get(); }
+
   // Why the transfer must stop, if it must.
   absl::Status CheckHeld() const;
   // Whether the only reason is that the other end of its channel has gone.
@@ -48,10 +58,11 @@ class Side : public Revocable {
 
   // Of a destination, before it has any window.
   void set_reduction(Reduction reduction) { reduction_ = reduction; }
-  // Whether its chunks pass through host buffers, because its lane cannot touch its memory.
+  // Whether its chunks pass through host buffers, because its lane or its checksums cannot touch
+  // its memory.
   bool bounced() const {
     return extents_.opaque() && !reduction_ && conduit_ != nullptr &&
-           conduit_->path.get() != memory_->local_path;
+           (conduit_->path.get() != memory_->local_path || checksums_ != nullptr);
   }
   // Whether its chunks pass through memory that is scarce: staging slots, scratch or host buffers.
   bool indirect() const { return extents_.staged() || reduction_.has_value() || bounced(); }
@@ -85,6 +96,8 @@ class Side : public Revocable {
   const std::shared_ptr<ClientMemory> memory_;
   const std::shared_ptr<Conduit> conduit_;
   std::shared_ptr<driver::Device> device_;
+  std::shared_ptr<const Side> offer_;
+  std::unique_ptr<Checksums> checksums_;
   std::optional<Reduction> reduction_;
   Done done_;
   absl::Status result_;

@@ -83,8 +83,10 @@ class ShmLane final : public Lane {
   using Key = std::pair<uint64_t, uint64_t>;
 
   struct Copy {
-    void Run(Device& device) {
-      if (!claimed.exchange(true)) result = device.Copy(destination.spans, source.spans);
+    void Run(Device& common) {
+      if (claimed.exchange(true)) return;
+      Device* const view = destination.device != nullptr ? destination.device : source.device;
+      result = (view != nullptr ? *view : common).Copy(destination.spans, source.spans);
     }
 
     Chunk chunk;

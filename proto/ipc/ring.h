@@ -23,11 +23,12 @@ inline constexpr uint32_t kTaskRingSize = 2 * kTickets;
 // Twice too, since a host function has two.
 inline constexpr uint32_t kCompletionRingSize = 2 * kTickets;
 inline constexpr size_t kErrorTextBytes = 512;
+inline constexpr size_t kMaxCallBytes = 8 << 10;
 inline constexpr uint32_t kArenaWords = uint32_t{8} << 20;
 
 enum class TaskKind : uint8_t {
   // These act on the task that holds the ticket, and have no completion of their own.
-  kCancel = 1,  // Ends it as timed out.
+  kCancel = 1,  // Ends it as timed out, or as cancelled if `detail` is 1.
   kResume = 2,  // Ends a host function, with the code in `detail` and the ticket's error text.
 
   // These overtake the stream's tasks. They complete at once, perhaps before those that they end.
@@ -52,12 +53,17 @@ enum class TaskKind : uint8_t {
   kRecord = 16,
   kWaitRecord = 17,  // Uses `record`.
   kHostFunction = 18,
+
+  // These use `transfer`, and the messages of call.proto.
+  kCall = 19,     // The source is a Call, and the destination has room for the Reply.
+  kOwnCall = 20,  // The same, to the task's own endpoint.
+  kOffer = 21,    // The destination holds its OfferTerms, and the time-out is its lease.
 };
 
 // The values are those of npulink::Comparison.
 enum class Comparison : uint16_t { kAtLeast = 0, kEqual = 1, kAnd = 2, kNor = 3 };
 
-// Words of the arena that hold an encoded selection.
+// Words of the arena that hold an encoded selection, or a message after a word with its size.
 struct ArenaSpan {
   uint32_t offset = 0;
   uint32_t words = 0;
@@ -89,6 +95,9 @@ struct Task {
   // It may run beside the transfers before it that say so too.
   static constexpr uint8_t kOverlap = 1;
   static constexpr uint8_t kKeyed = 2;
+  static constexpr uint8_t kChecksum = 4;
+  // The source of a pull is relative to a claim; see daemon/desk/offered.h.
+  static constexpr uint8_t kClaimed = 8;
 
   TaskKind kind{};
   uint8_t flags = 0;
@@ -114,8 +123,9 @@ constexpr bool UsesMemoryOperands(TaskKind kind) {
 }
 
 constexpr uint32_t ArenaWordsOf(const Task& task) {
-  const bool has_selections = task.kind >= TaskKind::kPull && task.kind <= TaskKind::kCheck;
-  return has_selections ? task.transfer.source.words + task.transfer.destination.words : 0;
+  const bool uses_arena = (task.kind >= TaskKind::kPull && task.kind <= TaskKind::kCheck) ||
+                          (task.kind >= TaskKind::kCall && task.kind <= TaskKind::kOffer);
+  return uses_arena ? task.transfer.source.words + task.transfer.destination.words : 0;
 }
 
 // The daemon moves a ticket from queued to claimed before it touches any memory for the task, and

@@ -8,16 +8,23 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "npulink/channel.h"
+#include "npulink/hand_over.h"
+#include "npulink/operation.h"
 #include "npulink/selection.h"
 #include "npulink/session.h"
 
 namespace npulink {
+
+namespace internal {
+class Noticeboard;
+}
 
 struct EndpointOptions {
   int device = 0;
@@ -37,6 +44,15 @@ struct CacheLayout {
 struct LinkTarget {
   uint64_t cluster_id = 0;
   std::string name;
+};
+
+// The cluster id of a link, or a channel.
+using Target = std::variant<uint64_t, ChannelId>;
+
+struct StartOptions {
+  std::chrono::milliseconds timeout{};
+  // Both daemons hash what they read and write (XXH3). A difference gives kInternal.
+  bool checksum = false;
 };
 
 enum class UnlinkMode {
@@ -73,6 +89,8 @@ class Endpoint {
   // id that the peer reports, replaces a stale one, and serves both ends.
   std::vector<absl::Status> Link(absl::Span<const LinkTarget> targets,
                                  std::chrono::milliseconds timeout);
+  // The same for one name, which gives that cluster id. It is no error if the link exists.
+  absl::StatusOr<uint64_t> LinkTo(const std::string& name, std::chrono::milliseconds timeout);
 
   // Waits, up to the time-out, for this endpoint's transfers on the link that are making progress,
   // and cancels stalled ones at once. Unlinking what is not linked succeeds.
@@ -89,16 +107,31 @@ class Endpoint {
 
   // Block until every byte is in place or the transfer is fenced. Both selections are checked
   // before any byte moves. After any other error, the destination's bytes are undefined.
-  absl::Status Pull(uint64_t cluster_id, const Selection& remote_source,
+  absl::Status Pull(Target target, const Selection& remote_source,
                     const Selection& local_destination, std::chrono::milliseconds timeout);
-  absl::Status Push(uint64_t cluster_id, const Selection& local_source,
+  absl::Status Push(Target target, const Selection& local_source,
                     const Selection& remote_destination, std::chrono::milliseconds timeout);
   // Within this endpoint. The selections must not overlap.
   absl::Status Copy(const Selection& source, const Selection& destination,
                     std::chrono::milliseconds timeout);
 
+  // These return at once, unless the session's queue is full. A wrong selection or a missing link
+  // is the operation's result.
+  absl::StatusOr<Operation> StartPull(Target target, const Selection& remote_source,
+                                      const Selection& local_destination,
+                                      const StartOptions& options);
+  absl::StatusOr<Operation> StartPush(Target target, const Selection& local_source,
+                                      const Selection& remote_destination,
+                                      const StartOptions& options);
+
+  // Either may come first; see hand_over.h. What is wrong with the options alone is refused here.
+  // kResourceExhausted if the session has too many under way.
+  absl::StatusOr<Offer> StartOffer(const OfferOptions& options);
+  absl::StatusOr<Operation> StartClaim(const ClaimOptions& options);
+
  private:
   friend class Stream;
+  friend class internal::Noticeboard;
 
   Endpoint(std::shared_ptr<internal::Attachment> attachment, uint32_t id);
 

@@ -3,18 +3,22 @@
 // Every call of libnpulink may come from any thread. One that waits for the daemon and takes no
 // time-out gives up after ten seconds. Errors name their cause, under these codes:
 //
+// clang-format off
 //   kInvalidArgument     a wrong argument, such as an unknown device or a malformed name
 //   kOutOfRange          a block, tensor or address outside what is registered
 //   kNotFound            an unknown cache or channel
-//   kAlreadyExists       a second link, a taken endpoint name or a taken cache id
-//   kFailedPrecondition  no such link, a channel still connecting; or links where there must be
-//   none kResourceExhausted   device memory or a queue is full kDeadlineExceeded    the time-out
-//   ran out; a transfer is fenced kCancelled           the transfer's link or memory was taken away
-//   under it kUnavailable         the daemon or the peer cannot be reached kAborted             the
-//   link or channel is faulted: the other end is dead or has gone kPermissionDenied    another
-//   user's object; or a call in a child forked after first use kDataLoss            unfenced: the
-//   daemon froze in the middle of the call, and may still
+//   kAlreadyExists       a second link; a taken endpoint name, cache id or key
+//   kFailedPrecondition  no such link, a channel still connecting; or links where none may be
+//   kResourceExhausted   device memory or a queue is full
+//   kDeadlineExceeded    the time-out ran out; a transfer is fenced
+//   kCancelled           the transfer was cancelled, or its link or memory was taken away under it
+//   kUnavailable         the daemon or the peer cannot be reached
+//   kAborted             the link or channel is faulted: the other end is dead or has gone
+//   kPermissionDenied    another user's object; or a call in a child forked after first use
+//   kInternal            bytes were damaged on their way, as a checksum or the protocol shows
+//   kDataLoss            unfenced: the daemon froze in the middle of the call, and may still
 //                        touch the memory when it runs again
+// clang-format on
 
 #ifndef NPULINK_SESSION_H_
 #define NPULINK_SESSION_H_

@@ -15,7 +15,6 @@
 #include <memory>
 #include <optional>
 #include <utility>
-#include <variant>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -106,8 +105,7 @@ class Event {
 // The other end of a transfer.
 struct Remote {
   const Endpoint& endpoint;
-  // The cluster id of a link, or a ChannelId.
-  std::variant<uint64_t, ChannelId> target;
+  Target target;
 };
 
 struct TransferOptions {

@@ -1,0 +1,98 @@
+// Handing a request's KV blocks from prefill ranks to decode ranks. Endpoint starts both ends.
+//
+// Each offer and each claim is an Operation, and ends with one of four outcomes:
+//
+//   done       success
+//   expired    kDeadlineExceeded: the lease or the claim's time-out ran out
+//   cancelled  kCancelled: either end gave up, or took its link or memory away
+//   peer gone  kAborted, or kUnavailable if a daemon or the network was lost
+//
+// A claim may also be refused, with kInvalidArgument and the name of the field, or find damaged
+// bytes, with kInternal. The offers that it reached are then cancelled.
+
+#ifndef NPULINK_HAND_OVER_H_
+#define NPULINK_HAND_OVER_H_
+
+#include <chrono>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "npulink/operation.h"
+
+namespace npulink {
+
+inline constexpr size_t kMaxKeyBytes = 512;
+inline constexpr size_t kMaxHandOverCaches = 16;
+
+// What a registered cache holds. Its tensors go layer by layer.
+struct KvLayout {
+  uint32_t layers = 0;
+  // 2 for K and V.
+  uint32_t tensors_per_layer = 2;
+  // Of the whole model. Ranks hold equal runs of them in order. With more ranks than heads, as in
+  // MLA, each head is on tp_size / kv_heads ranks in a row.
+  uint32_t kv_heads = 0;
+  // In elements.
+  uint32_t head_size = 0;
+  // Any name of up to 32 bytes, such as "bfloat16". Both ends must use the same.
+  std::string element_type;
+  uint32_t element_bytes = 0;
+  uint32_t block_tokens = 0;
+  // A block is [head][token][element] in place of [token][head][element].
+  bool heads_first = false;
+  uint32_t tp_size = 1;
+  uint32_t tp_rank = 0;
+};
+
+// The caches of one hand-over share a block list, and agree in layers, tp_size and tp_rank.
+struct KvCache {
+  uint64_t id = 0;
+  KvLayout layout;
+};
+
+struct OfferOptions {
+  // No other live offer of the endpoint may have it.
+  std::string key;
+  std::vector<KvCache> caches;
+  std::vector<uint64_t> blocks;
+  // From now until all claims must have landed.
+  std::chrono::milliseconds lease{};
+  // How many layers, from the first, may be read already. Unless it is given, all.
+  std::optional<uint32_t> ready_layers;
+};
+
+struct ClaimOptions {
+  std::string key;
+  // The cluster ids of all the ranks that offer, in the order of their tp_rank. Only those whose
+  // share of the heads meets this rank's are asked, and need a link.
+  std::vector<uint64_t> sources;
+  std::vector<KvCache> caches;
+  // Where the offered blocks go, in their order. None may repeat.
+  std::vector<uint64_t> blocks;
+  // Offered blocks at the front that this end has already. With `blocks`, they make up the offer.
+  uint64_t skipped_blocks = 0;
+  std::chrono::milliseconds timeout{};
+  bool checksum = false;
+};
+
+// It is done when every decode rank that it serves has its bytes. Whatever its outcome, nobody
+// reads the blocks through it afterwards, so they are free.
+class Offer : public Operation {
+ public:
+  // Lets claims read the first `layers` layers. It never takes one back, and does nothing to an
+  // offer that has ended.
+  absl::Status SetReady(uint32_t layers) const;
+
+ private:
+  friend class Endpoint;
+  explicit Offer(std::shared_ptr<internal::OperationState> state) : Operation(std::move(state)) {}
+};
+
+}  // namespace npulink
+
+#endif  // NPULINK_HAND_OVER_H_

@@ -1,0 +1,53 @@
+#include "daemon/transfer/checksums.h"
+
+#define XXH_STATIC_LINKING_ONLY
+#include <xxhash.h>
+
+#include <memory>
+
+#include "absl/strings/str_cat.h"
+
+namespace npulink::daemon {
+
+uint64_t Digest(absl::string_view bytes, uint64_t seed) {
+  return XXH3_64bits_withSeed(bytes.data(), bytes.size(), seed);
+}
+
+absl::Status Damaged(absl::string_view what) {
+  return absl::InternalError(absl::StrCat(
+      "the checksum of ", what,
+      " does not match: it was damaged on its way, or changed while it was being moved"));
+}
+
+uint64_t Checksums::Of(const driver::Chunk& chunk, const driver::Window& window) const {
+  XXH3_state_t state;
+  XXH3_INITSTATE(&state);
+  XXH3_64bits_reset_withSeed(&state, seed_ + chunk.offset);
+  for (const iovec& span : window.spans) XXH3_64bits_update(&state, span.iov_base, span.iov_len);
+  return XXH3_64bits_digest(&state);
+}
+
+absl::Status Checksums::NoteArrived(const driver::Chunk& chunk, const driver::Window& window) {
+  Pair& pair = open_[chunk.offset];
+  pair.arrived = Of(chunk, window);
+  pair.length = chunk.length;
+  return Compare(chunk.offset);
+}
+
+absl::Status Checksums::NoteSent(uint64_t offset, uint64_t digest) {
+  open_[offset].sent = digest;
+  return Compare(offset);
+}
+
+absl::Status Checksums::Compare(uint64_t offset) {
+  const Pair pair = open_.at(offset);
+  if (!pair.sent || !pair.arrived) return absl::OkStatus();
+  if (pair.sent != pair.arrived) {
+    return Damaged(absl::StrCat("the chunk of ", pair.length, " bytes at offset ", offset));
+  }
+  open_.erase(offset);
+  verified_bytes_ += pair.length;
+  return absl::OkStatus();
+}
+
+}  // namespace npulink::daemon

@@ -1,0 +1,49 @@
+// Compares what the source read with what the destination received, chunk by chunk.
+
+#ifndef NPULINK_DAEMON_TRANSFER_CHECKSUMS_H_
+#define NPULINK_DAEMON_TRANSFER_CHECKSUMS_H_
+
+#include <cstdint>
+#include <optional>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/status.h"
+#include "absl/strings/string_view.h"
+#include "driver/transport.h"
+
+namespace npulink::daemon {
+
+uint64_t Digest(absl::string_view bytes, uint64_t seed);
+absl::Status Damaged(absl::string_view what);
+
+class Checksums {
+ public:
+  // The selection as it crossed the lane goes into every digest, since a damaged block list would
+  // bring intact bytes of the wrong block.
+  explicit Checksums(absl::string_view selection) : seed_(Digest(selection, 0)) {}
+
+  uint64_t Of(const driver::Chunk& chunk, const driver::Window& window) const;
+
+  // At the destination, in either order. The source's may come twice, if a rail has failed.
+  absl::Status NoteArrived(const driver::Chunk& chunk, const driver::Window& window);
+  absl::Status NoteSent(uint64_t offset, uint64_t digest);
+  uint64_t verified_bytes() const { return verified_bytes_; }
+
+ private:
+  struct Pair {
+    std::optional<uint64_t> sent;
+    std::optional<uint64_t> arrived;
+    uint32_t length = 0;
+  };
+
+  absl::Status Compare(uint64_t offset);
+
+  const uint64_t seed_;
+  // By the chunk's offset.
+  absl::flat_hash_map<uint64_t, Pair> open_;
+  uint64_t verified_bytes_ = 0;
+};
+
+}  // namespace npulink::daemon
+
+#endif  // NPULINK_DAEMON_TRANSFER_CHECKSUMS_H_
