@@ -2,39 +2,22 @@
 
 #include <arpa/inet.h>
 #include <fcntl.h>
-#include <linux/capability.h>
-#include <sys/resource.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
-#include <array>
 #include <cerrno>
 #include <cstring>
 
 #include "absl/strings/str_cat.h"
+#include "proto/ipc/locked_memory.h"
 #include "proto/ipc/status_macros.h"
 
 namespace npulink::driver::roce {
 namespace {
 
 // Less would not hold the buffers of a few lanes and one small cache.
-constexpr rlim_t kLeastLockedBytes = 64 << 20;
+constexpr uint64_t kLeastLockedBytes = 64 << 20;
 constexpr size_t kMaxGids = 1024;
 
-// Empty if there is none, or it does not bind this process.
-std::optional<rlim_t> LockedMemoryLimit() {
-  __user_cap_header_struct header{.version = _LINUX_CAPABILITY_VERSION_3};
-  std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> sets{};
-  const bool exempt = syscall(SYS_capget, &header, sets.data()) == 0 &&
-                      (sets[CAP_TO_INDEX(CAP_IPC_LOCK)].effective & CAP_TO_MASK(CAP_IPC_LOCK)) != 0;
-  rlimit limit{};
-  if (exempt || getrlimit(RLIMIT_MEMLOCK, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY) {
-    return std::nullopt;
-  }
-  return limit.rlim_cur;
-}
-
-std::string LockedMemoryAdvice(rlim_t limit) {
+std::string LockedMemoryAdvice(uint64_t limit) {
   return absl::StrCat("the locked-memory limit is ", limit >> 10,
                       " KiB; set LimitMEMLOCK=infinity in the daemon's unit, or run `ulimit -l "
                       "unlimited` before starting it");
@@ -73,7 +56,7 @@ absl::Status SetNonBlocking(int fd) {
 }
 
 absl::Status CheckLockedMemoryLimit() {
-  const std::optional<rlim_t> limit = LockedMemoryLimit();
+  const std::optional<uint64_t> limit = ipc::LockedMemoryLimit();
   if (!limit || *limit >= kLeastLockedBytes) return absl::OkStatus();
   return absl::FailedPreconditionError(
       absl::StrCat("RDMA must pin the memory that it moves, but ", LockedMemoryAdvice(*limit)));
@@ -132,7 +115,7 @@ absl::Status Nic::Error(int error, absl::string_view action) const {
   const absl::Status cause =
       absl::ErrnoToStatus(error, absl::StrCat("RDMA device ", name(), " cannot ", action));
   // Queues count against the limit too.
-  const auto limit = error == ENOMEM || error == EPERM ? LockedMemoryLimit() : std::nullopt;
+  const auto limit = error == ENOMEM || error == EPERM ? ipc::LockedMemoryLimit() : std::nullopt;
   if (!limit) return absl::UnavailableError(cause.message());
   return absl::ResourceExhaustedError(
       absl::StrCat(cause.message(), "; ", LockedMemoryAdvice(*limit)));

@@ -3,10 +3,7 @@
 #include <arpa/inet.h>
 #include <ifaddrs.h>
 #include <infiniband/verbs.h>
-#include <linux/capability.h>
 #include <sys/resource.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -17,6 +14,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/types/span.h"
+#include "proto/ipc/locked_memory.h"
 #include "proto/ipc/status_macros.h"
 
 namespace npulink::harness {
@@ -147,16 +145,11 @@ absl::StatusOr<RoceRail> FindRoceRail() {
 
 std::optional<uint64_t> RaiseLockedMemoryLimit() {
   rlimit limit{};
-  if (getrlimit(RLIMIT_MEMLOCK, &limit) != 0) return std::nullopt;
-  const rlimit raised{limit.rlim_max, limit.rlim_max};
-  if (setrlimit(RLIMIT_MEMLOCK, &raised) == 0) limit = raised;
-
-  __user_cap_header_struct header{.version = _LINUX_CAPABILITY_VERSION_3};
-  std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> capabilities{};
-  const bool exempt = syscall(SYS_capget, &header, capabilities.data()) == 0 &&
-                      (capabilities[0].effective & 1U << CAP_IPC_LOCK) != 0;
-  if (exempt || limit.rlim_cur == RLIM_INFINITY) return std::nullopt;
-  return limit.rlim_cur;
+  if (getrlimit(RLIMIT_MEMLOCK, &limit) == 0) {
+    limit.rlim_cur = limit.rlim_max;
+    setrlimit(RLIMIT_MEMLOCK, &limit);
+  }
+  return ipc::LockedMemoryLimit();
 }
 
 }  // namespace npulink::harness
