@@ -65,7 +65,7 @@ constexpr auto kFlags = std::to_array<Flag>({
     {"--node-id", "N", "which node of that file this is", Number<&Settings::node_id, 0, INT_MAX>},
     {"--socket", "PATH", "else $NPULINK_SOCKET, else /run/npulink/npulink.sock",
      Text<&Settings::socket>},
-    {"--product", "NAME", "offer only this product's vendor calls; else any, or the cards'",
+    {"--product", "NAME", "offer only its vendor calls; else any, or the cards' product",
      SetProduct},
     {"--driver", "NAME", "the device back end: host, the default, or ascend",
      Text<&Settings::driver>},
