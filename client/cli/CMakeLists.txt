@@ -1,11 +1,14 @@
 pkg_check_modules(VERBS REQUIRED IMPORTED_TARGET libibverbs)
 
+# What it takes to start daemons on one machine. The tests use it too.
+add_library(npulink_launch STATIC harness/exec.cc harness/loopback.cc)
+target_link_libraries(npulink_launch PUBLIC npulink_ipc)
+
 # What `npulink demo`, `npulink bench` and the benchmarks under tests/ measure with.
 add_library(npulink_harness STATIC
   harness/baselines.cc
   harness/datadist_mover.cc
   harness/harness.cc
-  harness/loopback.cc
   harness/pool.cc
   harness/process.cc
   harness/rdma.cc
@@ -13,7 +16,7 @@ add_library(npulink_harness STATIC
   harness/wire.cc
   harness/worker.cc
   harness/workload.cc)
-target_link_libraries(npulink_harness PUBLIC npulink_ipc
+target_link_libraries(npulink_harness PUBLIC npulink_ipc npulink_launch
                                       PRIVATE npulink_control llm_datadist acl_rt PkgConfig::VERBS)
 
 find_package(CLI11 REQUIRED)

@@ -4,7 +4,7 @@ add_library(npulink_test_support STATIC
   files.cc
   process.cc
   verdict.cc)
-target_link_libraries(npulink_test_support PUBLIC npulink_ipc npulink_control)
+target_link_libraries(npulink_test_support PUBLIC npulink_ipc npulink_control npulink_launch)
 set_source_files_properties(files.cc PROPERTIES COMPILE_DEFINITIONS
   "NPULINK_SOURCE_DIR=\"${PROJECT_SOURCE_DIR}\";NPULINK_BINARY_DIR=\"${PROJECT_BINARY_DIR}\"")
 

@@ -1,19 +1,14 @@
 #include "tests/support/daemon.h"
 
-#include <arpa/inet.h>
-#include <netinet/in.h>
-#include <sys/socket.h>
-
 #include <array>
-#include <cerrno>
 #include <csignal>
 #include <iostream>
 #include <stdexcept>
-#include <system_error>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/substitute.h"
+#include "client/cli/harness/loopback.h"
 #include "client/core/control.h"
 #include "npulink/v1/operator.pb.h"
 #include "proto/ipc/status_macros.h"
@@ -31,11 +26,10 @@ absl::StatusOr<Response> Ask(const std::string& socket) {
   return response;
 }
 
-template <typename Request, typename Response>
-Response AskOrThrow(const std::string& socket) {
-  absl::StatusOr<Response> response = Ask<Request, Response>(socket);
-  if (!response.ok()) throw std::runtime_error(response.status().ToString());
-  return *std::move(response);
+template <typename Value>
+Value ValueOrThrow(absl::StatusOr<Value> result) {
+  if (!result.ok()) throw std::runtime_error(result.status().ToString());
+  return *std::move(result);
 }
 
 // A rail has two ends.
@@ -59,19 +53,10 @@ std::string NodeJson(int node, uint16_t port, const ClusterOptions& options) {
 
 }  // namespace
 
-ReservedPort::ReservedPort(const std::string& ipv4)
-    : socket_(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)) {
-  sockaddr_in address{.sin_family = AF_INET};
-  auto* const generic = reinterpret_cast<sockaddr*>(&address);
-  socklen_t length = sizeof(address);
-  const int on = 1;
-  if (inet_pton(AF_INET, ipv4.c_str(), &address.sin_addr) != 1 ||
-      setsockopt(socket_.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)) < 0 ||
-      bind(socket_.get(), generic, length) < 0 ||
-      getsockname(socket_.get(), generic, &length) < 0) {
-    throw std::system_error(errno, std::generic_category(), "cannot reserve a port on " + ipv4);
-  }
-  port_ = ntohs(address.sin_port);
+ReservedPort::ReservedPort(const std::string& ipv4) {
+  harness::BoundSocket bound = ValueOrThrow(harness::BoundSocket::On(ipv4));
+  port_ = bound.port();
+  socket_ = std::move(bound.fd);
 }
 
 void WaitUntilServing(const Process& daemon, const std::string& socket) {
@@ -105,11 +90,11 @@ Daemon::~Daemon() {
 }
 
 v1::GetStatusResponse Daemon::Status() const {
-  return AskOrThrow<v1::GetStatusRequest, v1::GetStatusResponse>(socket_);
+  return ValueOrThrow(Ask<v1::GetStatusRequest, v1::GetStatusResponse>(socket_));
 }
 
 v1::ListLinksResponse Daemon::Links() const {
-  return AskOrThrow<v1::ListLinksRequest, v1::ListLinksResponse>(socket_);
+  return ValueOrThrow(Ask<v1::ListLinksRequest, v1::ListLinksResponse>(socket_));
 }
 
 void Daemon::Kill() {
@@ -150,7 +135,7 @@ ClusterConfig::ClusterConfig(const ClusterOptions& options) {
                        UsesGuestRails(options) ? "RDMA" : options.protocol));
 }
 
-std::string ClusterConfig::Ip(int node) { return absl::StrCat("127.0.0.", node + 1); }
+std::string ClusterConfig::Ip(int node) { return harness::NodeIp(node); }
 
 Cluster::Cluster(const ClusterOptions& options) : config_(options) {
   for (int node = 0; node < options.nodes; ++node) {

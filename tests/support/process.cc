@@ -21,6 +21,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "client/cli/harness/exec.h"
 #include "tests/support/files.h"
 #include "tests/support/verdict.h"
 
@@ -49,28 +50,6 @@ std::string ReadCapture(const ipc::UniqueFd& file, size_t offset = 0) {
     if (bytes <= 0) return text;
     text.append(buffer.data(), bytes);
   }
-}
-
-std::vector<std::string> ChildEnvironment(Environment variables) {
-  for (char** entry = environ; *entry != nullptr; ++entry) {
-    const std::pair<std::string, std::string> variable =
-        absl::StrSplit(*entry, absl::MaxSplits('=', 1));
-    if (variable.first != "NPULINK_SOCKET" && variable.first != "RESOURCE_CONFIG_PATH" &&
-        variable.first != "ASCEND_RT_VISIBLE_DEVICES") {
-      variables.insert(variable);
-    }
-  }
-  std::vector<std::string> entries;
-  for (const auto& [name, value] : variables) entries.push_back(absl::StrCat(name, "=", value));
-  return entries;
-}
-
-std::vector<char*> NullTerminated(const std::vector<std::string>& strings) {
-  std::vector<char*> pointers;
-  pointers.reserve(strings.size() + 1);
-  for (const std::string& text : strings) pointers.push_back(const_cast<char*>(text.c_str()));
-  pointers.push_back(nullptr);
-  return pointers;
 }
 
 // Runs between fork and exec in a process that had threads, so it must not allocate.
@@ -115,9 +94,9 @@ Process::Process(const std::vector<std::string>& command, const Environment& env
   input_.reset(ends[0]);
   const ipc::UniqueFd child_input(ends[1]);
 
-  const std::vector<std::string> variables = ChildEnvironment(environment);
-  std::vector<char*> argv = NullTerminated(command);
-  std::vector<char*> envp = NullTerminated(variables);
+  const std::vector<std::string> variables = harness::EnvironmentWith(environment);
+  std::vector<char*> argv = harness::ForExec(command);
+  std::vector<char*> envp = harness::ForExec(variables);
   const pid_t parent = getpid();
   pid_ = OrThrow(fork(), "fork");
   if (pid_ == 0) {

@@ -3,6 +3,7 @@
 
 #include <netinet/in.h>
 
+#include <cstdint>
 #include <string>
 
 #include "absl/status/statusor.h"
@@ -16,7 +17,9 @@ std::string NodeIp(int node);
 // A blocking TCP socket, bound to a free port. Until it listens, a server that sets SO_REUSEADDR
 // can take the port, which the kernel gives to nobody else.
 struct BoundSocket {
-  static absl::StatusOr<BoundSocket> OnNode(int node);
+  static absl::StatusOr<BoundSocket> On(const std::string& ipv4);
+
+  uint16_t port() const { return ntohs(address.sin_port); }
 
   ipc::UniqueFd fd;
   sockaddr_in address{};

@@ -11,11 +11,11 @@
 #include <array>
 #include <atomic>
 #include <cerrno>
-#include <cstring>
 #include <thread>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "client/cli/harness/exec.h"
 #include "proto/ipc/status_macros.h"
 
 namespace npulink::harness {
@@ -27,24 +27,6 @@ constexpr std::chrono::seconds kStopTimeout{10};
 constexpr int kSignalCheckMs = 100;
 
 std::atomic<int> deferred_signal = 0;
-
-std::vector<std::string> EnvironmentWith(const std::string& socket) {
-  std::vector<std::string> entries = {"NPULINK_SOCKET=" + socket};
-  for (char** entry = environ; *entry != nullptr; ++entry) {
-    const absl::string_view name(*entry, std::strcspn(*entry, "="));
-    if (name != "NPULINK_SOCKET" && name != "RESOURCE_CONFIG_PATH" &&
-        name != "ASCEND_RT_VISIBLE_DEVICES") {
-      entries.emplace_back(*entry);
-    }
-  }
-  return entries;
-}
-
-std::vector<char*> ForExec(std::vector<std::string>& words) {
-  std::vector<char*> pointers(words.size() + 1);
-  std::ranges::transform(words, pointers.begin(), [](std::string& word) { return word.data(); });
-  return pointers;
-}
 
 // Renumbers them from 0, skipping any that is -1. Safe between fork and exec.
 void Renumber(std::array<int, kPeerFd + 1> descriptors) {
@@ -86,9 +68,9 @@ absl::StatusOr<std::unique_ptr<Process>> Process::Spawn(const Options& options) 
   const int output = process->output_.get();
   if (output < 0 || fcntl(output, F_SETFL, O_APPEND) != 0) return failure();
 
-  std::vector<std::string> command = options.command;
-  std::vector<std::string> environment = EnvironmentWith(options.socket);
-  const std::vector<char*> argv = ForExec(command);
+  const std::vector<std::string> environment =
+      EnvironmentWith({{"NPULINK_SOCKET", options.socket}});
+  const std::vector<char*> argv = ForExec(options.command);
   const std::vector<char*> envp = ForExec(environment);
   const pid_t parent = getpid();
   // Not posix_spawn, which cannot tie the child's life to ours.

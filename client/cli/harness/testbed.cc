@@ -116,12 +116,12 @@ absl::StatusOr<std::string> Testbed::DescribeCluster(int nodes,
                                                      const std::optional<RoceRail>& rail) {
   std::vector<std::string> entries;
   for (int node = 0; node < nodes; ++node) {
-    ASSIGN_OR_RETURN(control_ports_.emplace_back(), BoundSocket::OnNode(node));
+    ASSIGN_OR_RETURN(control_ports_.emplace_back(), BoundSocket::On(NodeIp(node)));
     const std::string card = rail ? absl::Substitute(R"(, "ipaddr": "$0")", rail->at(node).ip) : "";
     entries.push_back(absl::Substitute(
         R"({"node_id": $0, "node_type": "host", "ipaddr": "$1", "port": $2, "item_list": )"
         R"([{"item_id": 0, "device_id": 0$3}, {"item_id": 1, "device_id": 1}]})",
-        node, NodeIp(node), ntohs(control_ports_.back().address.sin_port), card));
+        node, NodeIp(node), control_ports_.back().port(), card));
   }
   std::string path = folder_ + "/numa_config.json";
   std::ofstream file(path);
