@@ -1,0 +1,243 @@
+// The module npulink._core. npulink/_core.pyi has its types, and the package checks its arguments.
+// No thread of the library ever runs Python code.
+
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+#include <sys/eventfd.h>
+
+#include <cerrno>
+#include <chrono>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "client/core/fork_guard.h"
+#include "client/python/binding/native_call.h"
+#include "client/python/binding/native_memory.h"
+#include "npulink/endpoint.h"
+#include "proto/ipc/unique_fd.h"
+
+namespace py = pybind11;
+
+namespace npulink::python {
+namespace {
+
+using std::chrono::milliseconds;
+using Numbers = std::vector<uint64_t>;
+
+// Tells an event loop which operations have ended, through a descriptor.
+class Mailbox {
+ public:
+  Mailbox() : bell_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
+    if (!bell_.valid()) OrRaise(absl::ErrnoToStatus(errno, "cannot make an eventfd"));
+  }
+
+  int fd() const { return bell_.get(); }
+
+  void Post(uint64_t token) {
+    const std::lock_guard lock(mutex_);
+    tokens_.push_back(token);
+    eventfd_write(fd(), 1);
+  }
+
+  Numbers Take() {
+    const std::lock_guard lock(mutex_);
+    eventfd_t rings = 0;
+    eventfd_read(fd(), &rings);
+    return std::exchange(tokens_, {});
+  }
+
+ private:
+  const ipc::UniqueFd bell_;
+  std::mutex mutex_;
+  Numbers tokens_;
+};
+
+// An endpoint that one thread may close while others are in its calls. The interpreter lock guards
+// the pointer.
+class ClosableEndpoint {
+ public:
+  ClosableEndpoint(const Session& session, int device, uint64_t cluster_id, const std::string& name)
+      : endpoint_(OrRaise(Unlocked([&] {
+          return Endpoint::Open(session, {device, cluster_id, name});
+        }))) {}
+
+  template <typename Body>
+  auto Call(Body body) const {
+    if (!endpoint_) OrRaise(absl::FailedPreconditionError("the endpoint is closed"));
+    std::shared_ptr<Endpoint> held = endpoint_;
+    return OrRaise(Unlocked([&] { return body(*std::exchange(held, nullptr)); }));
+  }
+
+  // A call that raises must leave nothing running, and Ctrl-C may come while it waits for room.
+  template <typename Body>
+  auto Start(Body body) const {
+    auto operation = Call(body);
+    if (PyErr_CheckSignals() == 0) return operation;
+    WithoutLock([&] { operation.Cancel().IgnoreError(); });
+    throw py::error_already_set();
+  }
+
+  void Close() {
+    std::shared_ptr<Endpoint> held = std::exchange(endpoint_, nullptr);
+    WithoutLock([&] { held.reset(); });
+  }
+
+ private:
+  std::shared_ptr<Endpoint> endpoint_;
+};
+
+// Reads pairs of a cache's id and the fields of its layout.
+std::vector<KvCache> ToCaches(const std::vector<std::pair<uint64_t, py::dict>>& entries) {
+  std::vector<KvCache> caches;
+  caches.reserve(entries.size());
+  for (const auto& [id, fields] : entries) {
+    caches.push_back({id,
+                      {.layers = fields["layers"].cast<uint32_t>(),
+                       .tensors_per_layer = fields["tensors_per_layer"].cast<uint32_t>(),
+                       .kv_heads = fields["kv_heads"].cast<uint32_t>(),
+                       .head_size = fields["head_size"].cast<uint32_t>(),
+                       .element_type = fields["element_type"].cast<std::string>(),
+                       .element_bytes = fields["element_bytes"].cast<uint32_t>(),
+                       .block_tokens = fields["block_tokens"].cast<uint32_t>(),
+                       .heads_first = fields["heads_first"].cast<bool>(),
+                       .tp_size = fields["tp_size"].cast<uint32_t>(),
+                       .tp_rank = fields["tp_rank"].cast<uint32_t>()}});
+  }
+  return caches;
+}
+
+void DefineOperations(py::module_& module) {
+  py::class_<Mailbox, std::shared_ptr<Mailbox>>(module, "Mailbox")
+      .def(py::init())
+      .def("fileno", &Mailbox::fd)
+      .def("take", &Mailbox::Take);
+
+  py::class_<Operation>(module, "Operation")
+      .def("ends_within",
+           [](const Operation& self, uint32_t patience_ms) {
+             OrRaise(internal::CheckNotForked());
+             const auto await = [&] { return self.Await(milliseconds(patience_ms)).has_value(); };
+             return patience_ms == 0 ? await() : Unlocked(await);
+           })
+      .def("error",
+           [](const Operation& self) {
+             OrRaise(internal::CheckNotForked());
+             return ErrorFor(self.Await({}).value_or(absl::OkStatus()));
+           })
+      .def("cancel",
+           [](const Operation& self) {
+             if (!internal::InForkedChild()) WithoutLock([&] { self.Cancel().IgnoreError(); });
+           })
+      .def("post_end", [](const Operation& self, std::shared_ptr<Mailbox> mailbox, uint64_t token) {
+        self.OnEnd([to = std::move(mailbox), token](const absl::Status&) { to->Post(token); });
+      });
+
+  py::class_<Offer, Operation>(module, "Offer")
+      .def("set_ready", [](const Offer& self, uint32_t layers) {
+        OrRaise(internal::CheckNotForked());
+        OrRaise(Unlocked([&] { return self.SetReady(layers); }));
+      });
+}
+
+void Register(const ClosableEndpoint& self, uint64_t id, const Numbers& addresses, uint64_t blocks,
+              uint64_t block_bytes) {
+  CacheLayout layout{.blocks = blocks, .block_bytes = block_bytes};
+  for (const uint64_t address : addresses) {
+    layout.tensors.push_back(reinterpret_cast<void*>(address));
+  }
+  self.Call([&](Endpoint& endpoint) { return endpoint.RegisterCache(id, layout); });
+}
+
+void Unregister(const ClosableEndpoint& self, uint64_t id) {
+  self.Call([&](Endpoint& endpoint) { return endpoint.UnregisterCache(id); });
+}
+
+uint64_t Link(const ClosableEndpoint& self, const std::string& name, uint32_t timeout_ms) {
+  return self.Call(
+      [&](Endpoint& endpoint) { return endpoint.LinkTo(name, milliseconds(timeout_ms)); });
+}
+
+void Unlink(const ClosableEndpoint& self, uint64_t peer, const std::string& name, bool force,
+            uint32_t timeout_ms) {
+  const LinkTarget target{peer, name};
+  const UnlinkMode mode = force ? UnlinkMode::kForce : UnlinkMode::kBothEnds;
+  self.Call([&](Endpoint& endpoint) -> absl::Status {
+    return endpoint.Unlink({&target, 1}, mode, milliseconds(timeout_ms)).front();
+  });
+}
+
+Operation StartTransfer(const ClosableEndpoint& self, bool push, uint64_t peer,
+                        uint64_t source_cache, const Numbers& source_blocks,
+                        uint64_t destination_cache, const Numbers& destination_blocks,
+                        uint32_t first_tensor, uint32_t tensor_count, bool all_tensors,
+                        uint64_t block_bytes, uint32_t timeout_ms, bool checksum) {
+  const Blocks source{.cache = source_cache,
+                      .first_tensor = first_tensor,
+                      .tensor_count = tensor_count,
+                      .indices = source_blocks,
+                      .length = block_bytes,
+                      .all_tensors = all_tensors,
+                      .whole_blocks = true};
+  Blocks destination = source;
+  destination.cache = destination_cache;
+  destination.indices = destination_blocks;
+  const Selection from = absl::MakeConstSpan(&source, 1);
+  const Selection to = absl::MakeConstSpan(&destination, 1);
+  const StartOptions options{milliseconds(timeout_ms), checksum};
+  return self.Start([&](Endpoint& endpoint) {
+    return push ? endpoint.StartPush(peer, from, to, options)
+                : endpoint.StartPull(peer, from, to, options);
+  });
+}
+
+Offer StartOffer(const ClosableEndpoint& self, std::string key,
+                 const std::vector<std::pair<uint64_t, py::dict>>& caches, Numbers blocks,
+                 uint32_t lease_ms, std::optional<uint32_t> ready_layers) {
+  const OfferOptions options{.key = std::move(key),
+                             .caches = ToCaches(caches),
+                             .blocks = std::move(blocks),
+                             .lease = milliseconds(lease_ms),
+                             .ready_layers = ready_layers};
+  return self.Start([&](Endpoint& endpoint) { return endpoint.StartOffer(options); });
+}
+
+Operation StartClaim(const ClosableEndpoint& self, std::string key, Numbers sources,
+                     const std::vector<std::pair<uint64_t, py::dict>>& caches, Numbers blocks,
+                     uint64_t skipped_blocks, uint32_t timeout_ms, bool checksum) {
+  const ClaimOptions options{.key = std::move(key),
+                             .sources = std::move(sources),
+                             .caches = ToCaches(caches),
+                             .blocks = std::move(blocks),
+                             .skipped_blocks = skipped_blocks,
+                             .timeout = milliseconds(timeout_ms),
+                             .checksum = checksum};
+  return self.Start([&](Endpoint& endpoint) { return endpoint.StartClaim(options); });
+}
+
+}  // namespace
+
+PYBIND11_MODULE(_core, module) {
+  module.def("in_forked_child", &internal::InForkedChild);
+  py::class_<Session>(module, "Session").def(py::init([](const std::string& socket) {
+    return OrRaise(Unlocked([&] { return Session::Attach(socket); }));
+  }));
+  DefineMemory(module);
+  DefineOperations(module);
+  py::class_<ClosableEndpoint>(module, "Endpoint")
+      .def(py::init<const Session&, int, uint64_t, const std::string&>())
+      .def("close", &ClosableEndpoint::Close)
+      .def("register", &Register)
+      .def("unregister", &Unregister)
+      .def("link", &Link)
+      .def("unlink", &Unlink)
+      .def("transfer", &StartTransfer)
+      .def("offer", &StartOffer)
+      .def("claim", &StartClaim);
+}
+
+}  // namespace npulink::python

@@ -1,0 +1,14 @@
+// The classes of npulink._core that lend memory to other libraries, and borrow theirs.
+
+#ifndef NPULINK_CLIENT_PYTHON_BINDING_NATIVE_MEMORY_H_
+#define NPULINK_CLIENT_PYTHON_BINDING_NATIVE_MEMORY_H_
+
+#include <pybind11/pybind11.h>
+
+namespace npulink::python {
+
+void DefineMemory(pybind11::module_& module);
+
+}  // namespace npulink::python
+
+#endif  // NPULINK_CLIENT_PYTHON_BINDING_NATIVE_MEMORY_H_

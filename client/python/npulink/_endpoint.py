@@ -1,0 +1,300 @@
+"""One party to transfers, its caches and its links."""
+
+import concurrent.futures
+import os
+import secrets
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, SupportsIndex, TypeVar
+
+from npulink import _core, _layout, _tensors
+from npulink._arguments import milliseconds, number, numbers, text
+from npulink._errors import (
+    AlreadyExistsError, Error, InvalidArgumentError, StateError, UnfencedError)
+from npulink._layout import KvLayout
+from npulink._operations import Claim, Offer, Transfer
+from npulink._tensors import Tensor
+
+_T = TypeVar("_T")
+_Blocks = Iterable[SupportsIndex]
+_Loans = list[_core.Loan]
+
+_TIMEOUT = 30.0
+
+# Memory that a frozen daemon may yet write to is never given back.
+_unfenced: list[_Loans] = []
+
+
+class Cache:
+    """Registered tensors of equally many, equally large blocks. Endpoint.register makes one.
+
+    It stays registered, and its tensors stay alive, until it or its endpoint is closed.
+    """
+
+    def __init__(self, endpoint: "Endpoint", id: int, tensors: tuple[Any, ...],
+                 layout: KvLayout | None) -> None:
+        loans = [_tensors.borrow(f"tensor {i}", tensor) for i, tensor in enumerate(tensors)]
+        if not loans:
+            raise InvalidArgumentError("a cache needs at least one tensor")
+        sizes = [(loan.shape[0], _tensors.block_bytes(loan)) for loan in loans]
+        for index, size in enumerate(sizes):
+            if size != sizes[0]:
+                raise InvalidArgumentError(
+                    f"tensor {index} has {size[0]} blocks of {size[1]} bytes, but tensor 0 has "
+                    f"{sizes[0][0]} of {sizes[0][1]}; register each size as a cache of its own")
+        #: What peers call it in a pull or a push.
+        self.id = id
+        self.tensors = tensors
+        self.layout = layout
+        self.blocks, self.block_bytes = sizes[0]
+        self._fields = None if layout is None else _layout.describe(layout, loans)
+        self._endpoint = endpoint
+        self._loans = loans
+
+    def close(self) -> None:
+        """Cancels the work that uses it, and returns when its memory is fenced."""
+        if self._is_open() and not _core.in_forked_child():
+            _unregister(self._endpoint._native, self._endpoint._loans, self.id)
+        self._loans = []
+
+    def __enter__(self) -> "Cache":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return (f"<npulink.Cache {self.id}: {len(self.tensors)} tensors of {self.blocks} blocks of "
+                f"{self.block_bytes} bytes>")
+
+    def _is_open(self) -> bool:
+        return self._endpoint._loans.get(self.id) is self._loans
+
+
+class Peer:
+    """The other end of a link. Endpoint.link makes one."""
+
+    def __init__(self, endpoint: "Endpoint", name: str, cluster_id: int) -> None:
+        self.name = name
+        self.cluster_id = cluster_id
+        self._endpoint = endpoint
+
+    def unlink(self, *, force: bool = False, timeout: float = _TIMEOUT) -> None:
+        """Drops both ends, or raises and keeps this one. By force, drops this end alone at once."""
+        native, timeout_ms = self._endpoint._native, milliseconds("timeout", timeout)
+        name = text("name", self.name)
+        _interruptibly(lambda: native.unlink(self.cluster_id, name, bool(force), timeout_ms))
+
+    def __enter__(self) -> "Peer":
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        """Unlinks; by force if the block raised or the peer does not answer."""
+        if self._endpoint._closer.alive and not _core.in_forked_child():
+            try:
+                self.unlink(force=kind is not None)
+            except Error:
+                self.unlink(force=True)
+
+    def __repr__(self) -> str:
+        return f"<npulink.Peer {self.name!r}, cluster {self.cluster_id}>"
+
+
+class Endpoint:
+    """One party to transfers, on one device.
+
+    `name` is an `ip:port` of this node for others to link to; no port is bound. `cluster_id` is
+    what linked peers call it, and is random unless given. The daemon is at `socket`, else at
+    $NPULINK_SOCKET, else at /run/npulink/npulink.sock.
+    """
+
+    def __init__(self, name: str = "", *, device: int = 0, cluster_id: int | None = None,
+                 socket: str | os.PathLike[str] = "") -> None:
+        self.name = name
+        self.device = number("device", device, bits=31)
+        self.cluster_id = (secrets.randbits(63) if cluster_id is None
+                           else number("cluster_id", cluster_id))
+        encoded_name = text("name", name)
+        session = _core.Session(os.fsencode(socket))
+        self._native = _core.Endpoint(session, self.device, self.cluster_id, encoded_name)
+        self._session: _core.Session | None = session
+        self._loans: dict[int, _Loans] = {}
+        self._newest_id = 0
+        self._ids = threading.Lock()
+        # This also runs at exit, before Python frees the tensors.
+        self._closer = weakref.finalize(self, _close, self._native, self._loans)
+
+    def close(self) -> None:
+        """Cancels its work, drops its links and caches, and returns when its memory is fenced."""
+        self._session = None
+        self._closer()
+
+    def __enter__(self) -> "Endpoint":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<npulink.Endpoint {self.name!r}, device {self.device}, cluster {self.cluster_id}>"
+
+    def allocate(self, shape: int | Sequence[int], dtype: object = "uint8") -> Tensor:
+        """A zero-copy tensor, not yet filled or registered. `dtype` may be NumPy's or torch's."""
+        if self._session is None:
+            raise StateError("the endpoint is closed")
+        return Tensor(self._session, shape if isinstance(shape, Iterable) else [shape], dtype)
+
+    def allocate_cache(self, layout: KvLayout, blocks: int, *, id: int | None = None) -> Cache:
+        """Allocates and registers this rank's tensors of the layout."""
+        shape = (number("blocks", blocks, least=1), *layout.block_shape)
+        count = layout.layers * layout.tensors_per_layer
+        tensors = [self.allocate(shape, layout.element_type) for _ in range(count)]
+        return self.register(tensors, layout, id=id)
+
+    def register(self, tensors: Any, layout: KvLayout | None = None, *,
+                 id: int | None = None) -> Cache:
+        """Lets transfers reach a tensor, or a list of them. The first axis of each counts blocks.
+
+        Hand-overs need the layout. Unless they are given, ids count from 1.
+        """
+        if _tensors.is_tensor(tensors) or not isinstance(tensors, Iterable):
+            tensors = [tensors]
+        cache = Cache(self, 0, tuple(tensors), layout)
+        with self._ids:
+            while id is None:
+                self._newest_id += 1
+                id = None if self._newest_id in self._loans else self._newest_id
+            cache.id = number("id", id)
+            if self._loans.setdefault(cache.id, cache._loans) is not cache._loans:
+                raise AlreadyExistsError(f"cache {id} is registered already; close it first")
+        try:
+            self._native.register(cache.id, [loan.address for loan in cache._loans], cache.blocks,
+                                  cache.block_bytes)
+        except Error:
+            self._loans.pop(cache.id, None)
+            raise
+        return cache
+
+    def link(self, name: str, *, timeout: float = _TIMEOUT) -> Peer:
+        """Links to the endpoint of that name, unless it is linked. The link serves both ends."""
+        arguments = text("name", name), milliseconds("timeout", timeout)
+        return Peer(self, name, _interruptibly(lambda: self._native.link(*arguments)))
+
+    def pull(self, peer: Peer | int, remote_cache: int, remote_blocks: _Blocks, cache: Cache,
+             blocks: _Blocks, *, tensors: range | None = None, timeout: float = _TIMEOUT,
+             checksum: bool = False) -> Transfer:
+        """Starts to copy blocks of the peer's cache into these, in all tensors or in `tensors`."""
+        return self._transfer(False, peer, cache, blocks, remote_cache, remote_blocks, tensors,
+                              timeout, checksum)
+
+    def push(self, peer: Peer | int, cache: Cache, blocks: _Blocks, remote_cache: int,
+             remote_blocks: _Blocks, *, tensors: range | None = None, timeout: float = _TIMEOUT,
+             checksum: bool = False) -> Transfer:
+        """Starts to copy these blocks into the peer's cache, in all tensors or in `tensors`."""
+        return self._transfer(True, peer, cache, blocks, remote_cache, remote_blocks, tensors,
+                              timeout, checksum)
+
+    def offer(self, key: str, cache: Cache | Sequence[Cache], blocks: _Blocks, *,
+              lease: float = _TIMEOUT, ready_layers: int | None = None) -> Offer:
+        """Lets linked peers claim the blocks by the key. Keep them as they are until it ends.
+
+        With `ready_layers`, claims read only so many layers until Offer.set_ready gives more.
+        """
+        ready = None if ready_layers is None else number("ready_layers", ready_layers, bits=32)
+        return Offer(self, self._native.offer(
+            text("key", key), self._described(cache), numbers("blocks", blocks),
+            milliseconds("lease", lease), ready))
+
+    def claim(self, key: str, sources: Peer | int | Sequence[Peer | int],
+              cache: Cache | Sequence[Cache], blocks: _Blocks, *, skipped_blocks: int = 0,
+              timeout: float = _TIMEOUT, checksum: bool = False) -> Claim:
+        """Starts to fetch what is, or will be, offered under the key into these blocks.
+
+        `sources` has all the ranks that offer, in the order of their tp_rank. `skipped_blocks`
+        leaves out so many offered blocks at the front.
+        """
+        peers = sources if isinstance(sources, Sequence) else [sources]
+        return Claim(self, self._native.claim(
+            text("key", key), list(map(_cluster_id, peers)), self._described(cache),
+            numbers("blocks", blocks), number("skipped_blocks", skipped_blocks),
+            milliseconds("timeout", timeout), bool(checksum)))
+
+    def _transfer(self, push: bool, peer: Peer | int, cache: Cache, blocks: _Blocks,
+                  remote_cache: int, remote_blocks: _Blocks, tensors: range | None,
+                  timeout: float, checksum: bool) -> Transfer:
+        local = self._own(cache).id, numbers("blocks", blocks)
+        remote = number("remote_cache", remote_cache), numbers("remote_blocks", remote_blocks)
+        if len(local[1]) != len(remote[1]):
+            raise InvalidArgumentError(
+                f"blocks has {len(local[1])} entries, but remote_blocks has {len(remote[1])}")
+        count = len(cache.tensors)
+        chosen = range(count) if tensors is None else tensors
+        if not (isinstance(chosen, range) and chosen.step == 1
+                and 0 <= chosen.start < chosen.stop <= count):
+            raise InvalidArgumentError(
+                f"tensors must be a range within range({count}), with step 1, not {chosen!r}")
+        source, destination = (local, remote) if push else (remote, local)
+        return Transfer(self, self._native.transfer(
+            push, _cluster_id(peer), *source, *destination, chosen.start, len(chosen),
+            tensors is None, cache.block_bytes, milliseconds("timeout", timeout), bool(checksum)))
+
+    def _own(self, cache: Cache) -> Cache:
+        if not isinstance(cache, Cache):
+            raise TypeError(f"cache must be an npulink.Cache, not {type(cache).__name__}")
+        if cache._endpoint is not self:
+            raise InvalidArgumentError(f"cache {cache.id} belongs to another endpoint")
+        if not cache._is_open():
+            raise StateError(f"cache {cache.id} is closed")
+        return cache
+
+    def _described(self, caches: Cache | Sequence[Cache]) -> list[tuple[int, dict[str, object]]]:
+        described = []
+        for cache in map(self._own, caches if isinstance(caches, Sequence) else [caches]):
+            if cache._fields is None:
+                raise InvalidArgumentError(
+                    f"a hand-over needs a layout; register cache {cache.id} with a KvLayout")
+            described.append((cache.id, cache._fields))
+        return described
+
+
+def _cluster_id(peer: Peer | int) -> int:
+    return peer.cluster_id if isinstance(peer, Peer) else number("a peer's cluster id", peer)
+
+
+def _unregister(native: _core.Endpoint, loans: dict[int, _Loans], id: int) -> None:
+    try:
+        native.unregister(id)
+    except UnfencedError:
+        _unfenced.append(loans.pop(id, []))
+        raise
+    loans.pop(id, None)
+
+
+def _close(native: _core.Endpoint, loans: dict[int, _Loans]) -> None:
+    if _core.in_forked_child():
+        return
+    try:
+        # Closing alone would not tell whether the memory is fenced.
+        for id in list(loans):
+            _unregister(native, loans, id)
+    except UnfencedError:
+        _unfenced.extend(loans.values())
+        raise
+    finally:
+        native.close()
+        loans.clear()
+
+
+def _interruptibly(call: Callable[[], _T]) -> _T:
+    """For a call that waits for a peer. After Ctrl-C, it runs on by itself until its time-out."""
+    result: concurrent.futures.Future[_T] = concurrent.futures.Future()
+
+    def run() -> None:
+        try:
+            result.set_result(call())
+        except Exception as error:
+            result.set_exception(error)
+
+    threading.Thread(target=run, name="npulink-link", daemon=True).start()
+    return result.result()
