@@ -7,7 +7,7 @@ namespace npulink::internal {
 
 bool RegionTable::Add(const Registration& registration) {
   const auto lock = Lock();
-  private_memory_.reset();
+  addressable_.reset();
   return registrations_.try_emplace(registration.key, registration).second;
 }
 
@@ -16,7 +16,7 @@ std::vector<Registration> RegionTable::Remove(const Registration::Key& key) {
   std::vector<Registration> removed;
   if (auto node = registrations_.extract(key)) {
     removed.push_back(std::move(node.mapped()));
-    private_memory_.reset();
+    addressable_.reset();
   }
   return removed;
 }
@@ -29,7 +29,7 @@ std::vector<Registration> RegionTable::RemoveIf(
     if (condition(entry->second)) {
       removed.push_back(std::move(entry->second));
       entry = registrations_.erase(entry);
-      private_memory_.reset();
+      addressable_.reset();
     } else {
       ++entry;
     }
@@ -48,7 +48,7 @@ std::optional<RegionTable::CacheShape> RegionTable::ShapeOf(uint32_t endpoint,
 bool RegionTable::CopyIfAllowed(absl::Span<const ipc::StagingOrder::Piece> pieces,
                                 absl::FunctionRef<void()> copy) {
   const auto lock = Lock();
-  const AddressSet& registered = PrivateMemoryLocked();
+  const AddressSet& registered = AddressableLocked();
   for (const ipc::StagingOrder::Piece& piece : pieces) {
     const Range range{piece.address, piece.length};
     if (!registered.Covers(range) || IsUnfencedLocked(range)) return false;
@@ -107,17 +107,17 @@ bool RegionTable::IsUnfencedLocked(Range range) const {
                      [&](const auto& entry) { return entry.second.Overlaps(range); });
 }
 
-const AddressSet& RegionTable::PrivateMemoryLocked() {
-  if (!private_memory_) {
+const AddressSet& RegionTable::AddressableLocked() {
+  if (!addressable_) {
     std::vector<Range> ranges;
     for (const auto& [key, registration] : registrations_) {
       for (const Region& region : registration.regions) {
-        if (region.segment == 0) ranges.push_back(region.range);
+        if (!region.opaque) ranges.push_back(region.range);
       }
     }
-    private_memory_.emplace(std::move(ranges));
+    addressable_.emplace(std::move(ranges));
   }
-  return *private_memory_;
+  return *addressable_;
 }
 
 }  // namespace npulink::internal

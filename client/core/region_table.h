@@ -70,8 +70,8 @@ class RegionTable {
   };
   std::optional<CacheShape> ShapeOf(uint32_t endpoint, uint64_t cache) const;
 
-  // Runs `copy` if every piece is registered private memory and none is unfenced, and keeps that
-  // true until it returns.
+  // Runs `copy` if every piece is registered and none is opaque or unfenced, and keeps that true
+  // until it returns. Shared memory is staged too, in a selection that also has private memory.
   bool CopyIfAllowed(absl::Span<const ipc::StagingOrder::Piece> pieces,
                      absl::FunctionRef<void()> copy);
 
@@ -91,7 +91,7 @@ class RegionTable {
  private:
   std::unique_lock<std::mutex> Lock() const;
   bool IsUnfencedLocked(Range range) const;
-  const AddressSet& PrivateMemoryLocked();
+  const AddressSet& AddressableLocked();
 
   std::atomic<uint64_t> newest_region_{0};
   std::atomic<bool> any_unfenced_{false};
@@ -101,7 +101,7 @@ class RegionTable {
   mutable std::mutex mutex_;
   std::map<Registration::Key, Registration> registrations_;
   // Worked out when it is next needed.
-  std::optional<AddressSet> private_memory_;
+  std::optional<AddressSet> addressable_;
   std::map<uint32_t, AddressSet> unfenced_;
 };
 

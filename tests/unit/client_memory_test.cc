@@ -78,10 +78,13 @@ TEST_CASE("A range that wraps around is not covered by the addresses it wraps to
   CHECK(AddressSet({{50, UINT64_MAX}}).Overlaps({1000, 1}));
 }
 
-TEST_CASE("Staging reaches only private memory that is registered and fenced") {
+TEST_CASE("Staging reaches only memory that is registered, addressable and fenced") {
   RegionTable table;
   const Registration::Key key{1, Registration::Kind::kCache, 5};
-  REQUIRE(table.Add({key, {{1, {100, 50}}, {2, {150, 50}}, {3, {200, 50}, /*segment=*/9}}}));
+  REQUIRE(table.Add({key,
+                     {{1, {100, 50}},
+                      {2, {150, 50}, /*segment=*/8},
+                      {.id = 3, .range = {200, 50}, .segment = 9, .opaque = true}}}));
   const auto copies = [&](uint64_t address, uint64_t length) {
     bool copied = false;
     const bool allowed = table.CopyIfAllowed({{100, 1}, {address, length}}, [&] { copied = true; });
