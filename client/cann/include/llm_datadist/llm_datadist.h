@@ -16,14 +16,6 @@
 #include "external/ge_common/api_error_codes.h"
 #include "ge/llm_error_codes.h"
 
-#ifndef ASCEND_FUNC_VISIBILITY
-#ifdef FUNC_VISIBILITY
-#define ASCEND_FUNC_VISIBILITY __attribute__((visibility("default")))
-#else
-#define ASCEND_FUNC_VISIBILITY
-#endif
-#endif
-
 namespace llm_datadist {
 
 using Status = ge::Status;

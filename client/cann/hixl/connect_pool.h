@@ -1,0 +1,69 @@
+// Runs connects and disconnects in the background: those of one name in order, and different names
+// side by side. Threads start when there is work for them. Thread-safe.
+
+#ifndef NPULINK_CLIENT_CANN_HIXL_CONNECT_POOL_H_
+#define NPULINK_CLIENT_CANN_HIXL_CONNECT_POOL_H_
+
+#include <condition_variable>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <list>
+#include <map>
+#include <mutex>
+#include <set>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "hixl/hixl_types.h"
+
+namespace npulink::hixl {
+
+class ConnectPool {
+ public:
+  using Phase = ::hixl::AsyncConnectStatus;
+
+  struct Task {
+    std::string name;
+    Phase while_queued{};
+    Phase while_running{};
+    // Gives the phase that follows.
+    std::function<Phase()> run;
+  };
+
+  ConnectPool(size_t threads, size_t capacity) : max_threads_(threads), capacity_(capacity) {}
+  // Drops the queued tasks, and waits for the running ones.
+  ~ConnectPool();
+
+  // kResourceExhausted if `capacity` tasks are waiting.
+  absl::Status Submit(Task task);
+
+  // That of the name's latest task.
+  Phase PhaseOf(const std::string& name) const;
+  // All but NOT_CONNECT.
+  std::map<ge::AscendString, Phase> Phases() const;
+
+ private:
+  struct Progress {
+    Phase phase{};
+    size_t unfinished = 0;
+  };
+
+  void Work();
+
+  const size_t max_threads_;
+  const size_t capacity_;
+  mutable std::mutex mutex_;
+  std::condition_variable changed_;
+  std::list<Task> queue_;
+  std::set<std::string> running_;
+  std::map<std::string, Progress> progress_;
+  std::vector<std::thread> threads_;
+  bool stopping_ = false;
+};
+
+}  // namespace npulink::hixl
+
+#endif  // NPULINK_CLIENT_CANN_HIXL_CONNECT_POOL_H_
