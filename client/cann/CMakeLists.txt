@@ -22,18 +22,19 @@ target_link_libraries(npulink_cann PRIVATE npulink npulink_ipc absl::strings abs
 
 # LLM-DataDist, apart from the language that calls it.
 add_library(npulink_datadist STATIC
+  metadef/ascend_string.cc
+  datadist/batch.cc
   datadist/caches.cc
   datadist/codes.cc
   datadist/engine.cc
   datadist/geometry.cc
-  datadist/links.cc)
+  datadist/groups.cc
+  datadist/links.cc
+  datadist/options.cc)
 target_include_directories(npulink_datadist PUBLIC include ${PROJECT_SOURCE_DIR})
 target_link_libraries(npulink_datadist PUBLIC npulink npulink_cann absl::strings)
 
-npulink_add_vendor_library(llm_datadist datadist
-  datadist/ascend_string.cc
-  datadist/llm_datadist.cc
-  datadist/options.cc)
+npulink_add_vendor_library(llm_datadist datadist datadist/llm_datadist.cc)
 target_include_directories(llm_datadist PUBLIC
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 target_link_libraries(llm_datadist PRIVATE npulink_datadist)

@@ -47,3 +47,5 @@ endfunction()
 
 # It holds ACL's code itself, so that a vendor's libacl_rt in the process cannot take its place.
 npulink_add_python_package(acl EXTENSION rt SOURCES binding/acl_rt.cc LIBRARIES npulink_acl)
+npulink_add_python_package(llm_datadist EXTENSION _engine SOURCES binding/llm_datadist.cc
+                           LIBRARIES npulink_datadist)

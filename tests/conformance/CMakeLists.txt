@@ -23,6 +23,9 @@ npulink_add_test(acl_test
   DEPENDS npulinkd ascendcl)
 
 npulink_add_python_test(acl_python_test)
+npulink_add_python_test(datadist_python_cache_test)
+npulink_add_python_test(datadist_python_link_test)
+npulink_add_python_test(datadist_python_values_test)
 
 # Only compiled here. A test builds it from the installed files, and runs it.
 add_library(hcomm_example OBJECT ${PROJECT_SOURCE_DIR}/client/examples/hcomm_channel.c

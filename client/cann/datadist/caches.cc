@@ -19,16 +19,7 @@ absl::Status CheckTensorCount(uint32_t tensors) {
       absl::StrCat("num_tensors is ", tensors, "; a cache has 1 to ", kMaxTensors, " tensors"));
 }
 
-}  // namespace
-
-Caches::Caches(Session session, Links& links) : session_(std::move(session)), links_(links) {}
-
-Caches::~Caches() {
-  for (const auto& [id, memory] : allocations_) session_.Free(memory).IgnoreError();
-}
-
-absl::StatusOr<LocalCachePtr> Caches::Register(const CacheShape& shape,
-                                               absl::Span<const uint64_t> addresses) {
+absl::Status CheckAddresses(const CacheShape& shape, absl::Span<const uint64_t> addresses) {
   RETURN_IF_ERROR(CheckTensorCount(shape.tensors));
   if (addresses.size() != shape.tensors) {
     return absl::InvalidArgumentError(
@@ -39,11 +30,32 @@ absl::StatusOr<LocalCachePtr> Caches::Register(const CacheShape& shape,
     return absl::InvalidArgumentError(
         absl::StrCat("the address of tensor ", null - addresses.begin(), " is null"));
   }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+Caches::Caches(Session session, Links& links) : session_(std::move(session)), links_(links) {}
+
+Caches::~Caches() {
+  for (const auto& [id, memory] : allocations_) session_.Free(memory).IgnoreError();
+}
+
+absl::StatusOr<LocalCachePtr> Caches::Register(const CacheShape& shape,
+                                               absl::Span<const uint64_t> addresses) {
+  RETURN_IF_ERROR(CheckAddresses(shape, addresses));
   RETURN_IF_ERROR(CheckRank(shape.shape));
   // Peers hard-code ids, so a bad dimension or type uses one up, as it does with the vendor.
   const int64_t id = next_id_++;
   ASSIGN_OR_RETURN(const Geometry geometry, Geometry::Of(shape.shape, shape.type));
   return Add({id, geometry, {addresses.begin(), addresses.end()}});
+}
+
+absl::StatusOr<LocalCachePtr> Caches::Borrow(const CacheShape& shape,
+                                             absl::Span<const uint64_t> addresses) {
+  RETURN_IF_ERROR(CheckAddresses(shape, addresses));
+  ASSIGN_OR_RETURN(const Geometry geometry, Geometry::Of(shape.shape, shape.type));
+  return Add({next_borrowed_id_--, geometry, {addresses.begin(), addresses.end()}});
 }
 
 absl::Status Caches::Unregister(int64_t id) {

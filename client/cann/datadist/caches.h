@@ -47,6 +47,9 @@ class Caches {
 
   absl::StatusOr<LocalCachePtr> Register(const CacheShape& shape,
                                          absl::Span<const uint64_t> addresses);
+  // For the length of a local copy. Its id is negative, so that it uses up none that peers expect.
+  absl::StatusOr<LocalCachePtr> Borrow(const CacheShape& shape,
+                                       absl::Span<const uint64_t> addresses);
   // An unknown id is fine. An allocated cache keeps its memory until Deallocate.
   absl::Status Unregister(int64_t id);
 
@@ -63,6 +66,8 @@ class Caches {
   const Session session_;
   Links& links_;
   std::atomic<int64_t> next_id_ = 1;
+  // -1 is the vendor's id for no cache.
+  std::atomic<int64_t> next_borrowed_id_ = -2;
 
   mutable std::mutex mutex_;
   std::map<int64_t, LocalCachePtr> caches_;

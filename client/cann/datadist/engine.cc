@@ -74,6 +74,58 @@ absl::StatusOr<BlockPairs> WithinOneCache(BlockList from, BlockList to) {
   return pairs;
 }
 
+// Both ends of a transfer between a row and blocks: the whole blocks, and then a short one.
+struct Pieces {
+  std::vector<Blocks> of_row;
+  std::vector<Blocks> of_blocks;
+};
+
+// `blocks.length` is the size of a block.
+absl::StatusOr<Pieces> Cut(const Blocks& row, std::optional<uint64_t> row_bytes,
+                           const Blocks& blocks) {
+  const uint64_t count = blocks.indices.size();
+  uint64_t bytes = 0;
+  if (__builtin_mul_overflow(count, blocks.length, &bytes) || bytes == 0 ||
+      (row_bytes && bytes - blocks.length >= *row_bytes)) {
+    return absl::OutOfRangeError(absl::StrCat("the row does not reach into the last of ", count,
+                                              " blocks of ", blocks.length, " bytes"));
+  }
+  bytes = std::min(bytes, row_bytes.value_or(bytes));
+  Pieces pieces;
+  const auto add = [&](uint64_t first, uint64_t number, uint64_t length) {
+    if (number == 0 || length == 0) return;
+    Blocks& of_row = pieces.of_row.emplace_back(row);
+    of_row.offset = first * blocks.length;
+    of_row.length = number * length;
+    Blocks& of_blocks = pieces.of_blocks.emplace_back(blocks);
+    of_blocks.indices = blocks.indices.subspan(first, number);
+    of_blocks.stride = blocks.length;
+    of_blocks.length = length;
+    of_blocks.whole_blocks &= length == blocks.length;
+  };
+  add(0, bytes / blocks.length, blocks.length);
+  add(count - 1, 1, bytes % blocks.length);
+  return pieces;
+}
+
+// The same bytes, in tensors that start at these addresses.
+absl::StatusOr<std::vector<Range>> RangesOf(absl::Span<const Blocks> parts,
+                                            absl::Span<const uint64_t> tensors) {
+  std::vector<Range> ranges;
+  for (const Blocks& part : parts) {
+    const uint64_t stride = part.stride != 0 ? part.stride : part.length;
+    for (const uint64_t tensor : tensors) {
+      for (const uint64_t block : part.indices) {
+        if (block > ~tensor / stride) {
+          return absl::OutOfRangeError(absl::StrCat("block ", block, " lies beyond all memory"));
+        }
+        ranges.push_back({tensor + block * stride, part.length});
+      }
+    }
+  }
+  return ranges;
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Engine>> Engine::Open(const Settings& settings) {
@@ -104,6 +156,13 @@ absl::Status Engine::PullBlocks(const Transfer& transfer, BlockList remote, Bloc
   return Run(Direction::kPull, transfer, ends);
 }
 
+absl::Status Engine::PullPieces(const Transfer& transfer, uint64_t remote_row,
+                                std::optional<uint64_t> row_bytes, BlockList local) {
+  ASSIGN_OR_RETURN(const Ends ends, Plan(Direction::kPull, transfer, local, {&remote_row, 1}));
+  ASSIGN_OR_RETURN(const Pieces pieces, Cut(ends.remote, row_bytes, ends.local));
+  return Run(Direction::kPull, transfer, pieces.of_blocks, pieces.of_row);
+}
+
 absl::Status Engine::PushRow(const Transfer& transfer, uint64_t local_row, uint64_t remote_row) {
   ASSIGN_OR_RETURN(const Ends ends,
                    Plan(Direction::kPush, transfer, {&local_row, 1}, {&remote_row, 1}));
@@ -115,6 +174,15 @@ absl::Status Engine::PushBlocks(const Transfer& transfer, BlockList local, Block
   ASSIGN_OR_RETURN(Ends ends, Plan(Direction::kPush, transfer, local, remote));
   ends.remote.whole_blocks = true;
   return Run(Direction::kPush, transfer, ends);
+}
+
+absl::Status Engine::PushPieces(const Transfer& transfer, uint64_t local_row, BlockList remote,
+                                uint64_t block_bytes) {
+  ASSIGN_OR_RETURN(Ends ends, Plan(Direction::kPush, transfer, {&local_row, 1}, remote));
+  ends.remote.length = block_bytes;
+  ends.remote.whole_blocks = true;
+  ASSIGN_OR_RETURN(const Pieces pieces, Cut(ends.local, ends.local.length, ends.remote));
+  return Run(Direction::kPush, transfer, pieces.of_row, pieces.of_blocks);
 }
 
 absl::Status Engine::CopyRow(const Row& source, const Row& destination, uint64_t offset,
@@ -172,10 +240,21 @@ absl::StatusOr<Engine::Ends> Engine::Plan(Direction direction, const Transfer& t
 }
 
 absl::Status Engine::Run(Direction direction, const Transfer& transfer, const Ends& ends) {
+  return Run(direction, transfer, {&ends.local, 1}, {&ends.remote, 1});
+}
+
+absl::Status Engine::Run(Direction direction, const Transfer& transfer,
+                         absl::Span<const Blocks> local, absl::Span<const Blocks> remote) {
+  Selection there = remote;
+  std::vector<Range> ranges;
+  if (!transfer.remote_addresses.empty()) {
+    ASSIGN_OR_RETURN(ranges, RangesOf(remote, transfer.remote_addresses));
+    there = absl::MakeConstSpan(ranges);
+  }
   const std::chrono::milliseconds timeout = settings_.transfer_timeout;
   return direction == Direction::kPull
-             ? links_->Pull(transfer.remote_cluster, Only(ends.remote), Only(ends.local), timeout)
-             : links_->Push(transfer.remote_cluster, Only(ends.local), Only(ends.remote), timeout);
+             ? links_->Pull(transfer.remote_cluster, there, local, timeout)
+             : links_->Push(transfer.remote_cluster, local, there, timeout);
 }
 
 absl::Status Engine::Copy(const LocalCache& source, const LocalCache& destination, BlockList from,

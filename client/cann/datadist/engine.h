@@ -31,6 +31,8 @@ struct Transfer {
   uint64_t remote_cluster = 0;
   int64_t remote_cache = 0;
   Layers layers;
+  // In place of `remote_cache`: where each remote tensor of the transfer starts.
+  std::vector<uint64_t> remote_addresses;
 };
 
 struct Row {
@@ -47,6 +49,7 @@ class Engine {
   static absl::StatusOr<std::unique_ptr<Engine>> Open(const Settings& settings);
 
   int device() const { return settings_.endpoint.device; }
+  std::chrono::milliseconds transfer_timeout() const { return settings_.transfer_timeout; }
   Links& links() { return *links_; }
   Caches& caches() { return caches_; }
 
@@ -55,10 +58,17 @@ class Engine {
                        std::optional<uint64_t> bytes);
   // Cuts the remote tensors into blocks of the local size.
   absl::Status PullBlocks(const Transfer& transfer, BlockList remote, BlockList local);
+  // Cuts the start of a remote row into local blocks. The last may be left short, if the length of
+  // the row is known.
+  absl::Status PullPieces(const Transfer& transfer, uint64_t remote_row,
+                          std::optional<uint64_t> row_bytes, BlockList local);
 
   // The layers of a push come from PushedLayers. The remote row may be longer than the local one.
   absl::Status PushRow(const Transfer& transfer, uint64_t local_row, uint64_t remote_row);
   absl::Status PushBlocks(const Transfer& transfer, BlockList local, BlockList remote);
+  // Cuts the start of a local row into remote blocks of `block_bytes`. The last may be left short.
+  absl::Status PushPieces(const Transfer& transfer, uint64_t local_row, BlockList remote,
+                          uint64_t block_bytes);
 
   // Without `bytes`, copies the rest of the source row.
   absl::Status CopyRow(const Row& source, const Row& destination, uint64_t offset,
@@ -79,6 +89,8 @@ class Engine {
   absl::StatusOr<Ends> Plan(Direction direction, const Transfer& transfer, BlockList local,
                             BlockList remote) const;
   absl::Status Run(Direction direction, const Transfer& transfer, const Ends& ends);
+  absl::Status Run(Direction direction, const Transfer& transfer, absl::Span<const Blocks> local,
+                   absl::Span<const Blocks> remote);
   absl::Status Copy(const LocalCache& source, const LocalCache& destination, BlockList from,
                     BlockList to, uint64_t offset, uint64_t length);
 

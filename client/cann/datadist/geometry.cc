@@ -153,7 +153,10 @@ absl::StatusOr<TensorSpan> PulledTensors(const Layers& layers, uint32_t local_te
     return TensorSpan{.count = local_tensors, .all_remote = true};
   }
   RETURN_IF_ERROR(CheckEqualSpans(layers));
-  return SpanOf(layers.destination, layers.source, layers.tensors_per_layer, local_tensors);
+  ASSIGN_OR_RETURN(TensorSpan span, SpanOf(layers.destination, layers.source,
+                                           layers.tensors_per_layer, local_tensors));
+  span.all_remote = layers.whole_source;
+  return span;
 }
 
 absl::StatusOr<Layers> PushedLayers(const Layers& layers, uint32_t described_tensors) {

@@ -39,6 +39,8 @@ struct Layers {
   LayerRange source;
   LayerRange destination;
   uint32_t tensors_per_layer = 2;
+  // For a pull: the remote cache must have no layers but those of `source`.
+  bool whole_source = false;
 };
 
 // Which tensors of the two caches a transfer joins.

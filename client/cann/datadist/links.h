@@ -11,9 +11,11 @@
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "client/cann/datadist/groups.h"
 #include "npulink/endpoint.h"
 
 namespace npulink::datadist {
@@ -25,7 +27,7 @@ enum class LinkStyle {
   kOnePerEnd,
 };
 
-// Thread-safe. The calls are those of Endpoint, which states their contracts.
+// Thread-safe. The calls are those of Endpoint and Noticeboard, which state their contracts.
 class Links {
  public:
   static absl::StatusOr<std::unique_ptr<Links>> Open(const Session& session,
@@ -41,6 +43,8 @@ class Links {
                                    std::chrono::milliseconds timeout);
   bool UnlinkNeedsName(UnlinkMode mode) const { return mode != UnlinkMode::kForce && !dialler_; }
 
+  Groups& groups() { return *groups_; }
+
   absl::Status RegisterCache(uint64_t id, const CacheLayout& layout);
   absl::Status UnregisterCache(uint64_t id);
 
@@ -51,15 +55,27 @@ class Links {
   absl::Status Copy(const Selection& source, const Selection& destination,
                     std::chrono::milliseconds timeout);
 
+  absl::Status Publish(const std::string& name, const std::string& value);
+  absl::Status Retract(const std::string& name);
+  absl::StatusOr<std::vector<std::string>> TakeNotes();
+  absl::StatusOr<std::string> LookUp(uint64_t cluster_id, const std::string& name,
+                                     std::chrono::milliseconds timeout);
+  absl::Status Consume(uint64_t cluster_id, const std::string& name, const std::string& value,
+                       std::chrono::milliseconds timeout);
+
  private:
   Links() = default;
 
+  // Runs `call` on a group's channel to the cluster, or else on the link.
+  absl::Status Reach(uint64_t cluster_id, absl::FunctionRef<absl::Status(Endpoint&, Target)> call);
+  absl::Status OnEachEndpoint(absl::FunctionRef<absl::Status(Endpoint&)> call);
   // The endpoint that holds the link to this cluster, if there is one.
   Endpoint& Toward(uint64_t cluster_id);
 
   std::unique_ptr<Endpoint> endpoint_;
   // With kOnePerEnd, a second endpoint keeps the links made here apart from the accepted ones.
   std::unique_ptr<Endpoint> dialler_;
+  std::unique_ptr<Groups> groups_;
 
   std::mutex name_mutex_;
   std::string name_;

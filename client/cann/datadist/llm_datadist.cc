@@ -2,17 +2,15 @@
 
 #include "llm_datadist/llm_datadist.h"
 
-#include <atomic>
-#include <chrono>
-#include <cstddef>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <tuple>
 
 #include "absl/functional/function_ref.h"
 #include "absl/strings/str_cat.h"
+#include "client/cann/common/engine_slot.h"
 #include "client/cann/common/last_error.h"
+#include "client/cann/datadist/batch.h"
 #include "client/cann/datadist/codes.h"
 #include "client/cann/datadist/engine.h"
 #include "client/cann/datadist/options.h"
@@ -26,17 +24,10 @@ using datadist::Engine;
 using datadist::Options;
 using datadist::Step;
 using datadist::Transfer;
-using npulink::LinkTarget;
-using std::chrono::milliseconds;
 
 Status Report(const char* call, const absl::Status& status, Step step = Step::kOther) {
   if (!status.ok()) npulink::cann::SetLastError(call, status.message());
   return datadist::VendorCode(status, step);
-}
-
-absl::Status CheckOffered(const std::string& call) {
-  ASSIGN_OR_RETURN(const npulink::Session session, npulink::Session::Default());
-  return session.CheckOffered(call);
 }
 
 absl::Status CheckRole(LlmRole role) {
@@ -82,107 +73,25 @@ absl::StatusOr<Transfer> PushOf(const Cache& local, const CacheIndex& remote,
   return transfer;
 }
 
-// The clusters of one link or unlink call.
-class Batch {
- public:
-  // An error here refuses the whole call.
-  static absl::StatusOr<Batch> Of(const std::vector<ClusterInfo>& clusters, int32_t timeout_ms,
-                                  bool needs_names) {
-    if (timeout_ms <= 0) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("timeout_in_millis is ", timeout_ms, "; it must be positive"));
-    }
-    if (clusters.empty()) return absl::InvalidArgumentError("the list of clusters is empty");
-    Batch batch;
-    for (const ClusterInfo& cluster : clusters) RETURN_IF_ERROR(batch.Add(cluster, needs_names));
-    return batch;
-  }
-
-  // Runs the entries that were not refused, and appends every entry's code to `rets`.
-  Status Run(const char* call, Step step, std::vector<Status>& rets,
-             absl::FunctionRef<std::vector<absl::Status>(absl::Span<const LinkTarget>)> action) {
-    std::vector<absl::Status> results;
-    if (!targets_.empty()) results = action(targets_);
-    Status last_failure = LLM_SUCCESS;
-    std::string causes;
-    size_t next = 0;
-    for (const Entry& entry : entries_) {
-      const absl::Status& result = entry.refusal.ok() ? results[next++] : entry.refusal;
-      rets.push_back(datadist::VendorCode(result, step));
-      if (result.ok()) continue;
-      last_failure = rets.back();
-      absl::StrAppend(&causes, causes.empty() ? "" : "; ", "cluster ", entry.cluster_id, ": ",
-                      result.message());
-    }
-    if (!causes.empty()) npulink::cann::SetLastError(call, causes);
-    return last_failure;
-  }
-
- private:
-  struct Entry {
-    uint64_t cluster_id = 0;
-    absl::Status refusal;
-  };
-
-  absl::Status Add(const ClusterInfo& cluster, bool needs_name) {
-    for (const IpInfo& address : cluster.local_ip_infos) {
-      RETURN_IF_ERROR(datadist::NameOf(address).status());
-    }
-    std::string name;
-    for (const IpInfo& address : cluster.remote_ip_infos) {
-      ASSIGN_OR_RETURN(name, datadist::NameOf(address));
-    }
-    Entry& entry = entries_.emplace_back(Entry{cluster.remote_cluster_id});
-    if (needs_name && cluster.remote_ip_infos.size() != 1) {
-      entry.refusal = absl::InvalidArgumentError(absl::StrCat(
-          "remote_ip_infos has ", cluster.remote_ip_infos.size(), " addresses; it needs one"));
-    } else {
-      targets_.push_back({cluster.remote_cluster_id, needs_name ? name : ""});
-    }
-    return absl::OkStatus();
-  }
-
-  std::vector<Entry> entries_;
-  std::vector<LinkTarget> targets_;
-};
+Status Report(const char* call, const datadist::BatchResult& result, std::vector<Status>& rets) {
+  rets.insert(rets.end(), result.codes.begin(), result.codes.end());
+  if (!result.causes.empty()) npulink::cann::SetLastError(call, result.causes);
+  return result.code;
+}
 
 }  // namespace
 
-// Each call holds a reference to the engine, so a Finalize beside it frees nothing under it. A
-// forked child is turned away before the lock, which a thread of its parent may have held.
-class __attribute__((visibility("hidden"))) LlmDataDist::Impl {
+class __attribute__((visibility("hidden"))) LlmDataDist::Impl
+    : public npulink::cann::EngineSlot<Engine> {
  public:
   Impl(uint64_t cluster_id, LlmRole role) : cluster_id_(cluster_id), role_(role) {}
-
-  bool inherited() const { return used_ && !npulink::Session::Default().ok(); }
 
   absl::Status Initialize(const Options& options) {
     if (Acquire().ok()) return absl::OkStatus();
     RETURN_IF_ERROR(CheckRole(role_));
     ASSIGN_OR_RETURN(const datadist::Settings settings,
                      datadist::ParseSettings(cluster_id_, options));
-    RETURN_IF_ERROR(npulink::Session::Default().status());
-    used_ = true;
-    const std::lock_guard lock(mutex_);
-    if (!engine_) {
-      ASSIGN_OR_RETURN(engine_, Engine::Open(settings));
-    }
-    return absl::OkStatus();
-  }
-
-  void Finalize() {
-    if (!used_ || inherited()) return;
-    const std::lock_guard lock(mutex_);
-    engine_.reset();
-  }
-
-  absl::StatusOr<std::shared_ptr<Engine>> Acquire() {
-    if (used_) {
-      RETURN_IF_ERROR(npulink::Session::Default().status());
-      const std::lock_guard lock(mutex_);
-      if (engine_) return engine_;
-    }
-    return absl::UnknownError("this instance is not initialised; call Initialize first");
+    return Fill(IfFull::kKeep, [&] { return Engine::Open(settings); });
   }
 
   Status Call(const char* call, absl::FunctionRef<absl::Status(Engine&)> body,
@@ -194,17 +103,12 @@ class __attribute__((visibility("hidden"))) LlmDataDist::Impl {
  private:
   const uint64_t cluster_id_;
   const LlmRole role_;
-  // Whether the process had attached by the time of an Initialize.
-  std::atomic<bool> used_ = false;
-  std::mutex mutex_;
-  std::shared_ptr<Engine> engine_;
 };
 
 LlmDataDist::LlmDataDist(uint64_t cluster_id, LlmRole role)
     : impl_(std::make_unique<Impl>(cluster_id, role)) {}
 
 LlmDataDist::~LlmDataDist() {
-  // A forked child's copy belongs to its parent, and may have been caught in mid-change.
   if (impl_->inherited()) std::ignore = impl_.release();
 }
 
@@ -212,7 +116,7 @@ Status LlmDataDist::Initialize(const Options& options) {
   return Report(__func__, impl_->Initialize(options), Step::kOpen);
 }
 
-void LlmDataDist::Finalize() { impl_->Finalize(); }
+void LlmDataDist::Finalize() { impl_->Clear(); }
 
 Status LlmDataDist::SetRole(LlmRole role, const Options& options) {
   const auto listen = [&](Engine& engine) -> absl::Status {
@@ -227,11 +131,8 @@ Status LlmDataDist::LinkLlmClusters(const std::vector<ClusterInfo>& clusters,
                                     std::vector<Status>& rets, int32_t timeout_in_millis) {
   const auto engine = impl_->Acquire();
   if (!engine.ok()) return Report(__func__, engine.status());
-  absl::StatusOr<Batch> batch = Batch::Of(clusters, timeout_in_millis, /*needs_names=*/true);
-  if (!batch.ok()) return Report(__func__, batch.status());
-  return batch->Run(__func__, Step::kLink, rets, [&](absl::Span<const LinkTarget> targets) {
-    return (*engine)->links().Link(targets, milliseconds(timeout_in_millis));
-  });
+  return Report(__func__, datadist::LinkClusters((*engine)->links(), clusters, timeout_in_millis),
+                rets);
 }
 
 Status LlmDataDist::UnlinkLlmClusters(const std::vector<ClusterInfo>& clusters,
@@ -239,15 +140,9 @@ Status LlmDataDist::UnlinkLlmClusters(const std::vector<ClusterInfo>& clusters,
                                       bool force_flag) {
   const auto engine = impl_->Acquire();
   if (!engine.ok()) return Report(__func__, engine.status());
-  const absl::Status offered = CheckOffered("UnlinkLlmClusters");
-  if (!offered.ok()) return Report(__func__, offered);
-  datadist::Links& links = (*engine)->links();
-  const auto mode = force_flag ? npulink::UnlinkMode::kForce : npulink::UnlinkMode::kBothEnds;
-  absl::StatusOr<Batch> batch = Batch::Of(clusters, timeout_in_millis, links.UnlinkNeedsName(mode));
-  if (!batch.ok()) return Report(__func__, batch.status());
-  return batch->Run(__func__, Step::kUnlink, rets, [&](absl::Span<const LinkTarget> targets) {
-    return links.Unlink(targets, mode, milliseconds(timeout_in_millis));
-  });
+  return Report(
+      __func__,
+      datadist::UnlinkClusters((*engine)->links(), clusters, timeout_in_millis, force_flag), rets);
 }
 
 Status LlmDataDist::RegisterKvCache(const CacheDesc& cache_desc, const std::vector<uint64_t>& addrs,

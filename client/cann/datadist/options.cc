@@ -1,54 +1,29 @@
 #include "client/cann/datadist/options.h"
 
-#include <arpa/inet.h>
 #include <netinet/in.h>
 
-#include <algorithm>
 #include <limits>
 #include <optional>
 
-#include "absl/strings/ascii.h"
-#include "absl/strings/escaping.h"
-#include "absl/strings/match.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
-#include "absl/strings/strip.h"
+#include "client/cann/common/option_text.h"
 #include "proto/ipc/status_macros.h"
 
 namespace npulink::datadist {
 namespace {
 
-constexpr size_t kMaxQuotedBytes = 80;
-
-absl::string_view View(const ge::AscendString& text) {
-  return {text.GetString(), text.GetLength()};
-}
-
-std::string Quote(absl::string_view text) {
-  return absl::StrCat("\"", absl::CHexEscape(text.substr(0, kMaxQuotedBytes)),
-                      text.size() > kMaxQuotedBytes ? "...\"" : "\"");
-}
+using cann::BadOption;
+using cann::IsAddress;
+using cann::IsHost;
+using cann::ParseDigits;
+using cann::Quote;
+using cann::View;
 
 std::optional<absl::string_view> Find(const Options& options, const char* key) {
   const auto found = options.find(key);
   if (found == options.end()) return std::nullopt;
   return View(found->second);
-}
-
-absl::Status BadOption(const char* key, absl::string_view value, absl::string_view expected) {
-  return absl::InvalidArgumentError(
-      absl::StrCat("option ", key, " is ", Quote(value), "; it must be ", expected));
-}
-
-template <typename Number>
-std::optional<Number> ParseDigits(absl::string_view text) {
-  uint64_t number = 0;
-  if (!std::all_of(text.begin(), text.end(), absl::ascii_isdigit) ||
-      !absl::SimpleAtoi(text, &number) || number > std::numeric_limits<Number>::max()) {
-    return std::nullopt;
-  }
-  return static_cast<Number>(number);
 }
 
 template <typename Number>
@@ -58,18 +33,6 @@ absl::StatusOr<Number> NumberOption(const Options& options, const char* key, Num
   if (const std::optional<Number> number = ParseDigits<Number>(*text)) return *number;
   return BadOption(key, *text,
                    absl::StrCat("a number from 0 to ", std::numeric_limits<Number>::max()));
-}
-
-bool IsAddress(int family, absl::string_view text) {
-  in6_addr parsed;
-  return !absl::StrContains(text, '\0') &&
-         inet_pton(family, std::string(text).c_str(), &parsed) == 1;
-}
-
-// Dotted IPv4, or IPv6 in brackets.
-bool IsHost(absl::string_view text) {
-  if (!absl::ConsumePrefix(&text, "[")) return IsAddress(AF_INET, text);
-  return absl::ConsumeSuffix(&text, "]") && IsAddress(AF_INET6, text);
 }
 
 // Of a list, the first device is used.
