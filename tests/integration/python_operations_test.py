@@ -114,7 +114,8 @@ def test_a_hand_over_to_two_ranks_of_several_caches(pair):
         with npulink.Endpoint(device=rank, socket=pair.cluster[1].socket) as decode:
             heads = decode.allocate_cache(dataclasses.replace(LAYOUT, tp_size=2, tp_rank=rank), 1)
             copy = np.zeros_like(shared[:, :1])
-            whole = decode.register([*copy], dataclasses.replace(second, tp_size=2, tp_rank=rank))
+            whole = decode.register(list(copy),
+                                    dataclasses.replace(second, tp_size=2, tp_rank=rank))
             assert offer.outcome is None
             decode.claim("key", [decode.link(NAME)], [heads, whole], [0]).wait()
         landed = np.stack([np.asarray(tensor) for tensor in heads.tensors])

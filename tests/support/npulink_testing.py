@@ -133,8 +133,10 @@ class Daemon(_Process):
 class Cluster(contextlib.ExitStack):
     """A Daemon for each node, joined by TCP on loopback: cluster[N].ip is 127.0.0.(N+1)."""
 
-    def __init__(self, *flags, nodes=2, devices=8, programs=BUILD / "bin"):
+    def __init__(self, *flags, nodes=2, devices=8, io_threads=2, programs=BUILD / "bin"):
         super().__init__()
+        if io_threads:
+            flags = ("--io-threads", str(io_threads), *flags)
         try:
             self.config = Path(self.enter_context(tempfile.TemporaryDirectory()), "config.json")
             described = [self._describe_node(node, devices) for node in range(nodes)]
@@ -143,8 +145,7 @@ class Cluster(contextlib.ExitStack):
                 "nodes_topology": {"type": "star", "protocol": "TCP", "topos": []}}]}))
             self._daemons = [
                 self.enter_context(Daemon("--config", self.config, "--node-id", str(node),
-                                          "--io-threads", "2", *flags,
-                                          ip=described[node]["ipaddr"], programs=programs))
+                                          *flags, ip=described[node]["ipaddr"], programs=programs))
                 for node in range(nodes)]
         except BaseException:
             self.close()
