@@ -74,13 +74,13 @@ absl::Status Claim::Start(Part& part, Transfer transfer, Tasks::Entry entry, Nex
   return absl::OkStatus();
 }
 
-absl::Status Claim::Ask(Part& part, const v1::Call& call, Tasks::Entry entry, Next next) {
+absl::Status Claim::Ask(Part& part, const v1::Call& call, Next next) {
   const std::string request = call.SerializeAsString();
   return Start(part,
                {.kind = ipc::TaskKind::kCall,
                 .source = absl::string_view(request),
                 .destination = call.has_watch() ? kSmallReply : RoomForReply{}},
-               entry, next);
+               Tasks::Entry::kFollowing, next);
 }
 
 absl::Status Claim::Open(Part& part) {
@@ -91,7 +91,18 @@ absl::Status Claim::Open(Part& part) {
   claim.set_tp_size(layout_.tp_size);
   claim.set_tp_rank(layout_.tp_rank);
   claim.set_parts(RanksMeeting(part.rank, terms_.options.sources.size(), layout_.tp_size).size());
-  RETURN_IF_ERROR(Ask(part, call, Tasks::Entry::kLasting, &Claim::OnClosed));
+  const std::string request = call.SerializeAsString();
+  // So that taking a cache away ends the claim also while it only waits.
+  std::vector<Blocks> held;
+  for (const auto& [id, layout] : terms_.options.caches) {
+    held.push_back({.cache = id, .tensor_count = layout.layers * layout.tensors_per_layer});
+  }
+  RETURN_IF_ERROR(Start(part,
+                        {.kind = ipc::TaskKind::kCall,
+                         .source = absl::string_view(request),
+                         .destination = Selection(absl::MakeConstSpan(held)),
+                         .flags = ipc::Task::kHolds},
+                        Tasks::Entry::kLasting, &Claim::OnClosed));
   return Watch(part, 0, &Claim::OnOffered);
 }
 
@@ -99,14 +110,14 @@ absl::Status Claim::Watch(Part& part, uint32_t layers, Next next) {
   v1::Call call;
   call.mutable_watch()->set_claim(terms_.id);
   call.mutable_watch()->set_layers(layers);
-  return Ask(part, call, Tasks::Entry::kFollowing, next);
+  return Ask(part, call, next);
 }
 
 absl::Status Claim::Finish(Part& part, const absl::Status& result) {
   v1::Call call;
   call.mutable_finish()->set_claim(terms_.id);
   *call.mutable_finish()->mutable_outcome() = ToOutcome(result);
-  return Ask(part, call, Tasks::Entry::kFollowing, &Claim::OnClosed);
+  return Ask(part, call, &Claim::OnClosed);
 }
 
 absl::Status Claim::Pull(Part& part) {

@@ -57,7 +57,7 @@ class Claim : public OperationState, public std::enable_shared_from_this<Claim> 
 
   // These need the lock.
   absl::Status Start(Part& part, Transfer transfer, Tasks::Entry entry, Next next);
-  absl::Status Ask(Part& part, const v1::Call& call, Tasks::Entry entry, Next next);
+  absl::Status Ask(Part& part, const v1::Call& call, Next next);
   absl::Status Open(Part& part);
   absl::Status Watch(Part& part, uint32_t layers, Next next);
   absl::Status Pull(Part& part);

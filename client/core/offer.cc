@@ -86,6 +86,7 @@ absl::StatusOr<std::shared_ptr<OperationState>> StartOffer(
   if (advanced.ok()) return offer;
   const bool expired = absl::IsDeadlineExceeded(advanced) && lease <= kControlTimeout;
   if (!absl::IsNotFound(advanced) && !expired) offer->Stop(attachment->watcher());
+  if (attachment->watcher().InStep()) return offer;
   absl::Status result = offer->Await(std::nullopt).value_or(advanced);
   if (absl::IsAlreadyExists(result) || absl::IsInvalidArgument(result)) return result;
   return offer;

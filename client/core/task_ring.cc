@@ -281,6 +281,7 @@ void TaskRing::ReadCompletions() {
 
 std::string TaskRing::ReplyTo(const ipc::Task& task) const {
   if (task.kind != ipc::TaskKind::kCall && task.kind != ipc::TaskKind::kOwnCall) return {};
+  if ((task.flags & ipc::Task::kHolds) != 0) return {};
   const ipc::ArenaSpan room = task.transfer.destination;
   return DecodeReply({ring_->arena.data() + room.offset, room.words});
 }

@@ -69,6 +69,11 @@ void TaskWatcher::Cancel(uint64_t task) {
   if (found != running_.end() && !found->second.stopping) Stop(lock, task, /*cancelled=*/true);
 }
 
+bool TaskWatcher::InStep() {
+  const Lock lock = ring_.Acquire();
+  return thread_.get_id() == std::this_thread::get_id();
+}
+
 void TaskWatcher::LookAt(uint64_t task, Deadline when) {
   looks_.erase({std::exchange(running_.at(task).next_look, when), task});
   looks_.emplace(when, task);

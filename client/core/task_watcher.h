@@ -57,6 +57,8 @@ class TaskWatcher final : public Tasks {
   absl::StatusOr<uint64_t> Start(const Transfer& transfer, Deadline deadline, Entry entry,
                                  Step step) override;
   void Cancel(uint64_t task) override;
+  // Whether the caller is in a step, and so must not wait for another.
+  bool InStep();
 
  private:
   using Lock = TaskRing::Lock;

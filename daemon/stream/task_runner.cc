@@ -119,13 +119,20 @@ absl::StatusOr<bool> TaskRunner::BeginCall(const ipc::Task& task) {
                           .call = std::make_shared<std::string>(std::move(call)),
                           .timeout = std::chrono::milliseconds(task.timeout_ms)};
   const std::shared_ptr<Path> path = conduit->path;
-  request.side = std::make_shared<Side>(
-      Extents(), parts_.memory, std::move(conduit),
-      [ring = parts_.ring, room = task.transfer.destination, reply = request.call,
-       finish = Finisher(task.ticket)](absl::Status result) mutable {
-        finish(result.ok() ? WriteMessage(*ring, room, *reply) : std::move(result));
-      });
-  moving_[task.ticket] = {request.side, path};
+  if ((task.flags & ipc::Task::kHolds) != 0) {
+    ASSIGN_OR_RETURN(Extents held, Resolve(task.transfer.destination,
+                                           conduit->ScopeFor("local", task.newest_region)));
+    if (held.size() != 0) return absl::InvalidArgumentError("a call can move no bytes");
+    request.side = Track(task.ticket, std::move(held), std::move(conduit), path);
+  } else {
+    request.side = std::make_shared<Side>(
+        Extents(), parts_.memory, std::move(conduit),
+        [ring = parts_.ring, room = task.transfer.destination, reply = request.call,
+         finish = Finisher(task.ticket)](absl::Status result) mutable {
+          finish(result.ok() ? WriteMessage(*ring, room, *reply) : std::move(result));
+        });
+    moving_[task.ticket] = {request.side, path};
+  }
   path->Start(std::move(request));
   return false;
 }

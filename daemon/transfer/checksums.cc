@@ -19,10 +19,15 @@ absl::Status Damaged(absl::string_view what) {
       " does not match: it was damaged on its way, or changed while it was being moved"));
 }
 
-uint64_t Checksums::Of(const driver::Chunk& chunk, const driver::Window& window) const {
+uint64_t DigestOfRequest(const MessageHeader& header, absl::Span<const uint64_t> selection) {
+  return XXH3_64bits_withSeed(selection.data(), selection.size() * sizeof(uint64_t),
+                              XXH3_64bits(&header, sizeof(header)));
+}
+
+uint64_t Checksums::Of(const driver::Chunk& chunk, const driver::Window& window) {
   XXH3_state_t state;
   XXH3_INITSTATE(&state);
-  XXH3_64bits_reset_withSeed(&state, seed_ + chunk.offset);
+  XXH3_64bits_reset_withSeed(&state, chunk.offset);
   for (const iovec& span : window.spans) XXH3_64bits_update(&state, span.iov_base, span.iov_len);
   return XXH3_64bits_digest(&state);
 }

@@ -9,6 +9,8 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/status.h"
 #include "absl/strings/string_view.h"
+#include "absl/types/span.h"
+#include "daemon/transfer/message.h"
 #include "driver/transport.h"
 
 namespace npulink::daemon {
@@ -16,13 +18,13 @@ namespace npulink::daemon {
 uint64_t Digest(absl::string_view bytes, uint64_t seed);
 absl::Status Damaged(absl::string_view what);
 
+// Of a pull or a push, which carries it after its selection. A damaged block list must be refused
+// before any byte moves, since it would have a push overwrite the wrong block.
+uint64_t DigestOfRequest(const MessageHeader& header, absl::Span<const uint64_t> selection);
+
 class Checksums {
  public:
-  // The selection as it crossed the lane goes into every digest, since a damaged block list would
-  // bring intact bytes of the wrong block.
-  explicit Checksums(absl::string_view selection) : seed_(Digest(selection, 0)) {}
-
-  uint64_t Of(const driver::Chunk& chunk, const driver::Window& window) const;
+  static uint64_t Of(const driver::Chunk& chunk, const driver::Window& window);
 
   // At the destination, in either order. The source's may come twice, if a rail has failed.
   absl::Status NoteArrived(const driver::Chunk& chunk, const driver::Window& window);
@@ -38,7 +40,6 @@ class Checksums {
 
   absl::Status Compare(uint64_t offset);
 
-  const uint64_t seed_;
   // By the chunk's offset.
   absl::flat_hash_map<uint64_t, Pair> open_;
   uint64_t verified_bytes_ = 0;

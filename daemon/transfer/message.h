@@ -14,7 +14,8 @@ namespace npulink::daemon {
 
 // A kind that the receiver does not know is skipped.
 enum class MessageKind : uint32_t {
-  // The receiver is to be the source, or the destination. The body is its selection.
+  // The receiver is to be the source, or the destination. The body is its selection and, with
+  // checksums, DigestOfRequest.
   kPull = 1,
   kPush = 2,
   // The sender's end is over. The body is the text of its failure, or the reply to a call.

@@ -57,13 +57,9 @@ void Mover::Start(TransferRequest request) {
   if (request.timeout.count() != 0) SetDeadline(role, id, request.timeout);
 }
 
-void Mover::Ask(uint64_t id, const TransferRequest& request) {
+void Mover::Ask(uint64_t id, TransferRequest& request) {
   MessageHeader header{
       .flags = request.flags, .transfer = id, .amount = request.side->extents().size()};
-  const std::vector<uint64_t>& words = request.remote_selection;
-  absl::string_view body(reinterpret_cast<const char*>(words.data()),
-                         words.size() * sizeof(uint64_t));
-  if ((request.flags & ipc::Task::kChecksum) != 0) request.side->EnableChecksums(body);
   switch (request.action) {
     case Action::kCopy:
       Begin(Role::kSource, id, request.local_source);
@@ -86,12 +82,17 @@ void Mover::Ask(uint64_t id, const TransferRequest& request) {
       break;
     case Action::kCall:
       header.kind = MessageKind::kCall;
-      body = *request.call;
-      header.amount = Digest(body, id);
+      header.amount = Digest(*request.call, id);
       break;
   }
   header.channel = request.side->conduit()->remote_channel;
-  Send(header, body);
+  if (request.action == Action::kCall) return Send(header, *request.call);
+  std::vector<uint64_t>& words = request.remote_selection;
+  if ((request.flags & ipc::Task::kChecksum) != 0) {
+    request.side->EnableChecksums();
+    words.push_back(DigestOfRequest(header, words));
+  }
+  Send(header, {reinterpret_cast<const char*>(words.data()), words.size() * sizeof(uint64_t)});
 }
 
 void Mover::SetDeadline(Role role, uint64_t id, std::chrono::milliseconds limit) {
@@ -161,19 +162,6 @@ void Mover::Admit(Role role, const MessageHeader& header, absl::string_view sele
     return SendEnded(role, header.transfer, side.status());
   }
   Begin(role, header.transfer, *std::move(side));
-}
-
-void Mover::OnSignal(const MessageHeader& header) {
-  const std::shared_ptr<Conduit> conduit = find_conduit_(header.channel);
-  const absl::Status verdict = CheckSignal(conduit.get(), header.amount);
-  SendEnded(Role::kDestination, header.transfer, verdict);
-  if (!verdict.ok()) return;
-  const auto index = static_cast<uint32_t>(header.amount);
-  const auto waiter = awaiting_.lower_bound({header.channel, index, 0});
-  if (waiter == awaiting_.lower_bound({header.channel, index, UINT64_MAX})) {
-    return conduit->memory->signals.Raise(conduit->handle, index);
-  }
-  Drop(Role::kDestination, std::get<2>(*waiter), absl::OkStatus());
 }
 
 void Mover::OnDigest(const MessageHeader& header, absl::string_view body) {
@@ -277,8 +265,8 @@ void Mover::OnRead(const Chunk& chunk) {
 void Mover::Serve(Transfer& transfer, const Chunk& chunk, Window window) {
   transfer.last_progress = loop_.Now();
   if (Conduit* conduit = transfer.side->conduit()) conduit->bytes_sent += chunk.length;
-  if (const Checksums* checksums = transfer.side->checksums()) {
-    const uint64_t digest = checksums->Of(chunk, window);
+  if (transfer.side->checksums() != nullptr) {
+    const uint64_t digest = Checksums::Of(chunk, window);
     Send({.kind = MessageKind::kDigest, .transfer = chunk.transfer, .amount = chunk.offset},
          {reinterpret_cast<const char*>(&digest), sizeof(digest)});
   }

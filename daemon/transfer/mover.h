@@ -86,7 +86,7 @@ class Mover : public std::enable_shared_from_this<Mover> {
 
   Transfers& transfers(Role role) { return transfers_[static_cast<size_t>(role)]; }
   Transfer* Find(Role role, uint64_t id);
-  void Ask(uint64_t id, const TransferRequest& request);
+  void Ask(uint64_t id, TransferRequest& request);
   void SetDeadline(Role role, uint64_t id, std::chrono::milliseconds limit);
   Transfer* Begin(Role role, uint64_t id, std::shared_ptr<Side> side);
   void Admit(Role role, const MessageHeader& header, absl::string_view selection);

@@ -1,4 +1,4 @@
-// The mover's part in calls, which are transfers of no bytes whose end carries a reply.
+// The mover's part in signals and calls, which move no bytes. A call's end carries a reply.
 
 #include <utility>
 
@@ -7,6 +7,19 @@
 #include "proto/ipc/status_macros.h"
 
 namespace npulink::daemon {
+
+void Mover::OnSignal(const MessageHeader& header) {
+  const std::shared_ptr<Conduit> conduit = find_conduit_(header.channel);
+  const absl::Status verdict = CheckSignal(conduit.get(), header.amount);
+  SendEnded(Role::kDestination, header.transfer, verdict);
+  if (!verdict.ok()) return;
+  const auto index = static_cast<uint32_t>(header.amount);
+  const auto waiter = awaiting_.lower_bound({header.channel, index, 0});
+  if (waiter == awaiting_.lower_bound({header.channel, index, UINT64_MAX})) {
+    return conduit->memory->signals.Raise(conduit->handle, index);
+  }
+  Drop(Role::kDestination, std::get<2>(*waiter), absl::OkStatus());
+}
 
 void Mover::OnCall(const MessageHeader& header, absl::string_view call) {
   const uint64_t id = header.transfer;

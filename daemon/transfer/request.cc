@@ -69,10 +69,18 @@ absl::Status PrepareRequest(const TransferRequest& request) {
 absl::StatusOr<std::shared_ptr<Side>> GrantRequest(std::shared_ptr<Conduit> conduit,
                                                    const MessageHeader& header,
                                                    absl::string_view selection) {
-  if (conduit == nullptr) return OtherEndGone();
+  const bool checksum = (header.flags & ipc::Task::kChecksum) != 0;
   std::vector<uint64_t> words(selection.size() / sizeof(uint64_t));
   std::copy_n(selection.data(), words.size() * sizeof(uint64_t),
               reinterpret_cast<char*>(words.data()));
+  if (checksum) {
+    if (words.empty() ||
+        words.back() != DigestOfRequest(header, {words.data(), words.size() - 1})) {
+      return Damaged("a request");
+    }
+    words.pop_back();
+  }
+  if (conduit == nullptr) return OtherEndGone();
   std::shared_ptr<ClientMemory> memory = conduit->memory;
   std::shared_ptr<Side> side;
   if (header.kind == MessageKind::kPull && (header.flags & ipc::Task::kClaimed) != 0) {
@@ -84,7 +92,7 @@ absl::StatusOr<std::shared_ptr<Side>> GrantRequest(std::shared_ptr<Conduit> cond
     side = std::make_shared<Side>(std::move(extents), std::move(memory), std::move(conduit));
   }
   RETURN_IF_ERROR(side->CheckHeld());
-  if ((header.flags & ipc::Task::kChecksum) != 0) side->EnableChecksums(selection);
+  if (checksum) side->EnableChecksums();
   if (header.kind == MessageKind::kPull) {
     RETURN_IF_ERROR(CheckSizes(side->extents().size(), header.amount));
   } else if (header.kind == MessageKind::kPush) {

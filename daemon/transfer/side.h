@@ -46,9 +46,7 @@ class Side : public Revocable {
   void set_offer(std::shared_ptr<const Side> offer) { offer_ = std::move(offer); }
   bool serves_offer() const { return offer_ != nullptr; }
   // Before it has any window. They are null without this, and belong to the path's loop.
-  void EnableChecksums(absl::string_view selection) {
-    checksums_ = std::make_unique<Checksums>(selection);
-  }
+  void EnableChecksums() { checksums_ = std::make_unique<Checksums>(); }
   Checksums* checksums() const { return checksums_.get(); }
 
   // Why the transfer must stop, if it must.

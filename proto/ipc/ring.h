@@ -98,6 +98,8 @@ struct Task {
   static constexpr uint8_t kChecksum = 4;
   // The source of a pull is relative to a claim; see daemon/desk/offered.h.
   static constexpr uint8_t kClaimed = 8;
+  // A call that has no reply. Its destination selects no bytes, and it ends if their memory goes.
+  static constexpr uint8_t kHolds = 16;
 
   TaskKind kind{};
   uint8_t flags = 0;

@@ -4,7 +4,7 @@
 //
 //   done       success
 //   expired    kDeadlineExceeded: the lease or the claim's time-out ran out
-//   cancelled  kCancelled: either end gave up, or took its link or memory away
+//   cancelled  kCancelled: either end gave up or took its memory away, or this one unlinked
 //   peer gone  kAborted, or kUnavailable if a daemon or the network was lost
 //
 // A claim may also be refused, with kInvalidArgument and the name of the field, or find damaged
