@@ -3,6 +3,7 @@ add_library(npulink_test_support STATIC
   daemon.cc
   files.cc
   process.cc
+  relay.cc
   verdict.cc)
 target_link_libraries(npulink_test_support PUBLIC npulink_ipc npulink_control npulink_launch)
 set_source_files_properties(files.cc PROPERTIES COMPILE_DEFINITIONS
