@@ -27,8 +27,8 @@ set_property(TARGET npulink_cli APPEND PROPERTY INSTALL_RPATH
 target_link_options(npulink_cli PRIVATE LINKER:--disable-new-dtags)
 npulink_install(lib npulink EXPORT npulink-targets)
 npulink_install(lib npulink_cann npulink_proto)
-npulink_install(${acl_libdir} acl_rt ascendcl ascend_hal)
-npulink_install(${comm_libdir} llm_datadist hcomm)
+npulink_install(${acl_libdir} acl_rt ascendcl ascend_hal metadef)
+npulink_install(${comm_libdir} llm_datadist cann_hixl hcomm)
 
 set(client ${PROJECT_SOURCE_DIR}/client)
 install(DIRECTORY ${client}/include/ DESTINATION include)

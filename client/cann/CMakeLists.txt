@@ -63,4 +63,9 @@ endforeach()
 
 add_library(ascend_hal SHARED hal/empty.cc)
 
+# The vendor keeps AscendString here. Its samples link without it, so the C++ APIs export it too.
+npulink_add_vendor_library(metadef metadef metadef/ascend_string.cc)
+target_include_directories(metadef PRIVATE include)
+
 add_subdirectory(hcomm)
+add_subdirectory(hixl)

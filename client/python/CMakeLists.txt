@@ -37,7 +37,8 @@ function(npulink_add_python_package name)
   file(RELATIVE_PATH to_lib /${python_folder}/${name} /lib)
   set_target_properties(${target} PROPERTIES
     CXX_VISIBILITY_PRESET hidden
-    INSTALL_RPATH "$ORIGIN/${to_lib}"
+    # In a wheel, and under a prefix.
+    INSTALL_RPATH "$ORIGIN/../npulink.libs/lib;$ORIGIN/${to_lib}"
     LIBRARY_OUTPUT_DIRECTORY ${built}/${name}
     LINK_DEPENDS ${exports}
     OUTPUT_NAME ${arg_EXTENSION})
@@ -47,5 +48,11 @@ endfunction()
 
 # It holds ACL's code itself, so that a vendor's libacl_rt in the process cannot take its place.
 npulink_add_python_package(acl EXTENSION rt SOURCES binding/acl_rt.cc LIBRARIES npulink_acl)
+npulink_add_python_package(hixl EXTENSION _engine SOURCES binding/hixl.cc LIBRARIES npulink_hixl)
 npulink_add_python_package(llm_datadist EXTENSION _engine SOURCES binding/llm_datadist.cc
                            LIBRARIES npulink_datadist)
+
+find_package(dlpack CONFIG REQUIRED)
+npulink_add_python_package(npulink EXTENSION _core
+  SOURCES binding/native.cc binding/native_memory.cc
+  LIBRARIES npulink dlpack::dlpack)

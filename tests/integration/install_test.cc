@@ -89,6 +89,19 @@ END
   CHECK_THAT(installed.Shell("ldd without_acl"), !Contains("libacl") && !Contains("libascend"));
 }
 
+TEST_CASE("A HIXL program builds with pkg-config, and with the libraries that Mooncake names") {
+  const Installation installed;
+  const Daemon daemon;
+  installed.CopyIn("client/examples/hixl_read.cc");
+  installed.Shell("c++ $CXXFLAGS -c hixl_read.cc $(pkg-config --cflags npulink-cann)");
+  for (const char* libraries : {"$(pkg-config --libs npulink-cann)",
+                                "$(pkg-config --libs-only-L --libs-only-other npulink-cann) "
+                                "-lascendcl -lmetadef -lcann_hixl"}) {
+    CHECK(installed.Shell(absl::StrCat("c++ $CXXFLAGS hixl_read.o ", libraries, " && ./a.out"),
+                          daemon.ClientEnvironment()) == "read and verified 1048576 bytes\n");
+  }
+}
+
 TEST_CASE("A vendor program built with pkg-config alone links, pulls and unlinks") {
   const Installation installed;
   installed.CopyIn("client/examples/pull_kv_cache.cc");
