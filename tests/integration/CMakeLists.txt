@@ -17,3 +17,8 @@ npulink_add_test(stream_test
 npulink_add_test(config_cli_test SOURCES config_cli_test.cc config_convert_test.cc
   DEPENDS npulink_cli)
 npulink_add_test(rail_test SOURCES rail_test.cc LIBRARIES npulink DEPENDS npulinkd TIMEOUT 240)
+# A sanitized library loads only into a sanitized program, which pip's builds and tools are not.
+if(NOT NPULINK_SANITIZE)
+  npulink_add_python_test(wheel_test TIMEOUT 600)
+  npulink_add_python_test(wheel_from_source_test TIMEOUT 3200 LONG)
+endif()
