@@ -9,6 +9,11 @@ npulink_add_test(native_test
   SOURCES native_fence_test.cc native_test.cc
   LIBRARIES npulink
   DEPENDS npulinkd)
+npulink_add_test(hand_over_test
+  SOURCES hand_over_ranks_test.cc hand_over_relay_test.cc hand_over_test.cc noticeboard_test.cc
+          operation_test.cc
+  LIBRARIES npulink
+  DEPENDS npulinkd)
 npulink_add_test(channel_test SOURCES channel_test.cc topology_test.cc LIBRARIES npulink DEPENDS npulinkd npulink_cli)
 npulink_add_test(stream_test
   SOURCES stream_operator_test.cc stream_property_test.cc stream_test.cc stream_transfer_test.cc
@@ -22,3 +27,6 @@ if(NOT NPULINK_SANITIZE)
   npulink_add_python_test(wheel_test TIMEOUT 600)
   npulink_add_python_test(wheel_from_source_test TIMEOUT 3200 LONG)
 endif()
+npulink_add_python_test(python_operations_test)
+npulink_add_python_test(python_process_test TIMEOUT 240)
+npulink_add_python_test(python_tensors_test)
