@@ -50,6 +50,7 @@ Attachment::Attachment(SharedRing ring, std::unique_ptr<Connection> connection,
 
 Attachment::~Attachment() {
   objects_.FreeOpaque();
+  detached_ = true;
   connection_->End();
   if (monitor_.joinable()) monitor_.join();
 }
@@ -67,7 +68,8 @@ void Attachment::Monitor() {
   }
   // In this order, so that no copy is under way when a transfer returns.
   staging_.Stop();
-  tasks_.Close(connection_->EndedError());
+  tasks_.Close(detached_ ? absl::CancelledError("its session was closed")
+                         : connection_->EndedError());
   objects_.Settle(Clock::now() + kRetryTimeout).IgnoreError();
 }
 

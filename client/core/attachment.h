@@ -3,6 +3,7 @@
 #ifndef NPULINK_CLIENT_CORE_ATTACHMENT_H_
 #define NPULINK_CLIENT_CORE_ATTACHMENT_H_
 
+#include <atomic>
 #include <memory>
 #include <string>
 #include <thread>
@@ -55,6 +56,8 @@ class Attachment {
   Objects objects_;
   Channels channels_{*connection_};
   TaskWatcher watcher_{tasks_};
+  // Whether this process, and not the daemon, has ended the session.
+  std::atomic<bool> detached_ = false;
   std::thread monitor_;
 };
 
