@@ -45,6 +45,18 @@ find_package(absl REQUIRED)
 find_package(Protobuf REQUIRED)
 pkg_check_modules(GRPC REQUIRED IMPORTED_TARGET grpc++)
 
+# It rises only when a public symbol goes or changes its meaning.
+set(NPULINK_SOVERSION 0)
+
+# Gives a shared library its versioned name, and hides all that the version script does not name.
+function(npulink_export target script)
+  set(configured ${CMAKE_CURRENT_BINARY_DIR}/${target}.map)
+  configure_file(${script} ${configured} @ONLY)
+  target_link_options(${target} PRIVATE LINKER:--version-script=${configured})
+  set_target_properties(${target} PROPERTIES
+    LINK_DEPENDS ${configured} SOVERSION ${NPULINK_SOVERSION} VERSION ${PROJECT_VERSION})
+endfunction()
+
 add_subdirectory(proto)
 add_subdirectory(config)
 add_subdirectory(driver)

@@ -39,6 +39,7 @@ target_include_directories(npulink PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOUR
                                           $<INSTALL_INTERFACE:include>)
 target_link_libraries(npulink PUBLIC absl::status absl::statusor absl::span
                               PRIVATE npulink_control)
+npulink_export(npulink core/exports.map)
 
 add_subdirectory(cann)
 add_subdirectory(cli)

@@ -20,9 +20,13 @@ foreach(name call common operator peer session stream)
 endforeach()
 
 # Shared, because a second copy of a generated message in one process aborts it.
-add_library(npulink_proto SHARED ${generated_sources} outcome.cc)
+add_library(npulink_proto SHARED ${generated_sources} outcome.cc versions.cc)
+npulink_export(npulink_proto exports.map)
+set_source_files_properties(versions.cc PROPERTIES
+  COMPILE_DEFINITIONS "NPULINK_VERSION=\"${PROJECT_VERSION}\"")
 # The generated files all have statics of the same names.
 set_target_properties(npulink_proto PROPERTIES UNITY_BUILD OFF)
 target_include_directories(npulink_proto SYSTEM PUBLIC ${generated})
 target_include_directories(npulink_proto PUBLIC ${PROJECT_SOURCE_DIR})
-target_link_libraries(npulink_proto PUBLIC protobuf::libprotobuf absl::status)
+target_link_libraries(npulink_proto PUBLIC protobuf::libprotobuf absl::status
+                                    PRIVATE absl::statusor absl::strings)

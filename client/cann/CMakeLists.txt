@@ -1,9 +1,7 @@
 # A shared library that exports only what <folder>/exports.map names.
 function(npulink_add_vendor_library name folder)
   add_library(${name} SHARED ${ARGN})
-  set(exports ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/exports.map)
-  target_link_options(${name} PRIVATE LINKER:--version-script=${exports})
-  set_target_properties(${name} PROPERTIES LINK_DEPENDS ${exports})
+  npulink_export(${name} ${folder}/exports.map)
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR})
 endfunction()
 
@@ -61,7 +59,7 @@ foreach(name acl_rt ascendcl)
   target_link_options(${name} PRIVATE LINKER:-z,nodelete)
 endforeach()
 
-add_library(ascend_hal SHARED hal/empty.cc)
+npulink_add_vendor_library(ascend_hal hal hal/empty.cc)
 
 # The vendor keeps AscendString here. Its samples link without it, so the C++ APIs export it too.
 npulink_add_vendor_library(metadef metadef metadef/ascend_string.cc)

@@ -17,6 +17,7 @@
 #include "proto/ipc/descriptors.h"
 #include "proto/ipc/status_macros.h"
 #include "proto/ipc/vendor_acl.h"
+#include "proto/versions.h"
 
 namespace npulink::internal {
 namespace {
@@ -79,15 +80,17 @@ absl::Status Connection::Attach(const SharedRing& ring, uint64_t incarnation) {
 
   v1::AttachRequest request;
   request.set_protocol_version(ipc::kClientProtocolVersion);
+  request.set_release(std::string(Release()));
   request.set_incarnation(incarnation);
   request.set_program(WireText(program_invocation_short_name));
   v1::AttachResponse response;
   RETURN_IF_ERROR(Call(request, response, kControlTimeout));
-  if (response.protocol_version() != ipc::kClientProtocolVersion) {
-    return absl::UnavailableError(absl::StrCat(
-        "npulinkd at ", control_->socket(), " speaks protocol ", response.protocol_version(),
-        " and this library ", ipc::kClientProtocolVersion, "; install the same release of both"));
-  }
+  const uint32_t served = response.protocol_version();
+  RETURN_IF_ERROR(
+      AgreeOnProtocol(
+          {"libnpulink", Release(), {ipc::kClientProtocolVersion, ipc::kClientProtocolVersion}},
+          {"npulinkd", response.node().version(), {served, served}})
+          .status());
   soc_name_ = response.node().soc_name();
   refusals_.insert(response.refusals().begin(), response.refusals().end());
   std::vector<DeviceInfo> of_node;

@@ -8,6 +8,7 @@
 #include "daemon/log.h"
 #include "daemon/peer/lane_plan.h"
 #include "driver/rails/bundle.h"
+#include "proto/versions.h"
 
 namespace npulink::daemon {
 namespace {
@@ -67,7 +68,9 @@ const config::Node* Peer::Described() const {
 void Peer::SendHello() {
   v1::PeerMessage message;
   v1::Hello& hello = *message.mutable_hello();
-  hello.set_protocol_version(kPeerProtocolVersion);
+  hello.set_protocol_version(kPeerProtocols.oldest);
+  hello.set_newest_protocol_version(kPeerProtocols.newest);
+  hello.set_release(std::string(Release()));
   hello.set_boot(context_.boot);
   hello.set_node_id(context_.topology.local().node_id);
   if (const auto& address = context_.topology.listen_address())
@@ -92,12 +95,15 @@ void Peer::OnMessage(const v1::PeerMessage& message) {
 }
 
 void Peer::OnHello(const v1::Hello& hello) {
-  if (hello.protocol_version() != kPeerProtocolVersion) {
-    return Lose(absl::FailedPreconditionError(
-        absl::StrCat("node ", hello.node_id(), " speaks peer protocol ", hello.protocol_version(),
-                     " and node ", context_.topology.local().node_id, " speaks ",
-                     kPeerProtocolVersion, "; upgrade the older npulinkd")));
-  }
+  const uint32_t oldest = hello.protocol_version();
+  const absl::StatusOr<uint32_t> agreed = AgreeOnProtocol(
+      {absl::StrCat("node ", hello.node_id()),
+       hello.release(),
+       {oldest, std::max(oldest, hello.newest_protocol_version())}},
+      {absl::StrCat("node ", context_.topology.local().node_id), Release(), kPeerProtocols});
+  if (!agreed.ok()) return Lose(agreed.status());
+  protocol_version_ = *agreed;
+  release_ = ShownRelease(hello.release());
   state_ = State::kOpeningLane;
   node_id_ = hello.node_id();
   boot_ = hello.boot();

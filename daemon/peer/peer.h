@@ -15,8 +15,6 @@
 
 namespace npulink::daemon {
 
-inline constexpr uint32_t kPeerProtocolVersion = 1;
-
 // Lives on the control loop.
 class Peer : public std::enable_shared_from_this<Peer>, private Wire::Listener {
  public:
@@ -58,6 +56,9 @@ class Peer : public std::enable_shared_from_this<Peer>, private Wire::Listener {
   // What it said of itself.
   int node_id() const { return node_id_; }
   uint64_t boot() const { return boot_; }
+  const std::string& release() const { return release_; }
+  // The newest that both daemons speak.
+  uint32_t protocol_version() const { return protocol_version_; }
   const std::string& transport() const { return plan_.transport(); }
   // Why the transport is not the one that the cluster description asks for; else empty.
   const std::string& fallback() const { return plan_.fallback(); }
@@ -114,6 +115,8 @@ class Peer : public std::enable_shared_from_this<Peer>, private Wire::Listener {
   std::string address_;
   int node_id_ = -1;
   uint64_t boot_ = 0;
+  std::string release_;
+  uint32_t protocol_version_ = 0;
 };
 
 }  // namespace npulink::daemon

@@ -58,7 +58,7 @@ void AddSessionMethods(Core& core, Methods& methods) {
   methods.Add<v1::AttachRequest, v1::AttachResponse>(
       [&core](const Caller& caller, const auto& request, auto& response, Reply reply) {
         const absl::Status status = core.sessions.Attach(caller.uid, request);
-        response.set_protocol_version(ipc::kClientProtocolVersion);
+        response.set_protocol_version(request.protocol_version());
         DescribeNode(core, *response.mutable_node());
         if (const driver::Hardware* hardware = core.devices.back_end().hardware()) {
           response.set_importer_id(hardware->importer_id);

@@ -31,6 +31,8 @@ void Describe(const Peer& peer, v1::PeerInfo& info) {
   info.set_address(peer.address());
   info.set_node_id(peer.node_id());
   info.set_connected(peer.ready());
+  info.set_release(peer.release());
+  info.set_protocol_version(peer.protocol_version());
   info.set_transport(peer.transport());
   info.set_fallback(peer.fallback());
   for (const Fabric::Rail& rail : peer.rails()) {

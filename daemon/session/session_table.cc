@@ -5,6 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "daemon/log.h"
 #include "proto/ipc/status_macros.h"
+#include "proto/versions.h"
 
 namespace npulink::daemon {
 namespace {
@@ -45,11 +46,11 @@ void SessionTable::End(uint32_t id) {
 }
 
 absl::Status SessionTable::Attach(uid_t caller, const v1::AttachRequest& request) {
-  if (request.protocol_version() != ipc::kClientProtocolVersion) {
-    return absl::FailedPreconditionError(
-        absl::StrCat("libnpulink speaks protocol ", request.protocol_version(), " and npulinkd ",
-                     ipc::kClientProtocolVersion, "; upgrade npulinkd"));
-  }
+  const uint32_t spoken = request.protocol_version();
+  RETURN_IF_ERROR(
+      AgreeOnProtocol({"libnpulink", request.release(), {spoken, spoken}},
+                      {"npulinkd", Release(), {kOldestClientProtocol, ipc::kClientProtocolVersion}})
+          .status());
   if (acceptor_ == nullptr) return absl::UnavailableError("the daemon is stopping");
   if (by_token_.contains(request.session())) return absl::AlreadyExistsError("already attached");
   acceptor_->AcceptWaiting();

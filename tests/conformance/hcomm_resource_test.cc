@@ -245,7 +245,7 @@ TEST_CASE("The example builds from the installed files, and HCOMM needs no ACL l
         echo 'int main() { return HcommMemFree(0); }' |
           cc -x c -include hcomm_res.h - $FLAGS -o bare $(pkg-config --cflags --libs npulink-cann-comm)
         ./bare
-        ldd bare | grep -o 'libhcomm.so =>\|libacl\|libascend'
+        ldd bare | grep -o 'libhcomm.so.0 =>\|libacl\|libascend'
         cc -std=c11 $FLAGS "$EXAMPLE" -o example $(pkg-config --cflags --libs npulink-cann)
         ./example)"},
                                 {{"NPULINK_SOCKET", daemon.socket()},
@@ -256,7 +256,7 @@ TEST_CASE("The example builds from the installed files, and HCOMM needs no ACL l
                                  {"FLAGS", "-Wall -Wextra -Wpedantic -Werror " + sanitize}});
   INFO(finished);
   CHECK(finished.exit_code == 0);
-  CHECK(finished.out == "libhcomm.so =>\nthe server got: hello over a channel\n");
+  CHECK(finished.out == "libhcomm.so.0 =>\nthe server got: hello over a channel\n");
 }
 
 }  // namespace

@@ -19,7 +19,7 @@ def sdist(tmp_path_factory):
 
 def binaries(environment):
     return {file.relative_to(environment.root): file.read_bytes() for file in environment.files()
-            if file.suffix == ".so" or file.match("npulink.libs/bin/*")}
+            if ".so" in file.suffixes or file.match("npulink.libs/bin/*")}
 
 
 def test_git_url_and_sdist_build_the_same_working_product(tmp_path, sdist):

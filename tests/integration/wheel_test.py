@@ -59,8 +59,9 @@ def test_wheel_holds_types_and_each_library_once(wheel):
     paths = [Path(name) for name in zipfile.ZipFile(wheel).namelist()]
     assert sorted(path.parent.name for path in paths if path.name == "py.typed") == PACKAGES
     assert sorted({path.parent.name for path in paths if path.suffix == ".pyi"}) == PACKAGES
-    libraries = [path.name for path in paths if path.match("lib*.so")]
-    assert "libnpulink_proto.so" in libraries and len(libraries) == len(set(libraries))
+    libraries = [path.name for path in paths if path.match("lib*.so*")]
+    assert "libnpulink_proto.so.0" in libraries
+    assert len(libraries) == len({name.partition(".")[0] for name in libraries})
 
 
 def test_packing_again_gives_the_same_bytes(wheel, tmp_path):

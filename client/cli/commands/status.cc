@@ -67,10 +67,10 @@ Table Sessions(const v1::GetStatusResponse& status) {
 }
 
 Table Peers(const v1::GetStatusResponse& status) {
-  Table table({"PEER", "NODE", "STATE", "TRANSPORT"});
+  Table table({"PEER", "NODE", "STATE", "TRANSPORT", "RELEASE"});
   for (const v1::PeerInfo& peer : status.peers()) {
     table.Add({peer.address(), StrCat(peer.node_id()),
-               peer.connected() ? "connected" : "connecting", peer.transport()},
+               peer.connected() ? "connected" : "connecting", peer.transport(), peer.release()},
               peer.fallback());
   }
   return table;

@@ -7,6 +7,7 @@ inside, and a .pth file puts it behind site-packages, so that the vendor's comes
 A failure that the user can mend is raised as SystemExit, which pip shows without a traceback.
 """
 
+import re
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -84,7 +85,8 @@ def _lay_out(prefix: Path, with_acl: bool) -> dict[str, Member]:
         elif path.is_relative_to("bin"):
             members[f"{PREFIX}/{path}"] = Member.read(file)
             members[f"{project.stem()}.data/scripts/{path.name}"] = Member(launcher, True)
-        elif path.suffix == ".so":
+        elif re.fullmatch(r"lib\w+\.so\.\d+", path.name):
+            # A wheel cannot hold links, so a library has only the name that the loader asks for.
             members[f"{PREFIX}/{path}"] = Member.read(file)
     if with_acl:
         members["npulink-acl.pth"] = Member(f"{PREFIX}/{PACKAGES}\n".encode())
