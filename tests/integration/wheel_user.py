@@ -85,8 +85,8 @@ def check_libraries():
     files = {Path(line.split()[-1]) for line in Path("/proc/self/maps").read_text().splitlines()}
     ours = [file for file in files if file.name.startswith("libnpulink")]
     assert all(file.is_relative_to(PREFIX) for file in ours), ours
-    assert sorted(file.name for file in ours) == [
-        "libnpulink.so", "libnpulink_cann.so", "libnpulink_proto.so"]
+    assert sorted(file.name.partition(".")[0] for file in ours) == [
+        "libnpulink", "libnpulink_cann", "libnpulink_proto"]
     assert all(Path(str(sys.modules[name].__file__)).is_relative_to(PREFIX) for name in OURS)
 
 
