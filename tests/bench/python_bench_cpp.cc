@@ -47,7 +47,8 @@ bool Register(void** tensors, uint32_t count, uint32_t blocks, uint32_t block_by
   return Succeeds([&](Party& party) {
     const uint64_t id = party.caches.size();
     party.caches.push_back({.cache = id, .tensor_count = count, .length = block_bytes});
-    return party.endpoint->RegisterCache(id, {{tensors, tensors + count}, blocks, block_bytes});
+    return party.endpoint->RegisterCache(
+        id, {std::vector<void*>(tensors, tensors + count), blocks, block_bytes});
   });
 }
 
