@@ -30,6 +30,8 @@ npulink_install(lib npulink_cann npulink_proto)
 npulink_install(${acl_libdir} acl_rt ascendcl ascend_hal metadef)
 npulink_install(${comm_libdir} llm_datadist cann_hixl hcomm)
 
+add_subdirectory(manual)
+
 set(client ${PROJECT_SOURCE_DIR}/client)
 install(DIRECTORY ${client}/include/ DESTINATION include)
 install(DIRECTORY ${client}/cann/acl/include/ DESTINATION include/npulink-cann/acl)

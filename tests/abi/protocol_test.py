@@ -6,7 +6,7 @@ import queue
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
-import grpc
+import grpc  # type: ignore[import]
 import npulink
 import pytest
 

@@ -169,14 +169,16 @@ class Child(_Process):
     """A new interpreter, attached to the daemon, that calls functions for the test.
 
     Functions, arguments, results and exceptions are pickled, so a function must stand at the top
-    level of its module. The module's globals last from one call to the next.
+    level of its module. The module's globals last from one call to the next. A launcher is the
+    start of a command that runs the interpreter.
     """
 
-    def __init__(self, daemon, **environment):
+    def __init__(self, daemon, launcher=(), **environment):
         self._pipe, theirs = Pipe()
         with theirs:
             self._popen = subprocess.Popen(
-                [sys.executable, __file__, str(theirs.fileno())], pass_fds=[theirs.fileno()],
+                [*launcher, sys.executable, __file__, str(theirs.fileno())],
+                pass_fds=[theirs.fileno()],
                 env=_environment(daemon, {"PYTHONPATH": os.pathsep.join(sys.path), **environment}))
 
     def call(self, function, *arguments, **keywords):
