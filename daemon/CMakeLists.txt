@@ -28,6 +28,15 @@ target_link_libraries(npulink_data_plane
   PUBLIC npulink_config npulink_driver npulink_proto absl::btree absl::node_hash_map absl::time
   PRIVATE PkgConfig::XXHASH)
 
+# Tenants and their quotas, which both planes charge.
+add_library(npulink_tenants STATIC tenant/account.cc tenant/tenants.cc)
+target_link_libraries(npulink_tenants PUBLIC npulink_config)
+target_link_libraries(npulink_data_plane PUBLIC npulink_tenants)
+
+# Who gets in, and the file that says so.
+add_library(npulink_admission STATIC diagnostics.cc settings_file.cc tenant/doorkeeper.cc)
+target_link_libraries(npulink_admission PUBLIC npulink_data_plane)
+
 # What the control loop runs. It does not know gRPC either.
 add_library(npulink_control_plane STATIC
   channel/channel_table.cc
@@ -43,7 +52,7 @@ add_library(npulink_control_plane STATIC
   session/inbox.cc
   session/session.cc
   session/session_table.cc)
-target_link_libraries(npulink_control_plane PUBLIC npulink_data_plane
+target_link_libraries(npulink_control_plane PUBLIC npulink_admission npulink_data_plane
                                                    absl::flat_hash_set absl::random_random)
 
 add_executable(npulinkd

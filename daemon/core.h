@@ -24,7 +24,7 @@ struct Core {
         devices(node_devices),
         topology(std::move(layout)),
         peers(control, fabric, topology, settings.strict_roce, std::move(dial)),
-        sessions({control, devices, fabric, peers, names, channels}) {
+        sessions({control, devices, fabric, peers, names, channels, tenants}) {
     peers.Subscribe(rendezvous);
     peers.Subscribe(channels);
     peers.Subscribe(linker);
@@ -41,12 +41,14 @@ struct Core {
   const driver::Clock::time_point started = control.Now();
   const Settings settings;
   Devices& devices;
+  Tenants tenants{settings.tenancy};
+  Doorkeeper doorkeeper{tenants};
   Topology topology;
   PeerTable peers;
   NameTable names{topology};
   ChannelTable channels{control};
   Handles handles{control, channels};
-  Rendezvous rendezvous{control, topology, peers, channels, handles};
+  Rendezvous rendezvous{control, topology, peers, channels, handles, tenants};
   Linker linker{control, peers, channels, names};
   Unlinker unlinker{control, peers, channels, names};
   SessionTable sessions;

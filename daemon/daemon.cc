@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "daemon/log.h"
 #include "daemon/rpc/services.h"
 #include "proto/ipc/status_macros.h"
 
@@ -39,6 +40,7 @@ absl::Status Daemon::Assemble(const Settings& settings, Topology topology) {
   core_ = std::make_unique<Core>(
       *control_, settings, *devices_, *fabric_, std::move(topology),
       [this](const config::HostPort& peer) { return peer_server_->Dial(peer); });
+  methods_.IdentifyBy(core_->tenants);
   AddSessionMethods(*core_, methods_);
   AddChannelMethods(*core_, methods_);
   AddStreamMethods(*core_, methods_);
@@ -49,10 +51,12 @@ absl::Status Daemon::Assemble(const Settings& settings, Topology topology) {
                    }));
   ASSIGN_OR_RETURN(local_server_, LocalServer::Start(*control_, methods_));
   RETURN_IF_ERROR(core_->sessions.Serve(socket_files_->DescriptorListener()));
-  ASSIGN_OR_RETURN(acceptor_, driver::Acceptor::Start(*control_, socket_files_->ControlListener(),
-                                                      [this](ipc::UniqueFd connection) {
-                                                        local_server_->Adopt(std::move(connection));
-                                                      }));
+  ASSIGN_OR_RETURN(acceptor_,
+                   driver::Acceptor::Start(*control_, socket_files_->ControlListener(),
+                                           [this](ipc::UniqueFd connection) {
+                                             if (!core_->doorkeeper.Admit(connection.get())) return;
+                                             local_server_->Adopt(std::move(connection));
+                                           }));
   return absl::OkStatus();
 }
 
@@ -63,6 +67,25 @@ absl::Status Daemon::Adopt(Topology topology) {
     devices_->Limit(DeviceMemoryIn(core_->topology));
     return absl::OkStatus();
   });
+}
+
+void Daemon::ReloadTenants() {
+  if (core_->settings.file.empty()) return;
+  absl::StatusOr<Tenancy> tenancy = core_->settings.RereadTenancy();
+  if (!tenancy.ok()) {
+    return Log(Level::kError, "tenants and quotas were not reloaded, and the old ones stay: ",
+               tenancy.status().message());
+  }
+  control_->Await([&] {
+    core_->tenants.Adopt(*std::move(tenancy));
+    for (const auto& [id, entry] : core_->sessions.all()) {
+      const Owner& owner = entry.session->owner();
+      if (core_->tenants.tenancy().TenantOf(owner.uid) == owner.tenant) continue;
+      Log(Level::kWarning, "session ", id, ", pid ", entry.session->pid(), ", counts as ",
+          DescribeTenant(owner.tenant), " until its process ends");
+    }
+  });
+  Log(Level::kInfo, "reloaded tenants and quotas");
 }
 
 Daemon::~Daemon() {

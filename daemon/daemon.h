@@ -23,6 +23,8 @@ class Daemon {
 
   // New channels follow it from now on, and those that there are stay.
   absl::Status Adopt(Topology topology);
+  // Takes tenants and quotas from the settings file again, if there is one, and logs the outcome.
+  void ReloadTenants();
 
  private:
   Daemon() = default;

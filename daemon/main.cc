@@ -77,6 +77,10 @@ int Run(Settings settings) {
 
   absl::StatusOr<Topology> topology = Topology::Load(settings.config, settings.node_id);
   if (!topology.ok()) return Refuse(kBadInput, topology.status());
+  if (settings.check) {
+    Log(Level::kInfo, "the settings and the cluster description are valid");
+    return 0;
+  }
   auto device = driver::OpenDevice(settings.driver);
   if (!device.ok()) {
     return Refuse(absl::IsInvalidArgument(device.status()) ? kBadInput : kFailed, device.status());
@@ -93,6 +97,7 @@ int Run(Settings settings) {
   Log(Level::kInfo, "npulinkd " NPULINK_VERSION " serves node ", node_id, " at ", settings.socket);
 
   for (int signal = 0; sigwait(&signals, &signal) == 0 && signal == SIGHUP;) {
+    (*daemon)->ReloadTenants();
     Reload(**daemon, hardware, settings.config, node_id);
   }
   Log(Level::kInfo, "stopping");

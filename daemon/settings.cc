@@ -11,7 +11,10 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
+#include "daemon/log.h"
+#include "daemon/settings_file.h"
 #include "proto/ipc/descriptors.h"
 #include "proto/ipc/status_macros.h"
 
@@ -60,6 +63,8 @@ struct Flag {
 };
 
 constexpr auto kFlags = std::to_array<Flag>({
+    {"--settings", "FILE", "JSON with tenants, quotas and any flag below; flags win",
+     Text<&Settings::file>},
     {"--config", "FILE", "numa_config.json; else $RESOURCE_CONFIG_PATH, else one node",
      Text<&Settings::config>},
     {"--node-id", "N", "which node of that file this is", Number<&Settings::node_id, 0, INT_MAX>},
@@ -78,6 +83,8 @@ constexpr auto kFlags = std::to_array<Flag>({
      Number<&Settings::io_threads, 1, kMaxThreads>},
     {"--copy-threads", "N", "threads for copies within the node: one a core, up to 8",
      Number<&Settings::copy_threads, 1, kMaxThreads>},
+    {"--check", "", "check the settings and the cluster description, and exit",
+     Switch<&Settings::check>},
     {"--version", "", "print the version", Switch<&Settings::version>},
     {"--help", "", "print this", Switch<&Settings::help>},
 });
@@ -85,6 +92,80 @@ constexpr auto kFlags = std::to_array<Flag>({
 int UsableCores() {
   cpu_set_t cores{};
   return sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores) : CPU_SETSIZE;
+}
+
+// These say what to do, and not how to serve, so they are no keys of the file.
+constexpr auto kCommands =
+    std::to_array<string_view>({"--settings", "--check", "--version", "--help"});
+
+std::string KeyOf(string_view flag) { return absl::StrReplaceAll(flag.substr(2), {{"-", "_"}}); }
+
+SettingKey::Type TypeOf(const Flag& flag) {
+  if (flag.value.empty()) return SettingKey::Type::kSwitch;
+  const bool is_path = flag.value == "FILE" || flag.value == "PATH" || flag.value == "DIR";
+  return is_path ? SettingKey::Type::kPath : SettingKey::Type::kText;
+}
+
+absl::Status Set(Settings& settings, const Flag& flag, string_view value) {
+  settings.given[std::string(flag.name)] = std::string(value);
+  return flag.set(settings, value);
+}
+
+absl::Status ApplyArguments(Settings& settings) {
+  const std::vector<std::string>& all = settings.arguments;
+  for (size_t next = 0; next < all.size();) {
+    std::vector<string_view> words = absl::StrSplit(all[next++], absl::MaxSplits('=', 1));
+    const auto* flag = std::ranges::find(kFlags, words[0], &Flag::name);
+    if (flag == kFlags.end()) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("there is no flag '", words[0], "'; see npulinkd --help"));
+    }
+    if (!flag->value.empty() && words.size() == 1 && next < all.size()) {
+      words.emplace_back(all[next++]);
+    }
+    words.resize(2);
+    if (flag->value.empty() != words[1].empty()) {
+      return absl::InvalidArgumentError(
+          absl::StrCat(flag->name, " takes ", flag->value.empty() ? "no value" : flag->value));
+    }
+    if (const absl::Status bad = Set(settings, *flag, words[1]); !bad.ok()) {
+      return absl::InvalidArgumentError(
+          absl::StrCat(flag->name, " takes ", bad.message(), ", not '", words[1], "'"));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ApplyFile(Settings& settings) {
+  std::vector<const Flag*> flags;
+  std::vector<SettingKey> keys;
+  for (const Flag& flag : kFlags) {
+    if (std::ranges::count(kCommands, flag.name) != 0) continue;
+    flags.push_back(&flag);
+    keys.push_back({KeyOf(flag.name), TypeOf(flag)});
+  }
+  // A value that a flag overrides is still checked.
+  Settings overridden;
+  const auto set = [&](size_t index, const std::string& value) {
+    const Flag& flag = *flags[index];
+    return Set(settings.given.contains(std::string(flag.name)) ? overridden : settings, flag,
+               value);
+  };
+  ASSIGN_OR_RETURN(settings.tenancy, ReadSettingsFile(settings.file, keys, set));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Settings> FromArguments(std::vector<std::string> arguments) {
+  Settings settings{.arguments = std::move(arguments),
+                    .io_threads = std::clamp(UsableCores() / 4, 1, 8),
+                    .copy_threads = std::min(UsableCores(), 8)};
+  if (const char* path = secure_getenv("RESOURCE_CONFIG_PATH")) settings.config = path;
+  RETURN_IF_ERROR(ApplyArguments(settings));
+  if (!settings.file.empty() && !settings.help && !settings.version) {
+    RETURN_IF_ERROR(ApplyFile(settings));
+  }
+  settings.socket = ipc::ControlSocketPath(settings.socket);
+  return settings;
 }
 
 }  // namespace
@@ -99,29 +180,17 @@ std::string Settings::Usage() {
 }
 
 absl::StatusOr<Settings> Settings::Parse(int argc, char** argv) {
-  Settings settings{.io_threads = std::clamp(UsableCores() / 4, 1, 8),
-                    .copy_threads = std::min(UsableCores(), 8)};
-  if (const char* path = secure_getenv("RESOURCE_CONFIG_PATH")) settings.config = path;
-  for (int next = 1; next < argc;) {
-    std::vector<string_view> words = absl::StrSplit(argv[next++], absl::MaxSplits('=', 1));
-    const auto* flag = std::ranges::find(kFlags, words[0], &Flag::name);
-    if (flag == kFlags.end()) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("there is no flag '", words[0], "'; see npulinkd --help"));
-    }
-    if (!flag->value.empty() && words.size() == 1 && next < argc) words.emplace_back(argv[next++]);
-    words.resize(2);
-    if (flag->value.empty() != words[1].empty()) {
-      return absl::InvalidArgumentError(
-          absl::StrCat(flag->name, " takes ", flag->value.empty() ? "no value" : flag->value));
-    }
-    if (const absl::Status bad = flag->set(settings, words[1]); !bad.ok()) {
-      return absl::InvalidArgumentError(
-          absl::StrCat(flag->name, " takes ", bad.message(), ", not '", words[1], "'"));
-    }
+  return FromArguments({argv + std::min(argc, 1), argv + argc});
+}
+
+absl::StatusOr<Tenancy> Settings::RereadTenancy() const {
+  ASSIGN_OR_RETURN(Settings now, FromArguments(arguments));
+  std::map<std::string, std::string> changed;
+  std::ranges::set_symmetric_difference(given, now.given, std::inserter(changed, changed.end()));
+  for (const auto& [flag, value] : changed) {
+    Log(Level::kWarning, "the setting ", KeyOf(flag), " has changed, and needs a restart");
   }
-  settings.socket = ipc::ControlSocketPath(settings.socket);
-  return settings;
+  return std::move(now.tenancy);
 }
 
 }  // namespace npulink::daemon

@@ -1,20 +1,33 @@
-// What the command line and the environment ask of the daemon.
+// What the command line, the settings file and the environment ask of the daemon.
 
 #ifndef NPULINK_DAEMON_SETTINGS_H_
 #define NPULINK_DAEMON_SETTINGS_H_
 
+#include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "config/product.h"
+#include "daemon/tenant/tenants.h"
 
 namespace npulink::daemon {
 
 struct Settings {
   static absl::StatusOr<Settings> Parse(int argc, char** argv);
   static std::string Usage();
+  // From the same command line, and the file as it is now. It logs which changes need a restart.
+  absl::StatusOr<Tenancy> RereadTenancy() const;
 
+  std::vector<std::string> arguments;
+  // The text of each flag that the command line or the file has set.
+  std::map<std::string, std::string> given;
+  // Empty if there is no settings file.
+  std::string file;
+  Tenancy tenancy;
+
+  bool check = false;
   bool help = false;
   bool version = false;
   // Empty for the built-in description.

@@ -48,6 +48,7 @@ void Publish(const Channel& channel, const absl::Status& refusal) {
 Channel& ChannelTable::Create(Channel channel) {
   channel.id = ++last_id_;
   Channel& created = channels_[last_id_] = std::move(channel);
+  created.endpoint->owner.account->Add(Quota::kChannels);
   created.endpoint->other_channels.insert(&created);
   for (Watcher& watcher : watchers_) watcher(created);
   return created;
@@ -189,6 +190,7 @@ void ChannelTable::Destroy(Channel& channel) {
   if (channel.kind == Kind::kLink) endpoint.links.erase(channel.number);
   if (channel.kind == Kind::kKeyed) endpoint.owner.memory->signals.Forget(channel.number);
   endpoint.other_channels.erase(&channel);
+  endpoint.owner.account->Subtract(Quota::kChannels);
   expiries_.erase(id);
   past_traffic_.erase(id);
   channels_.erase(id);

@@ -38,7 +38,7 @@ class ChannelTable : public Peer::Observer {
 
   void Watch(Watcher watcher) { watchers_.push_back(std::move(watcher)); }
 
-  // Both make a connecting end.
+  // Both make a connecting end. The caller has checked that its tenant has room for it.
   Channel& CreateLink(Endpoint& endpoint, std::shared_ptr<Peer> peer, bool client);
   Channel& CreateKeyed(Endpoint& endpoint, bool client, uint64_t handle, std::string key);
   // The peer's transfers are served from then on, since they may overtake the word that the other

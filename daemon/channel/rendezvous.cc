@@ -11,13 +11,13 @@ namespace npulink::daemon {
 namespace {
 
 constexpr size_t kMaxKeyBytes = 512;
-// From all peers together.
-constexpr size_t kMaxWaitingCalls = size_t{1} << 22;
+// From all peers together. One tenant's are as many as its quota of channels.
+constexpr size_t kMaxWaitingCalls = size_t{1} << 23;
 // The other daemon may simply not have started yet.
 constexpr std::chrono::seconds kRedialPause{1};
 
-std::string PlaceOf(uid_t uid, bool same_node, const std::string& key) {
-  return absl::StrCat(uid, same_node ? "=" : ">", key);
+std::string PlaceOf(const std::string& tenant, bool same_node, const std::string& key) {
+  return absl::StrCat(tenant, same_node ? "=" : ">", key);
 }
 
 absl::Status CheckKey(const std::string& key) {
@@ -53,12 +53,13 @@ void RefuseCall(Peer& peer, const v1::Meet& meet, const absl::Status& reason) {
 }  // namespace
 
 Rendezvous::Rendezvous(driver::Executor& control, const Topology& topology, PeerTable& peers,
-                       ChannelTable& channels, Handles& handles)
+                       ChannelTable& channels, Handles& handles, const Tenants& tenants)
     : control_(control),
       topology_(topology),
       peers_(peers),
       channels_(channels),
-      handles_(handles) {
+      handles_(handles),
+      tenants_(tenants) {
   channels_.Watch([this](const Channel& channel) { OnChange(channel); });
 }
 
@@ -95,6 +96,7 @@ absl::StatusOr<std::vector<Rendezvous::Pending>> Rendezvous::Check(
     ends.push_back({remote, terms});
   }
   RETURN_IF_ERROR(handles_.CheckFree(endpoint.owner.session, std::move(handles)));
+  RETURN_IF_ERROR(endpoint.owner.account->CheckRoom(Quota::kChannels, ends.size()));
   return ends;
 }
 
@@ -131,7 +133,7 @@ void Rendezvous::Dial(Channel& channel) {
 
 void Rendezvous::Expect(Channel& channel) {
   Place place =
-      PlaceOf(channel.endpoint->owner.uid, !pending_.at(channel.id).remote->ip, channel.name);
+      PlaceOf(channel.endpoint->owner.tenant, !pending_.at(channel.id).remote->ip, channel.name);
   const auto call = calls_.lower_bound(place);
   if (call == calls_.end() || call->first != place) {
     waiting_.emplace(std::move(place), channel.id);
@@ -143,7 +145,7 @@ void Rendezvous::Expect(Channel& channel) {
 
 void Rendezvous::OnMeet(Peer& peer, const v1::Meet& meet) {
   if (const absl::Status bad = CheckKey(meet.key()); !bad.ok()) return RefuseCall(peer, meet, bad);
-  Place place = PlaceOf(meet.caller().uid(), peer.is_self(), meet.key());
+  Place place = PlaceOf(TenantOf(meet.caller()), peer.is_self(), meet.key());
   if (const auto end = waiting_.lower_bound({place, 0});
       end != waiting_.end() && end->first == place) {
     return Answer(*channels_.Find(end->second), peer, meet);
@@ -152,7 +154,17 @@ void Rendezvous::OnMeet(Peer& peer, const v1::Meet& meet) {
     return RefuseCall(peer, meet,
                       absl::ResourceExhaustedError("too many channels wait at the other daemon"));
   }
-  calls_.emplace(std::move(place), Call{&peer, meet});
+  const std::string tenant = TenantOf(meet.caller());
+  const std::shared_ptr<Account> calls = callers_.AccountOf(tenant);
+  calls->Limit(tenants_.tenancy().LimitsOf(tenant));
+  absl::StatusOr<Charge> charge = calls->Take(Quota::kChannels);
+  if (!charge.ok()) {
+    return RefuseCall(
+        peer, meet,
+        absl::ResourceExhaustedError(absl::StrCat("the calls that wait at the other daemon are ",
+                                                  charge.status().message())));
+  }
+  calls_.emplace(std::move(place), Call{&peer, meet, *std::move(charge)});
 }
 
 void Rendezvous::Answer(Channel& channel, Peer& peer, const v1::Meet& meet) {
@@ -174,7 +186,7 @@ void Rendezvous::Answer(Channel& channel, Peer& peer, const v1::Meet& meet) {
 
 void Rendezvous::OnWithdraw(const Peer& peer, const v1::Meet& meet) {
   for (auto [call, end] =
-           calls_.equal_range(PlaceOf(meet.caller().uid(), peer.is_self(), meet.key()));
+           calls_.equal_range(PlaceOf(TenantOf(meet.caller()), peer.is_self(), meet.key()));
        call != end; ++call) {
     if (call->second.peer == &peer && call->second.meet.caller_channel() == meet.caller_channel()) {
       calls_.erase(call);
@@ -209,8 +221,9 @@ void Rendezvous::OnChange(const Channel& channel) {
   const auto entry = pending_.extract(channel.id);
   if (entry.empty()) return;
   if (!channel.client) {
-    waiting_.erase({PlaceOf(channel.endpoint->owner.uid, !entry.mapped().remote->ip, channel.name),
-                    channel.id});
+    waiting_.erase(
+        {PlaceOf(channel.endpoint->owner.tenant, !entry.mapped().remote->ip, channel.name),
+         channel.id});
   } else if (!channel.ready() && channel.peer != nullptr) {
     v1::PeerMessage message;
     DescribeCall(channel, *message.mutable_withdraw());

@@ -17,6 +17,7 @@
 
 #include "daemon/channel/handles.h"
 #include "daemon/peer/peer_table.h"
+#include "daemon/tenant/tenants.h"
 #include "npulink/v1/session.pb.h"
 
 namespace npulink::daemon {
@@ -25,13 +26,13 @@ namespace npulink::daemon {
 class Rendezvous : public Peer::Observer {
  public:
   Rendezvous(driver::Executor& control, const Topology& topology, PeerTable& peers,
-             ChannelTable& channels, Handles& handles);
+             ChannelTable& channels, Handles& handles, const Tenants& tenants);
 
   // Opens all or none, and waits for no other end.
   absl::Status Open(Endpoint& endpoint, const v1::OpenChannelsRequest& request);
 
  private:
-  // What ends that fit each other share: the user, whether they are on one node, and the key.
+  // What ends that fit each other share: the tenant, whether they are on one node, and the key.
   using Place = std::string;
 
   // Where an end's other end is. Ends of one call share it.
@@ -47,6 +48,7 @@ class Rendezvous : public Peer::Observer {
   struct Call {
     Peer* peer = nullptr;
     v1::Meet meet;
+    Charge charge;
   };
 
   absl::StatusOr<std::shared_ptr<const Remote>> Locate(const std::string& remote_ip) const;
@@ -70,6 +72,9 @@ class Rendezvous : public Peer::Observer {
   PeerTable& peers_;
   ChannelTable& channels_;
   Handles& handles_;
+  const Tenants& tenants_;
+  // Counts each tenant's waiting calls apart from its ends, which are to answer them.
+  Tenants callers_{Tenancy()};
   // The connecting ends, by id.
   std::map<uint64_t, Pending> pending_;
   // Both in the order in which they came.

@@ -8,11 +8,13 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <string>
 
 #include "absl/container/btree_map.h"
 #include "absl/container/btree_set.h"
 #include "absl/functional/any_invocable.h"
 #include "config/address.h"
+#include "daemon/tenant/account.h"
 #include "daemon/transfer/conduit.h"
 #include "npulink/v1/peer.pb.h"
 
@@ -24,12 +26,20 @@ struct Channel;
 struct Owner {
   uint32_t session = 0;
   uid_t uid = 0;
+  // Only ends of one tenant can find each other. It is fixed when the session attaches.
+  std::string tenant;
+  std::shared_ptr<Account> account;
   uint64_t incarnation = 0;
   std::shared_ptr<ClientMemory> memory = std::make_shared<ClientMemory>();
   std::shared_ptr<ConduitTable> conduits = std::make_shared<ConduitTable>();
   // True from the instant the process ends, before the control loop has heard of it.
   absl::AnyInvocable<bool() const> has_ended = [] { return false; };
 };
+
+// A daemon that knows no tenants sends only the user's id.
+inline std::string TenantOf(const v1::Party& party) {
+  return party.tenant().empty() ? std::to_string(party.uid()) : party.tenant();
+}
 
 struct Endpoint {
   Channel* LinkTo(uint64_t cluster) const {
@@ -41,6 +51,7 @@ struct Endpoint {
     party.set_incarnation(owner.incarnation);
     party.set_endpoint(id);
     party.set_uid(owner.uid);
+    party.set_tenant(owner.tenant);
     party.set_device(device);
     party.set_cluster_id(cluster_id);
     if (name) party.set_name(name->ToString());

@@ -1,5 +1,6 @@
 // The names under which this node's endpoints can be dialled. They behave like bound ports, with
-// wildcard addresses too, but a name is free the instant its owner dies.
+// wildcard addresses too, but a name is free the instant its owner dies. Each tenant has all names
+// to itself, so none can take another's, or learn of them.
 
 #ifndef NPULINK_DAEMON_ENDPOINT_NAME_TABLE_H_
 #define NPULINK_DAEMON_ENDPOINT_NAME_TABLE_H_
@@ -21,15 +22,15 @@ class NameTable {
   absl::Status Rename(Endpoint& endpoint, const std::string& name);
   void Release(Endpoint& endpoint);
 
-  // Another user's endpoint is as good as absent.
-  absl::StatusOr<Endpoint*> Find(const std::string& name, uid_t caller) const;
+  absl::StatusOr<Endpoint*> Find(const std::string& name, const std::string& tenant) const;
 
  private:
   // A live endpoint that answers to the name.
-  Endpoint* Holder(const config::HostPort& name, const Endpoint* except) const;
+  Endpoint* Holder(const std::string& tenant, const config::HostPort& name,
+                   const Endpoint* except) const;
 
   const Topology& topology_;
-  std::multimap<uint16_t, Endpoint*> by_port_;
+  std::multimap<std::pair<std::string, uint16_t>, Endpoint*> by_port_;
 };
 
 }  // namespace npulink::daemon

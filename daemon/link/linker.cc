@@ -62,6 +62,7 @@ void Linker::Link(Endpoint& endpoint, absl::Span<const LinkTarget> targets,
 
 absl::StatusOr<uint64_t> Linker::Begin(Endpoint& endpoint, Attempt attempt) {
   ASSIGN_OR_RETURN(const config::HostPort name, config::HostPort::Parse(attempt.name));
+  RETURN_IF_ERROR(endpoint.owner.account->CheckRoom(Quota::kChannels));
   ASSIGN_OR_RETURN(std::shared_ptr<Peer> peer, peers_.Reach(name.ip));
   const Channel& channel = channels_.CreateLink(endpoint, std::move(peer), /*client=*/true);
   attempt.name = name.ToString();
@@ -92,7 +93,7 @@ void Linker::OnDial(Peer& peer, const v1::Dial& dial) {
     peer.Send(std::move(answer));
   };
   const v1::Party& caller = dial.caller();
-  const absl::StatusOr<Endpoint*> found = names_.Find(dial.name(), caller.uid());
+  const absl::StatusOr<Endpoint*> found = names_.Find(dial.name(), TenantOf(caller));
   if (!found.ok()) return refuse(found.status());
   Endpoint& endpoint = **found;
   const absl::StatusOr<config::Route> route = peer.RouteTo(endpoint.device, caller.device());
@@ -106,6 +107,9 @@ void Linker::OnDial(Peer& peer, const v1::Dial& dial) {
           absl::StrCat("cluster ", endpoint.cluster_id, " is already linked")));
     }
     channels_.Close(*old, Replaced());
+  } else if (const absl::Status full = endpoint.owner.account->CheckRoom(Quota::kChannels);
+             !full.ok()) {
+    return refuse({full.code(), absl::StrCat("its end is ", full.message())});
   }
   Channel& channel = channels_.CreateLink(endpoint, peer.shared_from_this(), /*client=*/false);
   channels_.File(channel, caller.cluster_id());

@@ -125,7 +125,7 @@ void Unlinker::OnPeerLost(Peer& peer, const absl::Status& reason) {
 }
 
 void Unlinker::OnPart(Peer& peer, const v1::Part& part) {
-  const absl::StatusOr<Endpoint*> endpoint = names_.Find(part.name(), part.caller().uid());
+  const absl::StatusOr<Endpoint*> endpoint = names_.Find(part.name(), TenantOf(part.caller()));
   if (!endpoint.ok()) return SendParted(peer, part.request(), endpoint.status());
   const Fence fence = MakeFence(control_, [to = peer.shared_from_this(), request = part.request()] {
     SendParted(*to, request, absl::OkStatus());

@@ -73,7 +73,7 @@ absl::Status Devices::Charge(int device, uint64_t size) {
     return absl::ResourceExhaustedError(
         absl::StrCat(device == kHostMemory ? "host memory" : absl::StrCat("device ", device),
                      " has ", free, " of its ", account.total_bytes, " bytes free, and ", size,
-                     " were asked for; `npulink status` shows who holds the rest"));
+                     " were asked for; `npulink status` shows root who holds the rest"));
   }
   account.used_bytes += size;
   used_bytes_ += size;

@@ -8,6 +8,7 @@
 #include "absl/strings/str_join.h"
 #include "config/hccn.h"
 #include "config/reader.h"
+#include "daemon/diagnostics.h"
 #include "daemon/log.h"
 #include "proto/ipc/status_macros.h"
 
@@ -17,22 +18,6 @@ namespace {
 using absl::StrCat;
 
 constexpr char kHccnConf[] = "/etc/hccn.conf";
-constexpr size_t kMaxLoggedDiagnostics = 20;
-
-void LogDiagnostics(std::vector<config::Diagnostic> diagnostics) {
-  const auto is_error = [](const config::Diagnostic& diagnostic) {
-    return diagnostic.severity == config::Diagnostic::Severity::kError;
-  };
-  std::ranges::stable_partition(diagnostics, is_error);
-  const size_t shown = std::min(diagnostics.size(), kMaxLoggedDiagnostics);
-  for (size_t i = 0; i < shown; ++i) {
-    const config::Diagnostic& one = diagnostics[i];
-    Log(is_error(one) ? Level::kError : Level::kWarning, one.file, ":", one.position.line, ":",
-        one.position.column, ": ", one.path, one.path.empty() ? "" : ": ", one.cause);
-  }
-  if (shown == diagnostics.size()) return;
-  Log(Level::kWarning, diagnostics.size() - shown, " more; `npulink config check` shows them all");
-}
 
 void CompleteAddresses(config::Node& node) {
   const config::Reading<std::string> bytes = config::LoadBytes(kHccnConf);

@@ -141,6 +141,7 @@ void GetChannelStatus(Core& core, const Session& session,
     return reply(absl::InvalidArgumentError(absl::StrCat(
         "a call takes 1 to ", kMaxHandles, " channels, not ", request.handles_size())));
   }
+  if (request.wait_ms() != 0 && !CountRequest(session, reply)) return;
   core.handles.Await(
       session.owner().session, request.handles(), std::chrono::milliseconds(request.wait_ms()),
       [&response, reply = std::move(reply)](absl::StatusOr<std::string> all) mutable {

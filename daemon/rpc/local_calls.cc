@@ -117,6 +117,15 @@ class StreamCall final : public Outlet, public std::enable_shared_from_this<Stre
     Flush();
   }
 
+  void Bear(absl::StatusOr<Charge> charge) override {
+    if (charge.ok()) {
+      charge_ = *std::move(charge);
+    } else {
+      ending_ = charge.status();
+      Flush();
+    }
+  }
+
  private:
   static constexpr size_t kMergedPerWrite = 1024;
   static constexpr size_t kMaxBacklog = 128;
@@ -153,6 +162,7 @@ class StreamCall final : public Outlet, public std::enable_shared_from_this<Stre
   size_t merged_ = 0;
   bool busy_ = false;
   std::optional<absl::Status> ending_;
+  Charge charge_;
 };
 
 }  // namespace

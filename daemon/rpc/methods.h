@@ -8,16 +8,23 @@
 
 #include <map>
 #include <memory>
+#include <string>
 #include <utility>
 
 #include "absl/functional/any_invocable.h"
 #include "absl/status/status.h"
+#include "daemon/tenant/tenants.h"
 
 namespace npulink::daemon {
 
-// As the kernel reports it.
 struct Caller {
+  // As the settings are now, which matters to a call that lasts.
+  std::string tenant() const { return tenants->tenancy().TenantOf(uid); }
+
+  // As the kernel reports it.
   uid_t uid = 0;
+  // Methods sets it.
+  const Tenants* tenants = nullptr;
 };
 
 // Ends the call. The request and the response live until it is called or dropped.
@@ -29,6 +36,8 @@ class Outlet {
   virtual ~Outlet() = default;
   // Responses that have to wait are merged.
   virtual void Send(const google::protobuf::Message& response) = 0;
+  // Ends the call with the error, or holds the charge for as long as the call lasts.
+  virtual void Bear(absl::StatusOr<Charge> charge) = 0;
 };
 
 // Handlers run on the control loop. Each method has a request type of its own, which names it.
@@ -57,11 +66,19 @@ class Methods {
     };
   }
 
+  // Before the first call.
+  void IdentifyBy(Tenants& tenants) { tenants_ = &tenants; }
+
   void Handle(const Caller& caller, const Message& request, Message& response, Reply reply) {
-    handlers_.at(request.GetDescriptor())(caller, request, response, std::move(reply));
+    handlers_.at(request.GetDescriptor())({caller.uid, tenants_}, request, response,
+                                          std::move(reply));
   }
   void Handle(const Caller& caller, const Message& request, const std::shared_ptr<Outlet>& outlet) {
-    stream_handlers_.at(request.GetDescriptor())(caller, request, outlet);
+    const Caller known{caller.uid, tenants_};
+    absl::StatusOr<Charge> charge = tenants_->AccountOf(known.tenant())->Take(Quota::kRequests);
+    const bool admitted = charge.ok();
+    outlet->Bear(std::move(charge));
+    if (admitted) stream_handlers_.at(request.GetDescriptor())(known, request, outlet);
   }
 
  private:
@@ -69,6 +86,7 @@ class Methods {
   using Handlers = std::map<const google::protobuf::Descriptor*,
                             absl::AnyInvocable<void(const Caller&, const Message&, Rest...)>>;
 
+  Tenants* tenants_ = nullptr;
   Handlers<Message&, Reply> handlers_;
   Handlers<const std::shared_ptr<Outlet>&> stream_handlers_;
 };

@@ -16,8 +16,13 @@ void AddChannelMethods(Core& core, Methods& methods);
 void AddStreamMethods(Core& core, Methods& methods);
 void AddStatusMethods(Core& core, Methods& methods);
 
-// Root and the daemon's own user reach every object, and other users their own.
+// Root and the daemon's own user.
+bool SeesAll(const Caller& caller);
+// Other users reach their own objects and their tenant's.
 bool MaySee(const Caller& caller, const Owner& owner);
+// For a call that waits on others: it counts as a request until it is answered. If there is no
+// room, it is answered here, and the result is false.
+bool CountRequest(const Session& session, Reply& reply);
 Fence ReplyWhenFenced(Core& core, Reply reply);
 void DescribeNode(const Core& core, v1::NodeInfo& node);
 uint32_t CountLinks(const Core& core, const Caller& caller);

@@ -31,6 +31,10 @@ void AddBatch(Core& core, Methods& methods, Function function) {
           return reply(absl::InvalidArgumentError(
               absl::StrCat("one call may name ", kMaxTargets, " clusters; split it")));
         }
+        // A forced unlink waits for no peer, and is the way out for a tenant at its quota.
+        bool waits = true;
+        if constexpr (std::is_same_v<Request, v1::UnlinkRequest>) waits = !request.force();
+        if (waits && !CountRequest(session, reply)) return;
         std::vector<LinkTarget> targets;
         for (const v1::LinkTarget& target : request.targets()) {
           targets.push_back({target.cluster_id(), target.name()});
@@ -49,6 +53,20 @@ void AddBatch(Core& core, Methods& methods, Function function) {
 }
 
 }  // namespace
+
+bool CountRequest(const Session& session, Reply& reply) {
+  absl::StatusOr<Charge> charge = session.owner().account->Take(Quota::kRequests);
+  if (!charge.ok()) {
+    reply(charge.status());
+    return false;
+  }
+  reply = [inner = std::move(reply),
+           held = *std::move(charge)](const absl::Status& status) mutable {
+    held = {};
+    inner(status);
+  };
+  return true;
+}
 
 Fence ReplyWhenFenced(Core& core, Reply reply) {
   return MakeFence(core.control, [reply = std::move(reply)]() mutable { reply(absl::OkStatus()); });

@@ -13,6 +13,7 @@ void Describe(const Session& session, v1::SessionInfo& info) {
   info.set_id(owner.session);
   info.set_pid(session.pid());
   info.set_uid(owner.uid);
+  info.set_tenant(owner.tenant);
   info.set_program(session.program());
   for (const auto& [id, endpoint] : session.endpoints()) {
     v1::EndpointInfo& entry = *info.add_endpoints();
@@ -27,7 +28,7 @@ void Describe(const Session& session, v1::SessionInfo& info) {
   info.set_claims(owner.memory->desk->claim_count());
 }
 
-void Describe(const Peer& peer, v1::PeerInfo& info) {
+void Describe(const Peer& peer, const Caller& caller, v1::PeerInfo& info) {
   info.set_address(peer.address());
   info.set_node_id(peer.node_id());
   info.set_connected(peer.ready());
@@ -43,12 +44,30 @@ void Describe(const Peer& peer, v1::PeerInfo& info) {
     entry.set_up(health.up);
     entry.set_reason(health.reason);
     entry.set_failures(health.failures);
+    if (!SeesAll(caller)) continue;
     entry.set_bytes_received(rail.report->bytes_received);
     entry.set_bytes_sent(rail.report->bytes_sent);
   }
 }
 
-void GetStatus(const Core& core, const Caller& caller, v1::GetStatusResponse& status) {
+void DescribeQuotas(Tenants& tenants, const Caller& caller, v1::GetStatusResponse& status) {
+  // Held, so that it is listed.
+  const std::shared_ptr<Account> own = tenants.AccountOf(caller.tenant());
+  for (const auto& [tenant, account] : tenants.InUse()) {
+    if (account != own && !SeesAll(caller)) continue;
+    for (size_t i = 0; i < kQuotaNames.size(); ++i) {
+      const auto quota = static_cast<Quota>(i);
+      v1::QuotaInfo& info = *status.add_quotas();
+      info.set_tenant(tenant);
+      info.set_name(std::string(kQuotaNames[i]));
+      info.set_used(account->used(quota));
+      info.set_unlimited(account->limit(quota) == kUnlimited);
+      if (!info.unlimited()) info.set_limit(account->limit(quota));
+    }
+  }
+}
+
+void GetStatus(Core& core, const Caller& caller, v1::GetStatusResponse& status) {
   DescribeNode(core, *status.mutable_node());
   status.set_pid(getpid());
   status.set_uptime_seconds((core.control.Now() - core.started) / std::chrono::seconds(1));
@@ -56,15 +75,19 @@ void GetStatus(const Core& core, const Caller& caller, v1::GetStatusResponse& st
     if (MaySee(caller, entry.session->owner())) Describe(*entry.session, *status.add_sessions());
   }
   for (const std::shared_ptr<Peer>& peer : core.peers.others())
-    Describe(*peer, *status.add_peers());
+    Describe(*peer, caller, *status.add_peers());
+  status.set_sees_all(SeesAll(caller));
+  DescribeQuotas(core.tenants, caller, status);
   status.set_links(CountLinks(core, caller));
   status.set_fallbacks(core.channels.fallbacks());
 }
 
 }  // namespace
 
+bool SeesAll(const Caller& caller) { return caller.uid == 0 || caller.uid == geteuid(); }
+
 bool MaySee(const Caller& caller, const Owner& owner) {
-  return caller.uid == owner.uid || caller.uid == 0 || caller.uid == geteuid();
+  return caller.uid == owner.uid || SeesAll(caller) || caller.tenant() == owner.tenant;
 }
 
 void DescribeNode(const Core& core, v1::NodeInfo& node) {

@@ -21,6 +21,13 @@ constexpr size_t kMaxSegments = 16384;
 constexpr size_t kMaxEndpoints = 4096;
 constexpr size_t kMaxProgramBytes = 255;
 
+// Regions and transfers may hold memory after its session has let go, and it counts until they do.
+struct ChargedMemory {
+  std::shared_ptr<driver::DeviceMemory> memory;
+  Charge bytes;
+  Charge allocation;
+};
+
 absl::Status NoDescriptors() {
   return absl::ResourceExhaustedError(
       "the descriptors did not arrive; npulinkd may have reached its limit of open files");
@@ -53,6 +60,9 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Attach(const Context& context,
   memory.workers = &context.fabric.workers();
   memory.local_path = context.peers.self()->path().get();
   owner.uid = session->inbox_->credentials().uid;
+  owner.tenant = context.tenants.tenancy().TenantOf(owner.uid);
+  owner.account = context.tenants.AccountOf(owner.tenant);
+  ASSIGN_OR_RETURN(session->charge_, owner.account->Take(Quota::kSessions));
   owner.incarnation = request.incarnation();
   owner.has_ended = [self = session.get()] { return self->HasEnded(); };
   if (request.program().size() <= kMaxProgramBytes) session->program_ = request.program();
@@ -67,7 +77,8 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Attach(const Context& context,
                                             .memory = owner.memory,
                                             .conduits = owner.conduits,
                                             .local_path = context.peers.self()->path(),
-                                            .workers = &context.fabric.workers()});
+                                            .workers = &context.fabric.workers()},
+                                           owner.account);
   return session;
 }
 
@@ -131,12 +142,15 @@ absl::StatusOr<Session::Segments> Session::Import(const v1::RegisterRequest& req
       return absl::ResourceExhaustedError(StrCat("a process may have ", kMaxSegments,
                                                  " large allocations; make fewer, larger ones"));
     }
-    ASSIGN_OR_RETURN(auto memory,
+    const auto held = std::make_shared<ChargedMemory>();
+    ASSIGN_OR_RETURN(held->bytes, owner_.account->Take(Quota::kMemory, wanted.size()));
+    ASSIGN_OR_RETURN(held->allocation, owner_.account->Take(Quota::kAllocations));
+    ASSIGN_OR_RETURN(held->memory,
                      keyed ? context_.devices.ImportByKey(*owner_.memory->device, wanted.device(),
                                                           wanted.key(), wanted.size())
                            : context_.devices.Import(
                                  wanted.device(), std::move(descriptors->front()), wanted.size()));
-    imported[wanted.id()] = {std::move(memory), wanted.size()};
+    imported[wanted.id()] = {{held, held->memory.get()}, wanted.size()};
   }
   return imported;
 }

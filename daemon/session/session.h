@@ -15,6 +15,7 @@
 #include "daemon/peer/peer_table.h"
 #include "daemon/session/inbox.h"
 #include "daemon/stream/ring_server.h"
+#include "daemon/tenant/tenants.h"
 #include "npulink/v1/session.pb.h"
 
 namespace npulink::daemon {
@@ -29,6 +30,7 @@ class Session {
     PeerTable& peers;
     NameTable& names;
     ChannelTable& channels;
+    Tenants& tenants;
   };
 
   // `descriptors` are those of the first parcel. `on_exit` is to destroy the session.
@@ -78,6 +80,7 @@ class Session {
 
   const Context context_;
   Owner owner_;
+  Charge charge_;
   std::string program_;
   // The pidfd tells of death although a forked child holds the socket; the socket tells of exec.
   std::unique_ptr<Inbox> inbox_;

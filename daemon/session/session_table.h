@@ -9,6 +9,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "daemon/session/session.h"
+#include "daemon/tenant/doorkeeper.h"
 #include "driver/acceptor.h"
 
 namespace npulink::daemon {
@@ -45,6 +46,7 @@ class SessionTable {
   void End(uint32_t id);
 
   const Session::Context context_;
+  Doorkeeper doorkeeper_{context_.tenants};
   std::unique_ptr<driver::Acceptor> acceptor_;
   // A connection's number becomes its session's id.
   uint32_t last_id_ = 0;

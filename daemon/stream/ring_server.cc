@@ -18,11 +18,16 @@ constexpr uint32_t kTasksPerTurn = 32;
 
 }  // namespace
 
-RingServer::RingServer(driver::EventLoop& loop, ipc::UniqueFd doorbell, TaskRunner::Parts parts)
-    : loop_(loop), ring_(parts.ring), memory_(parts.memory), doorbell_(std::move(doorbell)) {
+RingServer::RingServer(driver::EventLoop& loop, ipc::UniqueFd doorbell, TaskRunner::Parts parts,
+                       std::shared_ptr<Account> account)
+    : loop_(loop),
+      ring_(parts.ring),
+      memory_(parts.memory),
+      account_(std::move(account)),
+      doorbell_(std::move(doorbell)) {
   memory_->staging = std::make_shared<Staging>(loop, ring_, [this] { Wake(); });
   memory_->desk = std::make_shared<Desk>(loop);
-  scheduler_ = std::make_shared<Scheduler>(loop, static_cast<Scheduler::Runner&>(*this));
+  scheduler_ = std::make_shared<Scheduler>(loop, static_cast<Scheduler::Runner&>(*this), account_);
   runner_ = std::make_shared<TaskRunner>(loop, std::move(parts),
                                          [this](uint32_t ticket, const absl::Status& result) {
                                            if (!scheduler_->Finish(ticket, result))
@@ -31,8 +36,10 @@ RingServer::RingServer(driver::EventLoop& loop, ipc::UniqueFd doorbell, TaskRunn
 }
 
 std::shared_ptr<RingServer> RingServer::Open(driver::EventLoop& loop, ipc::UniqueFd doorbell,
-                                             TaskRunner::Parts parts) {
-  std::shared_ptr<RingServer> server(new RingServer(loop, std::move(doorbell), std::move(parts)));
+                                             TaskRunner::Parts parts,
+                                             std::shared_ptr<Account> account) {
+  std::shared_ptr<RingServer> server(
+      new RingServer(loop, std::move(doorbell), std::move(parts), std::move(account)));
   loop.Post([server] {
     // The descriptor is the client's choice, so it is watched but never read.
     auto watch = server->loop_.WatchFd(server->doorbell_.get(), EPOLLIN | EPOLLET,
@@ -54,6 +61,8 @@ void RingServer::Close() {
     memory_->desk->Close();
     scheduler_.reset();
     runner_.reset();
+    account_->Subtract(Quota::kRequests, counted_.count());
+    counted_.reset();
   });
 }
 
@@ -141,8 +150,14 @@ std::optional<absl::Status> RingServer::RunAtOnce(const ipc::Task& task) {
   if (task.stream == 0) {
     return Claim(task.ticket) ? Start(task) : absl::CancelledError("the task was withdrawn");
   }
+  Count(task.ticket);
   scheduler_->Enqueue(task);
   return std::nullopt;
+}
+
+bool RingServer::Count(uint32_t ticket) {
+  if (!counted_[ticket]) counted_[ticket] = account_->TryAdd(Quota::kRequests);
+  return counted_[ticket];
 }
 
 bool RingServer::Claim(uint32_t ticket) {
@@ -151,6 +166,7 @@ bool RingServer::Claim(uint32_t ticket) {
 }
 
 std::optional<absl::Status> RingServer::Start(const ipc::Task& task) {
+  if (!Count(task.ticket)) return account_->Refusal(Quota::kRequests);
   if (task.kind == ipc::TaskKind::kHostFunction) {
     Report(task.ticket, ipc::Verdict::kClientsTurn, absl::OkStatus());
   }
@@ -165,6 +181,10 @@ void RingServer::Cancel(uint32_t ticket, const absl::Status& reason) {
 void RingServer::Report(uint32_t ticket, ipc::Verdict verdict, const absl::Status& cause) {
   ipc::SessionRing& ring = *ring_;
   held_[ticket] = verdict == ipc::Verdict::kClientsTurn;
+  if (!held_[ticket] && counted_[ticket]) {
+    counted_[ticket] = false;
+    account_->Subtract(Quota::kRequests);
+  }
   notice_due_ |= held_[ticket] || !cause.ok();
   if (!cause.ok()) {
     auto& text = ring.error_texts[ticket];

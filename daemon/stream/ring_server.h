@@ -23,7 +23,8 @@ class RingServer : public std::enable_shared_from_this<RingServer>,
   // A server that was opened must be closed, and that is its last call. The memory gets its staging
   // and its desk here.
   static std::shared_ptr<RingServer> Open(driver::EventLoop& loop, ipc::UniqueFd doorbell,
-                                          TaskRunner::Parts parts);
+                                          TaskRunner::Parts parts,
+                                          std::shared_ptr<Account> account);
   void Close();
 
   // Calls `visitor` on the loop, after all that the client has submitted so far was taken.
@@ -32,7 +33,8 @@ class RingServer : public std::enable_shared_from_this<RingServer>,
   void Sweep();
 
  private:
-  RingServer(driver::EventLoop& loop, ipc::UniqueFd doorbell, TaskRunner::Parts parts);
+  RingServer(driver::EventLoop& loop, ipc::UniqueFd doorbell, TaskRunner::Parts parts,
+             std::shared_ptr<Account> account);
 
   bool Poll() override;
   bool Rest() override;
@@ -46,17 +48,22 @@ class RingServer : public std::enable_shared_from_this<RingServer>,
   // Whether there were any.
   bool TakeTasks(uint32_t most);
   void Take(const ipc::Task& task);
+  // Whether the task counts against the quota of requests, from now until it ends.
+  bool Count(uint32_t ticket);
   std::optional<absl::Status> RunAtOnce(const ipc::Task& task);
 
   driver::EventLoop& loop_;
   std::shared_ptr<ipc::SessionRing> ring_;
   std::shared_ptr<ClientMemory> memory_;
+  std::shared_ptr<Account> account_;
   ipc::UniqueFd doorbell_;
   driver::EventLoop::Watch doorbell_watch_;
   std::shared_ptr<TaskRunner> runner_;
   std::shared_ptr<Scheduler> scheduler_;
   // The tickets of tasks that were taken and have not ended.
   std::bitset<ipc::kTickets> held_;
+  // One that found no room keeps its place in its stream, and fails there if there is still none.
+  std::bitset<ipc::kTickets> counted_;
   uint32_t taken_ = 0;
   uint32_t completed_ = 0;
   uint32_t announced_ = 0;

@@ -47,7 +47,9 @@ absl::Status Scheduler::Add(uint32_t id, std::shared_ptr<Context> context, int p
     return absl::ResourceExhaustedError(
         absl::StrCat("a process may have ", kMaxStreams, " streams; destroy some"));
   }
+  ASSIGN_OR_RETURN(Charge charge, account_ ? account_->Take(Quota::kStreams) : Charge());
   Stream& stream = *(streams_[id] = std::make_shared<Stream>());
+  stream.charge = std::move(charge);
   stream.id = id;
   stream.priority = priority;
   stream.context = std::move(context);
@@ -63,6 +65,7 @@ void Scheduler::Destroy(uint32_t id) {
       context->id == id ? context->streams : std::map<uint32_t, Stream*>{{id, *found}};
   for (const auto& [each, stream] : doomed) {
     Clear(*stream, /*spare_bulk=*/false);
+    stream->charge = {};
     context->streams.erase(each);
     streams_.erase(each);
   }

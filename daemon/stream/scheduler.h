@@ -16,6 +16,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
+#include "daemon/tenant/account.h"
 #include "driver/device.h"
 #include "driver/executor.h"
 #include "proto/ipc/ring.h"
@@ -68,7 +69,9 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
     virtual void Report(uint32_t ticket, ipc::Verdict verdict, const absl::Status& cause) = 0;
   };
 
-  Scheduler(driver::Executor& executor, Runner& runner) : executor_(executor), runner_(runner) {}
+  // Streams count against `account`, if there is one.
+  Scheduler(driver::Executor& executor, Runner& runner, std::shared_ptr<Account> account = nullptr)
+      : executor_(executor), runner_(runner), account_(std::move(account)) {}
 
   absl::Status CreateContext(uint32_t id, int device);
   absl::Status CreateStream(uint32_t id, uint32_t context, int priority);
@@ -139,6 +142,7 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
     Line::iterator place;
     uint64_t failures = 0;
     std::optional<FailedTask> last_failure;
+    Charge charge;
   };
 
   absl::Status Add(uint32_t id, std::shared_ptr<Context> context, int priority);
@@ -161,6 +165,7 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
 
   driver::Executor& executor_;
   Runner& runner_;
+  const std::shared_ptr<Account> account_;
   absl::flat_hash_map<uint32_t, std::shared_ptr<Stream>> streams_;
   // By ticket. A marker stays until its ticket serves another record, since a wait for it may still
   // be on its way.

@@ -66,6 +66,17 @@ Table Sessions(const v1::GetStatusResponse& status) {
   return table;
 }
 
+Table Quotas(const v1::GetStatusResponse& status) {
+  Table table({"TENANT", "QUOTA", "USED", "LIMIT"});
+  for (const v1::QuotaInfo& quota : status.quotas()) {
+    if (quota.used() == 0) continue;
+    const auto shown = [&](uint64_t n) { return quota.name() == "memory" ? Bytes(n) : StrCat(n); };
+    table.Add({quota.tenant(), quota.name(), shown(quota.used()),
+               quota.unlimited() ? "none" : shown(quota.limit())});
+  }
+  return table;
+}
+
 Table Peers(const v1::GetStatusResponse& status) {
   Table table({"PEER", "NODE", "STATE", "TRANSPORT", "RELEASE"});
   for (const v1::PeerInfo& peer : status.peers()) {
@@ -79,11 +90,12 @@ Table Peers(const v1::GetStatusResponse& status) {
 Table Rails(const v1::GetStatusResponse& status) {
   Table table({"NODE", "RAIL FROM", "TO", "STATE", "FAILURES", "RECEIVED", "SENT"});
   const auto shown = [](const std::string& ip) { return ip.empty() ? "-" : ip; };
+  const auto moved = [&](uint64_t bytes) { return status.sees_all() ? Bytes(bytes) : "-"; };
   for (const v1::PeerInfo& peer : status.peers()) {
     for (const v1::RailInfo& rail : peer.rails()) {
       table.Add({StrCat(peer.node_id()), shown(rail.local_ip()), shown(rail.remote_ip()),
-                 rail.up() ? "up" : "down", StrCat(rail.failures()), Bytes(rail.bytes_received()),
-                 Bytes(rail.bytes_sent())},
+                 rail.up() ? "up" : "down", StrCat(rail.failures()), moved(rail.bytes_received()),
+                 moved(rail.bytes_sent())},
                 rail.reason());
     }
   }
@@ -99,7 +111,7 @@ absl::Status Status(const Arguments& arguments) {
     return absl::OkStatus();
   }
   std::cout << Summary(status, control->socket()) << '\n' << Devices(status.node());
-  if (!status.sessions().empty()) std::cout << '\n' << Sessions(status);
+  if (!status.sessions().empty()) std::cout << '\n' << Sessions(status) << '\n' << Quotas(status);
   if (!status.peers().empty()) std::cout << '\n' << Peers(status) << '\n' << Rails(status);
   return absl::OkStatus();
 }
