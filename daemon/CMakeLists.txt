@@ -17,16 +17,20 @@ add_library(npulink_data_plane STATIC
   transfer/checksums.cc
   transfer/conduit.cc
   transfer/fabric.cc
+  transfer/failure_log.cc
+  transfer/ledger.cc
   transfer/mover.cc
+  transfer/mover_ledger.cc
   transfer/mover_calls.cc
   transfer/path.cc
   transfer/request.cc
   transfer/side.cc
-  transfer/staging.cc)
+  transfer/staging.cc
+  transfer/tally.cc)
 pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
 target_link_libraries(npulink_data_plane
   PUBLIC npulink_config npulink_driver npulink_proto absl::btree absl::node_hash_map absl::time
-  PRIVATE PkgConfig::XXHASH)
+  PRIVATE PkgConfig::XXHASH absl::random_random)
 
 # Tenants and their quotas, which both planes charge.
 add_library(npulink_tenants STATIC tenant/account.cc tenant/tenants.cc)
@@ -55,6 +59,13 @@ add_library(npulink_control_plane STATIC
 target_link_libraries(npulink_control_plane PUBLIC npulink_admission npulink_data_plane
                                                    absl::flat_hash_set absl::random_random)
 
+add_library(npulink_metrics STATIC metrics/metrics_server.cc metrics/page.cc metrics/scrape.cc)
+pkg_check_modules(PROMETHEUS REQUIRED IMPORTED_TARGET prometheus-cpp-core)
+find_library(CIVETWEB_LIBRARY civetweb REQUIRED)
+target_compile_definitions(npulink_metrics PRIVATE NPULINK_VERSION="${PROJECT_VERSION}")
+target_link_libraries(npulink_metrics PRIVATE npulink_control_plane PkgConfig::PROMETHEUS
+                                              ${CIVETWEB_LIBRARY})
+
 add_executable(npulinkd
   daemon.cc
   main.cc
@@ -66,7 +77,9 @@ add_executable(npulinkd
   rpc/peer_server.cc
   rpc/session_service.cc
   rpc/status_service.cc
-  rpc/stream_service.cc)
+  rpc/stream_service.cc
+  rpc/transfer_service.cc)
+target_link_libraries(npulinkd PRIVATE npulink_metrics)
 target_compile_definitions(npulinkd PRIVATE NPULINK_VERSION="${PROJECT_VERSION}")
 target_link_libraries(npulinkd PRIVATE npulink_control_plane grpc++_reflection PkgConfig::GRPC
                                        absl::str_format)

@@ -22,6 +22,7 @@ struct Core {
       : control(loop),
         settings(std::move(chosen)),
         devices(node_devices),
+        ledger(fabric.ledger()),
         topology(std::move(layout)),
         peers(control, fabric, topology, settings.strict_roce, std::move(dial)),
         sessions({control, devices, fabric, peers, names, channels, tenants}) {
@@ -43,6 +44,7 @@ struct Core {
   Devices& devices;
   Tenants tenants{settings.tenancy};
   Doorkeeper doorkeeper{tenants};
+  const Ledger& ledger;
   Topology topology;
   PeerTable peers;
   NameTable names{topology};

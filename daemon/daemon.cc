@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "daemon/log.h"
+#include "daemon/metrics/scrape.h"
 #include "daemon/rpc/services.h"
 #include "proto/ipc/status_macros.h"
 
@@ -45,11 +46,17 @@ absl::Status Daemon::Assemble(const Settings& settings, Topology topology) {
   AddChannelMethods(*core_, methods_);
   AddStreamMethods(*core_, methods_);
   AddStatusMethods(*core_, methods_);
+  AddTransferMethods(*core_, methods_);
 
   ASSIGN_OR_RETURN(peer_server_, PeerServer::Start(*control_, address, [this](auto wire) {
                      core_->peers.Accept(std::move(wire));
                    }));
   ASSIGN_OR_RETURN(local_server_, LocalServer::Start(*control_, methods_));
+  if (settings.metrics) {
+    ASSIGN_OR_RETURN(metrics_server_, MetricsServer::Start(*settings.metrics, [this] {
+                       return Scrape(*core_, *fabric_);
+                     }));
+  }
   RETURN_IF_ERROR(core_->sessions.Serve(socket_files_->DescriptorListener()));
   ASSIGN_OR_RETURN(acceptor_,
                    driver::Acceptor::Start(*control_, socket_files_->ControlListener(),
@@ -90,6 +97,7 @@ void Daemon::ReloadTenants() {
 
 Daemon::~Daemon() {
   if (core_ == nullptr) return;
+  metrics_server_.reset();
   control_->Await([this] {
     acceptor_.reset();
     core_->Close();

@@ -7,6 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "daemon/core.h"
+#include "daemon/metrics/metrics_server.h"
 #include "daemon/rpc/methods.h"
 #include "daemon/rpc/server.h"
 #include "daemon/settings.h"
@@ -37,6 +38,7 @@ class Daemon {
   std::unique_ptr<Fabric> fabric_;
   std::unique_ptr<Core> core_;
   Methods methods_;
+  std::unique_ptr<MetricsServer> metrics_server_;
   std::unique_ptr<PeerServer> peer_server_;
   std::unique_ptr<LocalServer> local_server_;
   std::unique_ptr<driver::Acceptor> acceptor_;

@@ -13,6 +13,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "daemon/log.h"
 #include "daemon/settings_file.h"
 #include "proto/ipc/descriptors.h"
@@ -53,6 +54,17 @@ absl::Status SetProduct(Settings& settings, string_view value) {
   return absl::OkStatus();
 }
 
+absl::Status SetMetrics(Settings& settings, string_view value) {
+  const auto address = config::HostPort::Parse(absl::ConsumePrefix(&value, "localhost:")
+                                                   ? absl::StrCat("127.0.0.1:", value)
+                                                   : std::string(value));
+  if (!address.ok()) {
+    return absl::InvalidArgumentError("a numeric ip or localhost, and a port, as in 0.0.0.0:9509");
+  }
+  settings.metrics = *address;
+  return absl::OkStatus();
+}
+
 struct Flag {
   string_view name;
   // Empty if it takes none.
@@ -74,6 +86,7 @@ constexpr auto kFlags = std::to_array<Flag>({
      SetProduct},
     {"--driver", "NAME", "the device back end: host, the default, or ascend",
      Text<&Settings::driver>},
+    {"--metrics", "IP:PORT", "serve Prometheus metrics there; else nowhere", SetMetrics},
     {"--strict-roce", "", "where RoCE is configured, fail rather than use TCP",
      Switch<&Settings::strict_roce>},
     {"--roce-tc", "N", "the traffic class of RoCE packets: 0",

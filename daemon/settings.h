@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "config/address.h"
 #include "config/product.h"
 #include "daemon/tenant/tenants.h"
 
@@ -37,6 +38,7 @@ struct Settings {
   config::Product product = config::Product::Any();
   bool product_given = false;
   std::string driver = "host";
+  std::optional<config::HostPort> metrics;
   bool strict_roce = false;
   int roce_traffic_class = 0;
   int roce_service_level = 0;

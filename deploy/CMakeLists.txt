@@ -38,6 +38,7 @@ install(DIRECTORY ${client}/cann/acl/include/ DESTINATION include/npulink-cann/a
 install(DIRECTORY ${client}/cann/include/ DESTINATION include/npulink-cann/comm)
 
 install(FILES ${PROJECT_SOURCE_DIR}/config/numa_config.schema.json DESTINATION share/npulink)
+install(FILES prometheus/alerts.yml DESTINATION share/npulink)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/config/examples DESTINATION share/npulink)
 
 foreach(name npulink npulink-cann npulink-cann-comm)

@@ -30,6 +30,7 @@ add_executable(npulink_cli
   commands/links.cc
   commands/status.cc
   commands/streams.cc
+  commands/top.cc
   config/graphviz.cc
   config/matrix.cc
   config/overview.cc
@@ -38,7 +39,9 @@ add_executable(npulink_cli
   json.cc
   main.cc
   measuring.cc
-  text.cc)
+  text.cc
+  top/activity.cc
+  top/screen.cc)
 set_target_properties(npulink_cli PROPERTIES OUTPUT_NAME npulink)
 target_compile_definitions(npulink_cli PRIVATE RAPIDJSON_HAS_STDSTRING=1)
 target_include_directories(npulink_cli SYSTEM PRIVATE ${RAPIDJSON_INCLUDE_DIR})

@@ -65,6 +65,11 @@ void PrintJson(absl::FunctionRef<void(JsonWriter&)> write) {
 
 void WriteMessage(const Message& message, JsonWriter& json) {
   json.StartObject();
+  WriteFields(message, json);
+  json.EndObject();
+}
+
+void WriteFields(const Message& message, JsonWriter& json) {
   for (int i = 0; i < message.GetDescriptor()->field_count(); ++i) {
     const FieldDescriptor* const field = message.GetDescriptor()->field(i);
     json.Key(field->name().c_str());
@@ -78,7 +83,6 @@ void WriteMessage(const Message& message, JsonWriter& json) {
     }
     json.EndArray();
   }
-  json.EndObject();
 }
 
 }  // namespace npulink::cli

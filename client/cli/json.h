@@ -24,6 +24,8 @@ void PrintJson(absl::FunctionRef<void(JsonWriter&)> write);
 // Every field, under its name in the .proto file. Unlike Protobuf's own JSON, it writes 64-bit
 // integers as numbers.
 void WriteMessage(const google::protobuf::Message& message, JsonWriter& json);
+// The same, into an object that is already open.
+void WriteFields(const google::protobuf::Message& message, JsonWriter& json);
 
 }  // namespace npulink::cli
 

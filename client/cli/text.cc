@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 
 namespace npulink::cli {
@@ -76,6 +77,24 @@ std::vector<std::string> Wrap(absl::string_view text, size_t columns) {
   return lines;
 }
 
+std::string Clip(absl::string_view text, size_t columns) {
+  if (Width(text) <= columns) return Printable(text);
+  const std::string mark(std::min<size_t>(columns, 3), '.');
+  const std::vector<Glyph> glyphs = Glyphs(text);
+  auto end = glyphs.begin();
+  for (size_t used = mark.size(); used + end->columns <= columns;) used += (end++)->columns;
+  return Join(glyphs.begin(), end) + mark;
+}
+
+std::string Duration(uint32_t seconds) {
+  const uint32_t minutes = seconds / 60;
+  const uint32_t hours = minutes / 60;
+  if (minutes == 0) return absl::StrCat(seconds, " s");
+  if (hours == 0) return absl::StrCat(minutes, " min");
+  if (hours < 24) return absl::StrCat(hours, " h ", minutes % 60, " min");
+  return absl::StrCat(hours / 24, " d ", hours % 24, " h");
+}
+
 std::string Bytes(uint64_t bytes) {
   if (bytes < 1000) return absl::StrFormat("%d B", bytes);
   double value = static_cast<double>(bytes) / 1000;
@@ -92,22 +111,36 @@ void Table::Add(std::vector<std::string> cells, std::string note) {
   rows_.push_back({std::move(cells), std::move(note)});
 }
 
-std::vector<size_t> Table::Widths() const {
+std::vector<size_t> Table::Widths(size_t columns) const {
   std::vector<size_t> widths;
   for (const Row& row : rows_) {
     widths.resize(std::max(widths.size(), row.cells.size()));
     for (size_t i = 0; i < row.cells.size(); ++i) {
-      widths[i] = std::clamp(Width(row.cells[i]), widths[i], kColumns);
+      widths[i] = std::clamp(Width(row.cells[i]), widths[i], columns);
     }
   }
-  while (std::accumulate(widths.begin(), widths.end(), kGap * widths.size()) > kColumns + kGap) {
+  while (std::accumulate(widths.begin(), widths.end(), kGap * widths.size()) > columns + kGap) {
     --*std::ranges::max_element(widths);
   }
   return widths;
 }
 
+std::vector<std::string> Table::ClippedLines(size_t columns) const {
+  const std::vector<size_t> widths = Widths(columns);
+  std::vector<std::string> lines;
+  for (const Row& row : rows_) {
+    std::string& line = lines.emplace_back();
+    for (size_t i = 0; i < row.cells.size(); ++i) {
+      const std::string cell = Clip(row.cells[i], widths[i]);
+      line.append(cell).append(widths[i] + kGap - Width(cell), ' ');
+    }
+    absl::StripTrailingAsciiWhitespace(&line);
+  }
+  return lines;
+}
+
 std::ostream& operator<<(std::ostream& out, const Table& table) {
-  const std::vector<size_t> widths = table.Widths();
+  const std::vector<size_t> widths = table.Widths(kColumns);
   for (const Table::Row& row : table.rows_) {
     std::vector<std::string> lines;
     size_t start = 0;

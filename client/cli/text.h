@@ -21,6 +21,12 @@ std::string Printable(absl::string_view text);
 // Printable lines of at most `columns`, broken at spaces where there are any. At least one.
 std::vector<std::string> Wrap(absl::string_view text, size_t columns);
 
+// Printable, and at most `columns` wide. If it is cut, it ends with "...".
+std::string Clip(absl::string_view text, size_t columns);
+
+// Such as "3 min" or "2 h 5 min".
+std::string Duration(uint32_t seconds);
+
 // Such as "288 MB", in powers of 1000.
 std::string Bytes(uint64_t bytes);
 
@@ -33,6 +39,10 @@ class Table {
   // The note, if any, goes beneath the row.
   void Add(std::vector<std::string> cells, std::string note = "");
 
+  // For a view with a fixed height: one line for each row, without its note. What does not fit is
+  // cut. `columns` is at least kColumns.
+  std::vector<std::string> ClippedLines(size_t columns) const;
+
   friend std::ostream& operator<<(std::ostream& out, const Table& table);
 
  private:
@@ -41,7 +51,7 @@ class Table {
     std::string note;
   };
 
-  std::vector<size_t> Widths() const;
+  std::vector<size_t> Widths(size_t columns) const;
 
   std::vector<Row> rows_;
 };

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/strings/escaping.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "client/core/attachment.h"
 #include "client/core/calls.h"
@@ -207,6 +208,9 @@ void Claim::OnTaskEnded(const uint64_t& task, Part& part, Next next,
                         const absl::StatusOr<std::string>& reply) {
   std::unique_lock lock(mutex_);
   running_.erase(task);
+  if (next == &Claim::OnPulled && pull_failure_.empty()) {
+    pull_failure_ = std::string(reply.status().message());
+  }
   if (absl::IsDataLoss(reply.status()) && outcome_) outcome_ = reply.status();
   if (!outcome_) {
     const absl::StatusOr<v1::Reply> parsed = ParseReply(reply);
@@ -214,7 +218,10 @@ void Claim::OnTaskEnded(const uint64_t& task, Part& part, Next next,
     if (!result.ok()) Fail(Explain(part, result));
   }
   if (!running_.empty() || !outcome_) return;
-  const absl::Status outcome = *outcome_;
+  absl::Status outcome = *outcome_;
+  if (!outcome.ok() && !absl::StrContains(outcome.message(), pull_failure_)) {
+    outcome = {outcome.code(), absl::StrCat(outcome.message(), " (", pull_failure_, ")")};
+  }
   lock.unlock();
   End(outcome);
 }

@@ -85,6 +85,8 @@ class Claim : public OperationState, public std::enable_shared_from_this<Claim> 
   std::set<uint64_t> running_;
   // It is reported when no task is running.
   std::optional<absl::Status> outcome_;
+  // What the first pull to fail said, which has its transfer id.
+  std::string pull_failure_;
 };
 
 }  // namespace npulink::internal

@@ -185,10 +185,18 @@ void Peer::Follow(const v1::LanePlan& plan) {
 }
 
 void Peer::OpenPath(Path::MakeLane make_lane) {
+  label_ = is_self() ? "local" : absl::StrCat(node_id_);
+  if (Described() == nullptr && !address_.empty()) label_ = address_;
   path_->Open(std::move(make_lane), origin_ == Origin::kDialled,
+              Meter(context_.fabric.ledger(), label_, transport()),
               {.described = OnControl(&Peer::OfferLane),
                .up = OnControl(&Peer::OnLaneUp),
                .down = OnControl(&Peer::Lose)});
+}
+
+Ledger::RailName Peer::NameOf(const Fabric::Rail& rail) const {
+  const auto shown = [](const std::string& ip) { return ip.empty() ? "*" : ip; };
+  return {label_, transport(), absl::StrCat(shown(rail.local_ip), "-", shown(rail.remote_ip))};
 }
 
 void Peer::OfferLane(std::string description) {
@@ -202,6 +210,8 @@ void Peer::OnLaneUp() {
   state_ = State::kReady;
   patience_ = {};
   untried_.clear();
+  for (const Fabric::Rail& rail : rails_)
+    context_.fabric.ledger().Follow(NameOf(rail), rail.report);
   if (!is_self()) Log(Level::kInfo, "met node ", node_id_, " at ", address_, " over ", transport());
   for (v1::PeerMessage& message : std::exchange(held_back_, {})) wire_->Send(std::move(message));
 }

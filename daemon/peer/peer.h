@@ -63,6 +63,9 @@ class Peer : public std::enable_shared_from_this<Peer>, private Wire::Listener {
   // Why the transport is not the one that the cluster description asks for; else empty.
   const std::string& fallback() const { return plan_.fallback(); }
   const std::vector<Fabric::Rail>& rails() const { return rails_; }
+  // What metrics and logs call it: "local", its node id, or its address if it is not described.
+  const std::string& label() const { return label_; }
+  Ledger::RailName NameOf(const Fabric::Rail& rail) const;
 
   // An error says why there may be no channel between the two.
   absl::StatusOr<config::Route> RouteTo(int local_device, int remote_device) const;
@@ -112,6 +115,7 @@ class Peer : public std::enable_shared_from_this<Peer>, private Wire::Listener {
   v1::LanePlan plan_;
   std::vector<Fabric::Rail> rails_;
 
+  std::string label_;
   std::string address_;
   int node_id_ = -1;
   uint64_t boot_ = 0;

@@ -15,6 +15,7 @@ void AddSessionMethods(Core& core, Methods& methods);
 void AddChannelMethods(Core& core, Methods& methods);
 void AddStreamMethods(Core& core, Methods& methods);
 void AddStatusMethods(Core& core, Methods& methods);
+void AddTransferMethods(Core& core, Methods& methods);
 
 // Root and the daemon's own user.
 bool SeesAll(const Caller& caller);

@@ -59,7 +59,7 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Attach(const Context& context,
   memory.device = memory.isolated ? memory.isolated.get() : &context.devices.back_end();
   memory.workers = &context.fabric.workers();
   memory.local_path = context.peers.self()->path().get();
-  owner.uid = session->inbox_->credentials().uid;
+  owner.uid = memory.user = session->inbox_->credentials().uid;
   owner.tenant = context.tenants.tenancy().TenantOf(owner.uid);
   owner.account = context.tenants.AccountOf(owner.tenant);
   ASSIGN_OR_RETURN(session->charge_, owner.account->Take(Quota::kSessions));

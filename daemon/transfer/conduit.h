@@ -3,6 +3,8 @@
 #ifndef NPULINK_DAEMON_TRANSFER_CONDUIT_H_
 #define NPULINK_DAEMON_TRANSFER_CONDUIT_H_
 
+#include <sys/types.h>
+
 #include <atomic>
 #include <cstdint>
 #include <map>
@@ -41,6 +43,7 @@ class RaisedSignals {
 struct ClientMemory {
   // The session's id. Sessions take fair turns.
   uint32_t owner = 0;
+  uid_t user = 0;
   driver::Device* device = nullptr;
   // What `device` points to, if the back end gives each session a view of its own.
   std::shared_ptr<driver::Device> isolated;

@@ -41,7 +41,9 @@ class Fabric {
 
   // The I/O loops take turns.
   driver::EventLoop& NextLoop();
+  const std::vector<std::unique_ptr<driver::EventLoop>>& loops() const { return loops_; }
   driver::WorkerPool& workers() { return workers_; }
+  Ledger& ledger() { return ledger_; }
 
   // Readies the transport for lanes at an address of this node, or says why it cannot be used.
   absl::Status Prepare(const std::string& transport, const std::string& local_ip);
@@ -58,11 +60,13 @@ class Fabric {
  private:
   Fabric(driver::EventLoop& control, driver::Device& device, driver::MemoryDirectory& memory,
          const Options& options)
-      : workers_(options.copy_threads),
+      : ledger_(control),
+        workers_(options.copy_threads),
         context_{control, device, workers_, memory, options.network} {}
 
   absl::StatusOr<driver::Transport*> Open(const std::string& transport);
 
+  Ledger ledger_;
   std::vector<std::unique_ptr<driver::EventLoop>> loops_;
   size_t turn_ = 0;
   driver::WorkerPool workers_;

@@ -26,9 +26,6 @@ uint64_t FlowKey(const Side& side) {
 
 }  // namespace
 
-Mover::Mover(driver::Executor& loop, driver::Lane& lane, bool dials, FindConduit find_conduit)
-    : loop_(loop), lane_(lane), find_conduit_(std::move(find_conduit)), last_id_(dials ? 1 : 0) {}
-
 void Mover::Start(TransferRequest request) {
   Side& side = *request.side;
   const Action action = request.action;
@@ -125,6 +122,7 @@ Mover::Transfer* Mover::Begin(Role role, uint64_t id, std::shared_ptr<Side> side
   Transfer& transfer = entry->second;
   transfer.side = std::move(side);
   transfer.last_progress = loop_.Now();
+  Enter(role, id, transfer);
   if (role == Role::kDestination && transfer.side->extents().size() > 0) {
     transfer.chunk_bytes = transfer.side->ChunkBytes(kMinChunkBytes, lane_.max_chunk_bytes());
     const uint64_t flow_key = FlowKey(*transfer.side);
@@ -158,6 +156,7 @@ void Mover::OnMessage(absl::string_view message) {
 
 void Mover::Admit(Role role, const MessageHeader& header, absl::string_view selection) {
   auto side = GrantRequest(find_conduit_(header.channel), header, selection);
+  if (!side.ok()) NoteRefusal(role, header, side.status());
   if (!side.ok() || header.amount == 0 || header.kind == MessageKind::kCheck) {
     return SendEnded(role, header.transfer, side.status());
   }
@@ -263,8 +262,7 @@ void Mover::OnRead(const Chunk& chunk) {
 }
 
 void Mover::Serve(Transfer& transfer, const Chunk& chunk, Window window) {
-  transfer.last_progress = loop_.Now();
-  if (Conduit* conduit = transfer.side->conduit()) conduit->bytes_sent += chunk.length;
+  Advance(Role::kSource, transfer, chunk.length);
   if (transfer.side->checksums() != nullptr) {
     const uint64_t digest = Checksums::Of(chunk, window);
     Send({.kind = MessageKind::kDigest, .transfer = chunk.transfer, .amount = chunk.offset},
@@ -295,10 +293,9 @@ void Mover::Land(Transfer& transfer, const Chunk& chunk, Window window) {
     return End(Role::kDestination, chunk.transfer, failure);
   }
   window = {};
-  if (Conduit* conduit = transfer.side->conduit()) conduit->bytes_received += chunk.length;
+  Advance(Role::kDestination, transfer, chunk.length);
   transfer.landed += chunk.length;
   if (transfer.complete()) return End(Role::kDestination, chunk.transfer, absl::OkStatus());
-  transfer.last_progress = loop_.Now();
   const uint64_t flow_key = FlowKey(*transfer.side);
   transfer.credit -= CreditFor(transfer, chunk);
   flows_.at(flow_key).credit -= CreditFor(transfer, chunk);
@@ -315,10 +312,10 @@ void Mover::End(Role role, uint64_t id, const absl::Status& result) {
 }
 
 void Mover::Drop(Role role, uint64_t id, const absl::Status& result) {
-  const auto entry = transfers(role).extract(id);
-  const Transfer& transfer = entry.mapped();
+  auto entry = transfers(role).extract(id);
+  Transfer& transfer = entry.mapped();
   Side& side = *transfer.side;
-  side.End(result);
+  side.End(Settle(transfer, result));
   if (transfer.awaiting) awaiting_.erase(*transfer.awaiting);
   role == Role::kSource ? lane_.CancelServes(id) : lane_.CancelReads(id);
   if (!result.ok() && side.extents().staged()) side.memory().staging->Purge();

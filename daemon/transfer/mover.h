@@ -18,6 +18,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/node_hash_map.h"
+#include "daemon/transfer/ledger.h"
 #include "daemon/transfer/request.h"
 #include "daemon/transfer/staging.h"
 #include "driver/transport.h"
@@ -31,7 +32,8 @@ class Mover : public std::enable_shared_from_this<Mover> {
   using FindConduit = absl::AnyInvocable<std::shared_ptr<Conduit>(uint64_t channel)>;
 
   // Exactly one end of a lane `dials`, which keeps the two ends' transfer ids apart.
-  Mover(driver::Executor& loop, driver::Lane& lane, bool dials, FindConduit find_conduit);
+  Mover(driver::Executor& loop, driver::Lane& lane, bool dials, FindConduit find_conduit,
+        Meter meter);
 
   void Start(TransferRequest request);
   // Ends the transfers that use something revoked.
@@ -68,6 +70,8 @@ class Mover : public std::enable_shared_from_this<Mover> {
     driver::Timer deadline;
     std::optional<driver::Timer> linger;
     std::optional<Awaiting> awaiting;
+    // Only if it has bytes.
+    std::optional<Tally::Entry> entry;
     // At the destination.
     uint32_t chunk_bytes = 0;
     uint64_t asked = 0;
@@ -105,6 +109,15 @@ class Mover : public std::enable_shared_from_this<Mover> {
   void Serve(Transfer& transfer, const driver::Chunk& chunk, driver::Window window);
   void Land(Transfer& transfer, const driver::Chunk& chunk, driver::Window window);
 
+  static Direction WayOf(Role role) {
+    return role == Role::kSource ? Direction::kOut : Direction::kIn;
+  }
+  // These keep the ledger. Settle gives the result with the id of a transfer that has failed.
+  void Enter(Role role, uint64_t id, Transfer& transfer);
+  void Advance(Role role, Transfer& transfer, uint32_t bytes);
+  absl::Status Settle(Transfer& transfer, const absl::Status& result);
+  void NoteRefusal(Role role, const MessageHeader& header, const absl::Status& refusal);
+
   // Every transfer ends through Drop. End also tells the other end.
   void End(Role role, uint64_t id, const absl::Status& result);
   void Drop(Role role, uint64_t id, const absl::Status& result);
@@ -116,6 +129,7 @@ class Mover : public std::enable_shared_from_this<Mover> {
   driver::Executor& loop_;
   driver::Lane& lane_;
   FindConduit find_conduit_;
+  Meter meter_;
   uint64_t last_id_;
   // By role. On the lane to this daemon itself, both ends of a transfer are here.
   std::array<Transfers, 2> transfers_;

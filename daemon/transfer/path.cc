@@ -9,15 +9,17 @@ void Path::OnLoop(Function function) {
   loop_.Post([self = shared_from_this(), function = std::move(function)]() mutable { function(); });
 }
 
-void Path::Open(MakeLane make_lane, bool dials, Events events) {
-  OnLoop([this, make_lane = std::move(make_lane), dials, events = std::move(events)]() mutable {
+void Path::Open(MakeLane make_lane, bool dials, Meter meter, Events events) {
+  OnLoop([this, make_lane = std::move(make_lane), dials, meter = std::move(meter),
+          events = std::move(events)]() mutable {
     DropLane();
     events_ = std::move(events);
     auto lane = make_lane(*this);
     if (!lane.ok()) return events_.down(lane.status());
     lane_ = *std::move(lane);
-    mover_ = std::make_shared<Mover>(loop_, *lane_, dials,
-                                     [this](uint64_t channel) { return FindConduit(channel); });
+    mover_ = std::make_shared<Mover>(
+        loop_, *lane_, dials, [this](uint64_t channel) { return FindConduit(channel); },
+        std::move(meter));
     events_.described(lane_->Describe());
   });
 }

@@ -31,7 +31,7 @@ class Path : public std::enable_shared_from_this<Path>, private driver::Lane::Li
 
   // Opening it again replaces the lane. A path that was opened must be closed, and its transfers
   // then fail with `reason`.
-  void Open(MakeLane make_lane, bool dials, Events events);
+  void Open(MakeLane make_lane, bool dials, Meter meter, Events events);
   void Connect(std::string remote_description);
   void Close(absl::Status reason);
 

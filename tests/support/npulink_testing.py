@@ -133,7 +133,8 @@ class Daemon(_Process):
 class Cluster(contextlib.ExitStack):
     """A Daemon for each node, joined by TCP on loopback: cluster[N].ip is 127.0.0.(N+1)."""
 
-    def __init__(self, *flags, nodes=2, devices=8, io_threads=2, programs=BUILD / "bin"):
+    def __init__(self, *flags, nodes=2, devices=8, io_threads=2, programs=BUILD / "bin",
+                 node_flags=lambda node: ()):
         super().__init__()
         if io_threads:
             flags = ("--io-threads", str(io_threads), *flags)
@@ -145,7 +146,8 @@ class Cluster(contextlib.ExitStack):
                 "nodes_topology": {"type": "star", "protocol": "TCP", "topos": []}}]}))
             self._daemons = [
                 self.enter_context(Daemon("--config", self.config, "--node-id", str(node),
-                                          *flags, ip=described[node]["ipaddr"], programs=programs))
+                                          *flags, *node_flags(node), ip=described[node]["ipaddr"],
+                                          programs=programs))
                 for node in range(nodes)]
         except BaseException:
             self.close()

@@ -15,15 +15,6 @@ namespace {
 
 using absl::StrCat;
 
-std::string Duration(uint32_t seconds) {
-  const uint32_t minutes = seconds / 60;
-  const uint32_t hours = minutes / 60;
-  if (minutes == 0) return StrCat(seconds, " s");
-  if (hours == 0) return StrCat(minutes, " min");
-  if (hours < 24) return StrCat(hours, " h ", minutes % 60, " min");
-  return StrCat(hours / 24, " d ", hours % 24, " h");
-}
-
 Table Summary(const v1::GetStatusResponse& status, const std::string& socket) {
   const v1::NodeInfo& node = status.node();
   Table table;

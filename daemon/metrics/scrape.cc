@@ -1,0 +1,199 @@
+#include "daemon/metrics/scrape.h"
+
+#include <algorithm>
+#include <array>
+#include <future>
+#include <limits>
+#include <set>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "daemon/core.h"
+#include "daemon/desk/desk.h"
+#include "daemon/metrics/page.h"
+
+namespace npulink::daemon {
+namespace {
+
+using absl::StrCat;
+using enum prometheus::MetricType;
+
+constexpr std::chrono::seconds kLoopPatience{2};
+constexpr size_t kMaxUsers = 256;
+
+constexpr Metric kBytes{"transfer_bytes_total", Counter, "Bytes of payload moved."};
+constexpr Metric kDuration{"transfer_duration_seconds", Histogram,
+                           "How long the transfers that succeeded took."};
+constexpr Metric kFailures{"transfer_failures_total", Counter, "Transfers that failed."};
+constexpr Metric kInFlight{"transfers_in_flight", Gauge, "Transfers that have not ended."};
+constexpr Metric kOldest{"oldest_transfer_age_seconds", Gauge,
+                         "The age of the oldest transfer in flight, or 0."};
+constexpr Metric kQuietest{"transfer_quiet_seconds", Gauge,
+                           "The longest time since a transfer in flight made progress, or 0."};
+constexpr Metric kRailBytes{"rail_bytes_total", Counter, "Bytes of payload that a rail carried."};
+constexpr Metric kRailFailures{"rail_failures_total", Counter, "How often a rail went down."};
+constexpr Metric kRailUp{"rail_up", Gauge, "Whether a rail to a connected peer is up."};
+constexpr Metric kFallbacks{"fallbacks_total", Counter,
+                            "Channels that were routed over RoCE and got TCP."};
+constexpr Metric kFallenBack{"peer_fallback", Gauge,
+                             "Whether a connected peer should have RoCE and has TCP."};
+constexpr Metric kSessions{"sessions", Gauge, "Attached processes."};
+constexpr Metric kHeld{"held_memory_bytes", Gauge, "Memory that the daemon holds for sessions."};
+constexpr Metric kOffers{"offers", Gauge, "Offers that have not ended."};
+constexpr Metric kClaims{"claims", Gauge, "Peers' claims on those offers, or on ones to come."};
+constexpr Metric kLinks{"links", Gauge, "Ends of links on this node."};
+constexpr Metric kChannels{"channels", Gauge, "Ends of keyed channels on this node."};
+constexpr Metric kDeviceUsed{"device_memory_used_bytes", Gauge, "Memory in use on a device."};
+constexpr Metric kDeviceFree{"device_memory_free_bytes", Gauge, "Memory left on a device."};
+constexpr Metric kLoopUp{"loop_up", Gauge, "Whether a thread answered this scrape in time."};
+constexpr Metric kInfo{"build_info", Gauge, "Always 1."};
+
+// In the order of ChannelState. A closed channel is gone.
+constexpr std::array kStateNames = {"connecting", "ready", "suspended", "faulted"};
+
+double Seconds(driver::Clock::duration span) { return std::chrono::duration<double>(span).count(); }
+
+Labels With(Labels labels, const char* name, std::string value) {
+  labels.push_back({name, std::move(value)});
+  return labels;
+}
+
+Labels LabelsOf(const Ledger::RailName& name) {
+  return {{"peer", name.peer}, {"transport", name.transport}, {"rail", name.rail}};
+}
+
+void AddDurations(const Tally::Totals::Way& way, prometheus::ClientMetric::Histogram& histogram) {
+  for (size_t index = 0; index < way.durations.size(); ++index) {
+    histogram.sample_count += way.durations[index];
+    histogram.bucket.push_back(
+        {histogram.sample_count, index < kDurationBoundsUs.size()
+                                     ? static_cast<double>(kDurationBoundsUs[index]) / 1e6
+                                     : std::numeric_limits<double>::infinity()});
+  }
+  histogram.sample_sum = Seconds(way.time);
+}
+
+void AddTally(const Tally::Name& name, const Tally& tally, Page& page) {
+  const Labels labels = {{"peer", name.peer},
+                         {"transport", name.transport},
+                         {"user", name.user == kNoUser ? Ledger::kOthers : StrCat(name.user)}};
+  const Tally::Totals totals = tally.totals();
+  for (const Direction direction : {Direction::kIn, Direction::kOut, Direction::kCopy}) {
+    const Tally::Totals::Way& way = totals.ways[static_cast<size_t>(direction)];
+    if (direction == Direction::kCopy && way.bytes == 0) continue;
+    const Labels directed = With(labels, "direction", NameOf(direction));
+    page.Add(kBytes, directed, way.bytes);
+    AddDurations(way, page.Sample(kDuration, directed).histogram);
+  }
+  for (size_t reason = 0; reason < kFailureReasons.size(); ++reason) {
+    page.Add(kFailures, With(labels, "reason", kFailureReasons[reason]), totals.failures[reason]);
+  }
+
+  const driver::Clock::time_point now = driver::Clock::now();
+  driver::Clock::time_point oldest = now;
+  driver::Clock::time_point quietest = now;
+  uint64_t in_flight = 0;
+  tally.ForEachInFlight([&](const Progress& transfer) {
+    ++in_flight;
+    oldest = std::min(oldest, transfer.began);
+    quietest = std::min(quietest, transfer.last_progress);
+  });
+  page.Add(kInFlight, labels, in_flight);
+  page.Add(kOldest, labels, Seconds(now - oldest));
+  page.Add(kQuietest, labels, Seconds(now - quietest));
+}
+
+void AddLedger(const Ledger& ledger, Page& page) {
+  for (const auto& [name, tally] : ledger.Tallies()) AddTally(name, tally, page);
+  for (const auto& [name, totals] : ledger.Rails()) {
+    page.Add(kRailBytes, With(LabelsOf(name), "direction", "in"), totals.bytes_received);
+    page.Add(kRailBytes, With(LabelsOf(name), "direction", "out"), totals.bytes_sent);
+    page.Add(kRailFailures, LabelsOf(name), totals.failures);
+  }
+}
+
+void AddSessions(const SessionTable& sessions, Page& page) {
+  std::set<uid_t> users;
+  for (const auto& [id, entry] : sessions.all()) {
+    const Owner& owner = entry.session->owner();
+    if (users.size() < kMaxUsers) users.insert(owner.uid);
+    const Labels user = {{"user", users.contains(owner.uid) ? StrCat(owner.uid) : Ledger::kOthers}};
+    page.Add(kSessions, user, 1);
+    page.Add(kHeld, user, entry.session->shared_bytes());
+    page.Add(kOffers, user, owner.memory->desk->offer_count());
+    page.Add(kClaims, user, owner.memory->desk->claim_count());
+  }
+}
+
+void AddChannels(const ChannelTable& channels, Page& page) {
+  std::array<uint64_t, kStateNames.size()> links{};
+  std::array<uint64_t, kStateNames.size()> keyed{};
+  channels.ForEach([&](const Channel& channel) {
+    if (channel.kind == Channel::Kind::kUnfiled) return;
+    ++(channel.kind == Channel::Kind::kLink ? links : keyed).at(static_cast<size_t>(channel.state));
+  });
+  for (size_t state = 0; state < kStateNames.size(); ++state) {
+    page.Add(kLinks, {{"state", kStateNames[state]}}, links[state]);
+    page.Add(kChannels, {{"state", kStateNames[state]}}, keyed[state]);
+  }
+  page.Add(kFallbacks, {}, channels.fallbacks());
+}
+
+void AddPeers(const PeerTable& peers, Page& page) {
+  size_t rails = 0;
+  // These are set and not added, since two daemons that dialled each other at once meet twice.
+  for (const std::shared_ptr<Peer>& peer : peers.others()) {
+    if (!peer->ready() || (rails += peer->rails().size()) > Ledger::kMaxNames) continue;
+    page.Sample(kFallenBack, {{"peer", peer->label()}}).gauge.value = !peer->fallback().empty();
+    for (const Fabric::Rail& rail : peer->rails()) {
+      page.Sample(kRailUp, LabelsOf(peer->NameOf(rail))).gauge.value = rail.report->health().up;
+    }
+  }
+}
+
+Page PageOfControlLoop(const Core& core) {
+  Page page;
+  AddSessions(core.sessions, page);
+  AddChannels(core.channels, page);
+  AddPeers(core.peers, page);
+  for (const Devices::Usage& device : core.devices.List()) {
+    page.Add(kDeviceUsed, {{"device", StrCat(device.id)}}, device.used_bytes);
+    page.Add(kDeviceFree, {{"device", StrCat(device.id)}}, device.free_bytes);
+  }
+  page.Add(kInfo,
+           {{"version", NPULINK_VERSION},
+            {"driver", core.settings.driver},
+            {"node_id", StrCat(core.topology.local().node_id)}},
+           1);
+  return page;
+}
+
+}  // namespace
+
+std::string Scrape(const Core& core, const Fabric& fabric) {
+  const driver::Clock::time_point deadline = driver::Clock::now() + kLoopPatience;
+  // Scrapes that gave up cost nothing when their loop runs again.
+  const auto wanted = std::make_shared<bool>();
+  std::map<std::string, std::future<Page>> answers;
+  const auto ask = [&](const std::string& name, driver::Executor& loop, auto write) {
+    std::packaged_task<Page()> task(
+        [write, weak = std::weak_ptr(wanted)] { return weak.expired() ? Page() : write(); });
+    answers[name] = task.get_future();
+    loop.Post(std::move(task));
+  };
+  ask("control", core.control, [&core] { return PageOfControlLoop(core); });
+  for (size_t index = 0; index < fabric.loops().size(); ++index) {
+    ask(StrCat("io", index), *fabric.loops()[index], [] { return Page(); });
+  }
+
+  Page page;
+  for (auto& [name, answer] : answers) {
+    const bool answered = answer.wait_until(deadline) == std::future_status::ready;
+    page.Add(kLoopUp, {{"loop", name}}, answered);
+    if (answered) page.Merge(answer.get());
+  }
+  AddLedger(core.ledger, page);
+  return page.Text();
+}
+
+}  // namespace npulink::daemon

@@ -1,0 +1,21 @@
+// Collects the metrics of docs/monitoring.md. Nothing is done for them between scrapes but the
+// ledger's counting.
+
+#ifndef NPULINK_DAEMON_METRICS_SCRAPE_H_
+#define NPULINK_DAEMON_METRICS_SCRAPE_H_
+
+#include <string>
+
+namespace npulink::daemon {
+
+struct Core;
+class Fabric;
+
+// From any thread but the loops'. Gives Prometheus's text format. It waits two seconds at most for
+// the loops, and leaves out what only a stuck one could tell. `core` must last until the control
+// loop has run what was posted before this returns.
+std::string Scrape(const Core& core, const Fabric& fabric);
+
+}  // namespace npulink::daemon
+
+#endif  // NPULINK_DAEMON_METRICS_SCRAPE_H_

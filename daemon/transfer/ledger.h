@@ -1,0 +1,86 @@
+// What the daemon has moved since it started. Nothing leaves it when a link, a session or a peer
+// goes, so its counts only grow.
+
+#ifndef NPULINK_DAEMON_TRANSFER_LEDGER_H_
+#define NPULINK_DAEMON_TRANSFER_LEDGER_H_
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "daemon/transfer/failure_log.h"
+#include "daemon/transfer/tally.h"
+#include "driver/rails/rail.h"
+
+namespace npulink::daemon {
+
+// Thread-safe.
+class Ledger {
+ public:
+  // Of tallies, and of rails. Any further ones share one, whose names are all kOthers.
+  static constexpr size_t kMaxNames = 1024;
+  static constexpr const char* kOthers = "other";
+
+  struct RailName {
+    auto operator<=>(const RailName&) const = default;
+
+    std::string peer;
+    std::string transport;
+    std::string rail;
+  };
+  struct RailTotals {
+    uint64_t bytes_received = 0;
+    uint64_t bytes_sent = 0;
+    uint64_t failures = 0;
+  };
+
+  explicit Ledger(driver::Executor& control) : failures_(control) {}
+
+  // Tallies and their names last as long as the ledger.
+  Tally& Open(const Tally::Name& name);
+  std::vector<std::pair<const Tally::Name&, const Tally&>> Tallies() const;
+
+  // What the report counts, now and later, is added to the totals under that name.
+  void Follow(const RailName& name, std::shared_ptr<const driver::RailReport> report);
+  std::map<RailName, RailTotals> Rails() const;
+
+  FailureLog& failures() { return failures_; }
+  const FailureLog& failures() const { return failures_; }
+
+ private:
+  struct RailHistory {
+    // Of the reports that nothing counts in any more.
+    RailTotals past;
+    std::vector<std::shared_ptr<const driver::RailReport>> reports;
+  };
+
+  FailureLog failures_;
+  mutable std::mutex mutex_;  // Guards the rest.
+  std::map<Tally::Name, Tally> tallies_;
+  std::map<RailName, RailHistory> rails_;
+};
+
+// One lane's part of the ledger. For one thread at a time.
+class Meter {
+ public:
+  Meter(Ledger& ledger, std::string peer, std::string transport)
+      : ledger_(&ledger), peer_(std::move(peer)), transport_(std::move(transport)) {}
+
+  Tally& TallyOf(uid_t user);
+  // Counts and logs it.
+  void Fail(const Progress& transfer, const absl::Status& cause, driver::Clock::time_point now);
+
+ private:
+  Ledger* ledger_;
+  std::string peer_;
+  std::string transport_;
+  absl::flat_hash_map<uid_t, Tally*> tallies_;
+};
+
+}  // namespace npulink::daemon
+
+#endif  // NPULINK_DAEMON_TRANSFER_LEDGER_H_
