@@ -118,3 +118,21 @@ def test_odd_names_stay_text(cluster):
             assert re.fullmatch(r"([ -~]{0,80}\n)+", text)
             assert "odd" in text or report in ("links", "channels")
             assert cluster[1].report(report)
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="acting as another user needs root")
+def test_another_user_sees_none_of_the_transfers(pair):
+    daemon = pair.cluster[1]
+    with pair.frozen_prefill_node():
+        pull = pair.pull(timeout=100)
+        with pytest.raises(npulink.ExpiredError):
+            pair.pull([3], [3], timeout=.1).wait()
+        own = daemon.report("top")
+        # The capability lets it reach the build folder, wherever that is.
+        other = run("setpriv", "--reuid=65534", "--inh-caps=+dac_read_search",
+                    "--ambient-caps=+dac_read_search", NPULINK, "top", "--json", daemon=daemon)
+    pull.wait()
+    assert own["transfers"] and own["failures"] and own["totals"]["failed"]
+    seen = json.loads(other.stdout)
+    assert not (seen["transfers"] or seen["failures"] or seen["links"] or seen["remaining"])
+    assert not any(seen["totals"].values())
