@@ -45,13 +45,19 @@ def free_address_fixture():
         yield reserve
 
 
-@pytest.fixture(name="nodes")
-def nodes_fixture(free_address, capfd):
-    """Two daemons whose logs capfd has. Each has its address in `metrics`."""
+@contextlib.contextmanager
+def two_nodes(free_address):
+    """Each daemon has its address in `metrics`. capfd has their logs if the test starts them."""
     addresses = [free_address(), free_address()]
     with Cluster(node_flags=lambda node: ("--metrics", addresses[node])) as cluster:
         cluster[0].metrics, cluster[1].metrics = addresses
         yield cluster
+
+
+@pytest.fixture(name="nodes")
+def nodes_fixture(free_address):
+    with two_nodes(free_address) as nodes:
+        yield nodes
 
 
 @contextlib.contextmanager
@@ -65,18 +71,14 @@ def id_in(error):
     return re.search("transfer ([0-9a-f]{12}): ", str(error))[1]
 
 
-class Logs:
-    def __init__(self, capfd):
-        self._capfd = capfd
-        self._text = ""
+def logged(pattern):
+    """Needs capfd, whose readouterr() would lose a line that is written meanwhile."""
+    return re.findall(pattern, os.pread(2, os.fstat(2).st_size, 0).decode())
 
-    def find(self, pattern):
-        self._text += self._capfd.readouterr().err
-        return re.findall(pattern, self._text)
 
-    def both_ends_have(self, transfer):
-        pattern = rf"transfer {transfer} .*failed \((\w+), link \d+, peer (\d)"
-        return eventually(lambda: sorted(self.find(pattern)) == [("in", "0"), ("out", "1")])
+def both_ends_log(transfer):
+    pattern = rf"transfer {transfer} .*failed \((\w+), link \d+, peer (\d)"
+    return eventually(lambda: sorted(logged(pattern)) == [("in", "0"), ("out", "1")])
 
 
 def test_prometheus_counts_the_bytes_that_moved(nodes, free_address, tmp_path):
@@ -139,8 +141,8 @@ def test_counters_outlast_the_peer_and_ids_differ_after_its_restart(nodes):
     assert len(ids) == 3
 
 
-def test_a_stuck_transfer_is_found_and_has_one_id(nodes, capfd):
-    with linked(nodes) as pair:
+def test_a_stuck_transfer_is_found_and_has_one_id(free_address, capfd):
+    with two_nodes(free_address) as nodes, linked(nodes) as pair:
         with pair.frozen_prefill_node():
             pull = pair.pull(timeout=100)
             assert eventually(lambda: (total(nodes[1].metrics, "transfer_quiet_seconds") or 0) > .2)
@@ -149,12 +151,12 @@ def test_a_stuck_transfer_is_found_and_has_one_id(nodes, capfd):
                 pair.pull([3], [3], timeout=.2).wait()
             view = nodes[1].report("top")
         pull.wait()
+        assert total(nodes[1].metrics, "oldest_transfer_age_seconds") == 0
+        assert both_ends_log(id_in(expired.value))
     (stuck,), (failed,) = view["transfers"], view["failures"]
     assert (stuck["peer"], stuck["direction"], stuck["bytes_done"]) == ("0", "in", 0)
     assert stuck["bytes_total"] == pair.computed[:, :2].nbytes and stuck["quiet_ms"] > 1000
     assert (failed["transfer"]["id"], failed["reason"]) == (id_in(expired.value), "timeout")
-    assert Logs(capfd).both_ends_have(id_in(expired.value))
-    assert total(nodes[1].metrics, "oldest_transfer_age_seconds") == 0
 
 
 def test_a_claim_that_waits_is_no_transfer(nodes):
@@ -167,18 +169,17 @@ def test_a_claim_that_waits_is_no_transfer(nodes):
         assert total(nodes[0].metrics, "transfer_bytes_total") == pair.computed[:, :2].nbytes
 
 
-def test_the_log_counts_the_failures_that_it_leaves_out(nodes, capfd):
+def test_the_log_counts_the_failures_that_it_leaves_out(free_address, capfd):
     ids = []
-    with linked(nodes) as pair:
+    with two_nodes(free_address) as nodes, linked(nodes) as pair:
         for _ in range(400):
             with pytest.raises(npulink.InvalidArgumentError) as refusal:
                 pair.pull([99, 1]).wait()
             ids.append(id_in(refusal.value))
-    logs = Logs(capfd)
-    assert logs.both_ends_have(ids[0])
-    assert eventually(lambda: len(logs.find(r"failed \(")) +
-                      sum(map(int, logs.find(r"left out (\d+) more"))) == 2 * len(ids))
-    assert logs.find("left out")
+        assert both_ends_log(ids[0])
+        assert eventually(lambda: 2 * len(ids) == sum(
+            int(count or 1) for count in logged(r"failed \(|left out (\d+) more")))
+    assert logged("left out")
 
 
 @pytest.mark.parametrize("thread, loop", [("control", "control"), ("io", "io0")])
