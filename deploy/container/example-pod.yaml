@@ -10,7 +10,7 @@ spec:
     npulink: enabled
   securityContext:
     runAsNonRoot: true
-    # Pods that link to each other need the same user.
+    # Pods that link to each other need the same user, or users of one tenant.
     runAsUser: 1000
     runAsGroup: 1000
     # The sockets' group.
