@@ -78,6 +78,8 @@ int Run(Settings settings) {
   absl::StatusOr<Topology> topology = Topology::Load(settings.config, settings.node_id);
   if (!topology.ok()) return Refuse(kBadInput, topology.status());
   if (settings.check) {
+    const absl::Status known = driver::CheckDeviceName(settings.driver);
+    if (!known.ok()) return Refuse(kBadInput, known);
     Log(Level::kInfo, "the settings and the cluster description are valid");
     return 0;
   }

@@ -8,6 +8,7 @@
 #include "driver/roce/roce_transport.h"
 #include "driver/shm/shm_transport.h"
 #include "driver/tcp/tcp_transport.h"
+#include "proto/ipc/status_macros.h"
 
 namespace npulink::driver {
 namespace {
@@ -18,14 +19,12 @@ struct BackEnd {
   absl::StatusOr<std::unique_ptr<Interface>> (*open)(const Arguments&...);
 };
 
-template <typename Interface, typename... Arguments>
-absl::StatusOr<std::unique_ptr<Interface>> Open(
-    absl::string_view kind, absl::string_view name,
-    std::initializer_list<BackEnd<Interface, Arguments...>> back_ends,
-    const Arguments&... arguments) {
+template <typename Entry>
+absl::StatusOr<Entry> FindBackEnd(absl::string_view kind, absl::string_view name,
+                                  std::initializer_list<Entry> back_ends) {
   std::string known;
   for (const auto& back_end : back_ends) {
-    if (back_end.name == name) return back_end.open(arguments...);
+    if (back_end.name == name) return back_end;
     absl::StrAppend(&known, known.empty() ? "" : ", ", back_end.name);
   }
   return absl::InvalidArgumentError(
@@ -46,12 +45,18 @@ const std::initializer_list<BackEnd<Transport, TransportContext>> kTransports = 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Device>> OpenDevice(absl::string_view name) {
-  return Open("driver", name, kDevices);
+  ASSIGN_OR_RETURN(const auto back_end, FindBackEnd("driver", name, kDevices));
+  return back_end.open();
+}
+
+absl::Status CheckDeviceName(absl::string_view name) {
+  return FindBackEnd("driver", name, kDevices).status();
 }
 
 absl::StatusOr<std::unique_ptr<Transport>> OpenTransport(absl::string_view name,
                                                          const TransportContext& context) {
-  return Open("transport", name, kTransports, context);
+  ASSIGN_OR_RETURN(const auto back_end, FindBackEnd("transport", name, kTransports));
+  return back_end.open(context);
 }
 
 std::vector<std::string> TransportNames() {

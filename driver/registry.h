@@ -39,6 +39,8 @@ absl::StatusOr<std::unique_ptr<Device>> OpenDevice(absl::string_view name);
 absl::StatusOr<std::unique_ptr<Transport>> OpenTransport(absl::string_view name,
                                                          const TransportContext& context);
 
+// Opens nothing.
+absl::Status CheckDeviceName(absl::string_view name);
 std::vector<std::string> TransportNames();
 
 }  // namespace npulink::driver
