@@ -115,7 +115,7 @@ std::string KeyOf(string_view flag) { return absl::StrReplaceAll(flag.substr(2),
 
 SettingKey::Type TypeOf(const Flag& flag) {
   if (flag.value.empty()) return SettingKey::Type::kSwitch;
-  const bool is_path = flag.value == "FILE" || flag.value == "PATH" || flag.value == "DIR";
+  const bool is_path = flag.value == "FILE" || flag.value == "PATH" || flag.value == "FOLDER";
   return is_path ? SettingKey::Type::kPath : SettingKey::Type::kText;
 }
 

@@ -8,6 +8,7 @@
 #include <optional>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "config/fields.h"
 #include "config/grammar.h"
@@ -72,7 +73,7 @@ std::vector<const JsonValue*> ValuesOf(Report& report, const JsonValue* object,
 
 std::optional<uint64_t> ReadLimit(Report& report, const JsonValue& value, bool bytes) {
   const absl::string_view text = config::Trim(value.text());
-  if (text == "unlimited") return kUnlimited;
+  if (absl::EqualsIgnoreCase(text, "unlimited")) return kUnlimited;
   if (!value.is_string() || (!text.empty() && std::ranges::all_of(text, absl::ascii_isdigit))) {
     return config::ReadInteger(report, &value, 0, kUnlimited);
   }
@@ -173,6 +174,10 @@ std::optional<std::string> ReadFlagValue(Report& report, const JsonValue& value,
     report.Error(value, "expected ", is_path ? "a path" : "a number or a line of text", ", not ",
                  value.Describe());
     return std::nullopt;
+  }
+  if (is_number) {
+    const std::optional<uint64_t> number = config::ReadInteger(report, &value, 0, UINT64_MAX);
+    return number ? std::optional(absl::StrCat(*number)) : std::nullopt;
   }
   return is_path ? (std::filesystem::path(file).parent_path() / text).string() : text;
 }

@@ -18,8 +18,8 @@ Finished CheckSettings(const std::string& contents) {
 TEST_CASE("Valid settings pass the check") {
   const Finished finished = CheckSettings(GENERATE(
       as<std::string>(), "{}", "\xef\xbb\xbf{\"strict_roce\": false, \"socket\": null}\r\n",
-      R"({"io_threads": 2, "strict_roce": true, "product": "a3", /* why */ "roce_tc": "96"})",
-      R"({"quotas": {"memory": "1.5 GiB", "streams": "unlimited", "channels": 0}})",
+      R"({"io_threads": 2.0, "strict_roce": true, "product": "a3", /* why */ "roce_tc": "96"})",
+      R"({"quotas": {"memory": "1.5 GiB", "streams": "Unlimited", "channels": 0}})",
       R"({"tenants": {"a": {"users": ["root", 0, "no-such-user"]}, "b": {"users": []}}})"));
   INFO(finished);
   CHECK(finished.exit_code == 0);
