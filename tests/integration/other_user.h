@@ -7,6 +7,7 @@
 
 #include <string>
 
+#include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "npulink/v1/operator.pb.h"
 #include "tests/support/daemon.h"
