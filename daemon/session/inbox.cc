@@ -17,12 +17,14 @@ constexpr size_t kMaxParcels = 256;
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Inbox>> Inbox::Open(driver::EventLoop& loop, ipc::UniqueFd socket,
+                                                   Doorkeeper& doorkeeper,
                                                    driver::Callback on_closed) {
   std::unique_ptr<Inbox> inbox(new Inbox(std::move(socket)));
   socklen_t size = sizeof(inbox->credentials_);
   if (getsockopt(inbox->socket(), SOL_SOCKET, SO_PEERCRED, &inbox->credentials_, &size) != 0) {
     return absl::ErrnoToStatus(errno, "cannot identify a client");
   }
+  inbox->allowance_ = doorkeeper.AllowanceOf(inbox->credentials_.uid);
   ASSIGN_OR_RETURN(inbox->watch_, loop.WatchFd(inbox->socket(), EPOLLIN | EPOLLRDHUP,
                                                [self = inbox.get(),
                                                 closed = std::move(on_closed)](uint32_t) mutable {
@@ -42,7 +44,9 @@ bool Inbox::Receive() {
     if (!parcel.ok()) return false;
     if (!parcel->has_value()) break;
     if (parcels_.size() == kMaxParcels) parcels_.pop_front();
-    parcels_.push_back(**std::move(parcel));
+    if (absl::StatusOr<Charge> charge = allowance_->Take(Quota::kAllocations); charge.ok()) {
+      parcels_.push_back({**std::move(parcel), *std::move(charge)});
+    }
   }
   return true;
 }

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "daemon/tenant/doorkeeper.h"
 #include "driver/event_loop.h"
 #include "proto/ipc/descriptors.h"
 
@@ -22,6 +23,7 @@ class Inbox {
  public:
   // `on_closed` may destroy the inbox.
   static absl::StatusOr<std::unique_ptr<Inbox>> Open(driver::EventLoop& loop, ipc::UniqueFd socket,
+                                                     Doorkeeper& doorkeeper,
                                                      driver::Callback on_closed);
 
   // Of the process that connected, as the kernel reports them.
@@ -35,6 +37,10 @@ class Inbox {
   ipc::UniqueFd Detach();
 
  private:
+  struct Waiting : ipc::Parcel {
+    Charge charge;
+  };
+
   explicit Inbox(ipc::UniqueFd socket) : socket_(std::move(socket)) {}
 
   // False if the sender has gone.
@@ -43,7 +49,8 @@ class Inbox {
   ipc::UniqueFd socket_;
   ucred credentials_{};
   driver::EventLoop::Watch watch_;
-  std::deque<ipc::Parcel> parcels_;
+  std::shared_ptr<Account> allowance_;
+  std::deque<Waiting> parcels_;
 };
 
 }  // namespace npulink::daemon

@@ -10,6 +10,7 @@ namespace {
 
 // For the command line and other callers that have no session.
 constexpr uint64_t kSpareConnections = 64;
+constexpr uint64_t kMaxWaitingParcels = 4096;
 constexpr std::chrono::seconds kRecountPause{1};
 
 ino_t InodeOf(int fd) {
@@ -28,7 +29,7 @@ bool Doorkeeper::Admit(int connection) {
       tenants_.tenancy().LimitsOf(tenant)[static_cast<size_t>(Quota::kSessions)];
   const uint64_t most = 2 * sessions + kSpareConnections;
 
-  auto& [connections, full_until] = guests_[tenant];
+  auto& [connections, full_until, allowance] = guests_[tenant];
   const auto now = std::chrono::steady_clock::now();
   if (connections.size() >= most && now < full_until) return false;
   // Without the second reason, the list of a tenant with no limit would grow for ever.
@@ -45,6 +46,17 @@ bool Doorkeeper::Admit(int connection) {
   }
   connections.push_back({connection, InodeOf(connection)});
   return true;
+}
+
+std::shared_ptr<Account> Doorkeeper::AllowanceOf(uid_t user) {
+  const std::string tenant = tenants_.tenancy().TenantOf(user);
+  std::shared_ptr<Account>& allowance = guests_[tenant].allowance;
+  if (allowance == nullptr) {
+    Limits limits{};
+    limits[static_cast<size_t>(Quota::kAllocations)] = kMaxWaitingParcels;
+    allowance = std::make_shared<Account>(tenant, limits);
+  }
+  return allowance;
 }
 
 }  // namespace npulink::daemon

@@ -7,6 +7,7 @@
 
 #include <chrono>
 #include <map>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -22,6 +23,9 @@ class Doorkeeper {
 
   // Whether to serve it. If so, it counts until its descriptor is closed, by whomever.
   bool Admit(int connection);
+  // For the parcels of descriptors that wait on the connections of the user's tenant. Each is an
+  // allocation of this account, which is not the tenant's own and has a fixed limit.
+  std::shared_ptr<Account> AllowanceOf(uid_t user);
 
  private:
   // gRPC does not say when it closes one. The inode tells it from the number's next holder.
@@ -33,6 +37,7 @@ class Doorkeeper {
     std::vector<Connection> connections;
     // A flood must cost neither a recount nor a line of the log for each connection.
     std::chrono::steady_clock::time_point full_until;
+    std::shared_ptr<Account> allowance;
   };
 
   const Tenants& tenants_;
