@@ -66,6 +66,15 @@ target_compile_definitions(npulink_metrics PRIVATE NPULINK_VERSION="${PROJECT_VE
 target_link_libraries(npulink_metrics PRIVATE npulink_control_plane PkgConfig::PROMETHEUS
                                               ${CIVETWEB_LIBRARY})
 
+# What `npulink doctor` and `npulink drain` ask of the daemon.
+add_library(npulink_upkeep STATIC
+  rpc/upkeep_service.cc
+  upkeep/drain.cc
+  upkeep/inspection.cc
+  upkeep/prober.cc
+  upkeep/scratch_end.cc)
+target_link_libraries(npulink_upkeep PUBLIC npulink_control_plane)
+
 add_executable(npulinkd
   daemon.cc
   main.cc
@@ -83,6 +92,7 @@ target_link_libraries(npulinkd PRIVATE npulink_metrics)
 target_compile_definitions(npulinkd PRIVATE NPULINK_VERSION="${PROJECT_VERSION}")
 target_link_libraries(npulinkd PRIVATE npulink_control_plane grpc++_reflection PkgConfig::GRPC
                                        absl::str_format)
+target_link_libraries(npulinkd PRIVATE npulink_upkeep)
 
 # gRPC serves health checks without their descriptor, which clients of reflection need.
 find_path(GRPC_PROTO_DIR grpc/health/v1/health.proto PATH_SUFFIXES share/grpc-proto REQUIRED)

@@ -12,17 +12,20 @@
 #include "daemon/link/unlinker.h"
 #include "daemon/session/session_table.h"
 #include "daemon/settings.h"
+#include "daemon/upkeep/drain.h"
+#include "daemon/upkeep/prober.h"
 
 namespace npulink::daemon {
 
 // Created and used on the control loop.
 struct Core {
-  Core(driver::EventLoop& loop, Settings chosen, Devices& node_devices, Fabric& fabric,
+  Core(driver::EventLoop& loop, Settings chosen, Devices& node_devices, Fabric& node_fabric,
        Topology layout, DialWire dial)
       : control(loop),
         settings(std::move(chosen)),
         devices(node_devices),
-        ledger(fabric.ledger()),
+        ledger(node_fabric.ledger()),
+        fabric(node_fabric),
         topology(std::move(layout)),
         peers(control, fabric, topology, settings.strict_roce, std::move(dial)),
         sessions({control, devices, fabric, peers, names, channels, tenants}) {
@@ -30,6 +33,7 @@ struct Core {
     peers.Subscribe(channels);
     peers.Subscribe(linker);
     peers.Subscribe(unlinker);
+    peers.Subscribe(prober);
   }
 
   // The peers go first, so that they take this for a lost daemon and not for dead applications.
@@ -45,6 +49,7 @@ struct Core {
   Tenants tenants{settings.tenancy};
   Doorkeeper doorkeeper{tenants};
   const Ledger& ledger;
+  Fabric& fabric;
   Topology topology;
   PeerTable peers;
   NameTable names{topology};
@@ -54,6 +59,8 @@ struct Core {
   Linker linker{control, peers, channels, names};
   Unlinker unlinker{control, peers, channels, names};
   SessionTable sessions;
+  Prober prober{sessions.context()};
+  Drain drain{control, fabric, sessions, topology.local().node_id};
 };
 
 }  // namespace npulink::daemon

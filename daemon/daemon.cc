@@ -43,6 +43,9 @@ absl::Status Daemon::Assemble(const Settings& settings, Topology topology) {
       [this](const config::HostPort& peer) { return peer_server_->Dial(peer); });
   methods_.IdentifyBy(core_->tenants);
   AddSessionMethods(*core_, methods_);
+  AddUpkeepMethods(*core_, methods_, [this](bool serving) {
+    if (acceptor_ != nullptr) local_server_->SetServing(serving);
+  });
   AddChannelMethods(*core_, methods_);
   AddStreamMethods(*core_, methods_);
   AddStatusMethods(*core_, methods_);

@@ -47,6 +47,18 @@ target_compile_definitions(npulink_cli PRIVATE RAPIDJSON_HAS_STDSTRING=1)
 target_include_directories(npulink_cli SYSTEM PRIVATE ${RAPIDJSON_INCLUDE_DIR})
 target_link_libraries(npulink_cli PRIVATE npulink_config npulink_control npulink_harness
                                           absl::str_format CLI11::CLI11)
+# Objects, since nothing refers to a command but its own registration.
+add_library(npulink_cli_upkeep OBJECT
+  commands/doctor.cc
+  commands/drain.cc
+  doctor/findings.cc
+  doctor/node_checks.cc
+  doctor/peer_checks.cc
+  doctor/socket_checks.cc)
+target_compile_definitions(npulink_cli_upkeep PRIVATE RAPIDJSON_HAS_STDSTRING=1)
+target_include_directories(npulink_cli_upkeep SYSTEM PRIVATE ${RAPIDJSON_INCLUDE_DIR})
+target_link_libraries(npulink_cli_upkeep PRIVATE npulink_config npulink_control absl::str_format)
+target_link_libraries(npulink_cli PRIVATE npulink_cli_upkeep)
 # CLI11 takes far longer to optimise than to run.
 set_source_files_properties(main.cc PROPERTIES
   COMPILE_OPTIONS -O0 COMPILE_DEFINITIONS "NPULINK_VERSION=\"${PROJECT_VERSION}\"")

@@ -101,6 +101,10 @@ absl::StatusOr<std::vector<Rendezvous::Pending>> Rendezvous::Check(
 }
 
 absl::Status Rendezvous::Open(Endpoint& endpoint, const v1::OpenChannelsRequest& request) {
+  // As the code of a whole call, kUnavailable would tell the client that its daemon is lost.
+  if (const absl::Status closed = peers_.AdmitChannel(); !closed.ok()) {
+    return absl::FailedPreconditionError(closed.message());
+  }
   ASSIGN_OR_RETURN(std::vector<Pending> ends, Check(endpoint, request));
   const auto deadline = std::make_shared<driver::Timer>();
   uint64_t last = 0;
@@ -150,6 +154,9 @@ void Rendezvous::OnMeet(Peer& peer, const v1::Meet& meet) {
       end != waiting_.end() && end->first == place) {
     return Answer(*channels_.Find(end->second), peer, meet);
   }
+  if (const absl::Status closed = peers_.AdmitChannel(); !closed.ok()) {
+    return RefuseCall(peer, meet, closed);
+  }
   if (calls_.size() >= kMaxWaitingCalls) {
     return RefuseCall(peer, meet,
                       absl::ResourceExhaustedError("too many channels wait at the other daemon"));
@@ -165,6 +172,12 @@ void Rendezvous::OnMeet(Peer& peer, const v1::Meet& meet) {
                                                   charge.status().message())));
   }
   calls_.emplace(std::move(place), Call{&peer, meet, *std::move(charge)});
+}
+
+void Rendezvous::RefuseWaitingCalls(const absl::Status& reason) {
+  for (const auto& [place, call] : std::exchange(calls_, {})) {
+    RefuseCall(*call.peer, call.meet, reason);
+  }
 }
 
 void Rendezvous::Answer(Channel& channel, Peer& peer, const v1::Meet& meet) {

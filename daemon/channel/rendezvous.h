@@ -30,6 +30,8 @@ class Rendezvous : public Peer::Observer {
 
   // Opens all or none, and waits for no other end.
   absl::Status Open(Endpoint& endpoint, const v1::OpenChannelsRequest& request);
+  // Those of other ends, for which no end has been opened here.
+  void RefuseWaitingCalls(const absl::Status& reason);
 
  private:
   // What ends that fit each other share: the tenant, whether they are on one node, and the key.

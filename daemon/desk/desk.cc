@@ -47,7 +47,7 @@ absl::StatusOr<std::shared_ptr<Side>> Desk::Receive(const std::shared_ptr<Condui
         };
   }
   loop_.Post([self = shared_from_this(),
-              caller = Caller{conduit->endpoint, conduit->channel, conduit->path},
+              caller = Caller{conduit->endpoint, conduit->channel, conduit->path, conduit->memory},
               parsed = std::move(parsed), replied = std::move(replied)]() mutable {
     self->ServePeer(caller, parsed, [replied = std::move(replied)](const auto& reply) mutable {
       replied(EncodeReply(reply));
@@ -62,6 +62,7 @@ void Desk::ServePeer(const Caller& caller, const v1::Call& call, Answer answer) 
     case v1::Call::kClaim:
       return offers_.Claim(
           {caller.channel, call.claim().id()}, caller.endpoint, call.claim(),
+          caller.memory->AdmitWork(),
           [weak = caller.path] {
             if (const std::shared_ptr<Path> path = weak.lock()) path->Sweep();
           },

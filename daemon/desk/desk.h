@@ -47,6 +47,7 @@ class Desk : public std::enable_shared_from_this<Desk> {
     uint32_t endpoint = 0;
     uint64_t channel = 0;
     std::weak_ptr<Path> path;
+    std::shared_ptr<const ClientMemory> memory;
   };
 
   void ServePeer(const Caller& caller, const v1::Call& call, Answer answer);

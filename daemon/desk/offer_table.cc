@@ -108,7 +108,7 @@ void OfferTable::EndAll(const absl::Status& reason) {
 }
 
 void OfferTable::Claim(ClaimId id, uint32_t endpoint, const v1::Call::Claim& claim,
-                       driver::Callback stop_reads, Answer answer) {
+                       const absl::Status& may_wait, driver::Callback stop_reads, Answer answer) {
   if (claim.key().size() > kMaxOfferKeyBytes || claim.parts() == 0 || claims_.contains(id)) {
     return answer(absl::InvalidArgumentError("the claim is malformed"));
   }
@@ -117,6 +117,7 @@ void OfferTable::Claim(ClaimId id, uint32_t endpoint, const v1::Call::Claim& cla
         absl::StrCat("the offering process has ", kMaxClaims, " claims; try again later")));
   }
   const Key key(endpoint, claim.key());
+  if (!may_wait.ok() && !keys_.contains(key) && !early_.contains(key)) return answer(may_wait);
   claims_[id] = {key, claim, std::move(stop_reads), std::move(answer)};
   ++claim_count_;
   if (const auto offer = keys_.find(key); offer != keys_.end()) return Attach(id, offer->second);

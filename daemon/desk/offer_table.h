@@ -43,9 +43,15 @@ class OfferTable {
   void Sweep();
   void EndAll(const absl::Status& reason);
 
+  // Whether a claim waits for such an offer.
+  bool IsAwaited(uint32_t endpoint, const std::string& key) const {
+    return early_.contains({endpoint, key});
+  }
+
   // `stop_reads` has the claim's transfers swept. HangUp must follow, when the call is over.
+  // Unless `may_wait` is success, it is the result of a claim that finds no offer.
   void Claim(ClaimId id, uint32_t endpoint, const v1::Call::Claim& claim,
-             driver::Callback stop_reads, Answer answer);
+             const absl::Status& may_wait, driver::Callback stop_reads, Answer answer);
   void Watch(ClaimId id, uint32_t layers, Answer answer);
   absl::Status Finish(ClaimId id, const absl::Status& result);
   void HangUp(ClaimId id, const absl::Status& reason);

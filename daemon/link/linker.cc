@@ -61,6 +61,7 @@ void Linker::Link(Endpoint& endpoint, absl::Span<const LinkTarget> targets,
 }
 
 absl::StatusOr<uint64_t> Linker::Begin(Endpoint& endpoint, Attempt attempt) {
+  RETURN_IF_ERROR(peers_.AdmitChannel());
   ASSIGN_OR_RETURN(const config::HostPort name, config::HostPort::Parse(attempt.name));
   RETURN_IF_ERROR(endpoint.owner.account->CheckRoom(Quota::kChannels));
   ASSIGN_OR_RETURN(std::shared_ptr<Peer> peer, peers_.Reach(name.ip));
@@ -92,6 +93,7 @@ void Linker::OnDial(Peer& peer, const v1::Dial& dial) {
     *answer.mutable_refuse()->mutable_reason() = ToOutcome(reason);
     peer.Send(std::move(answer));
   };
+  if (const absl::Status closed = peers_.AdmitChannel(); !closed.ok()) return refuse(closed);
   const v1::Party& caller = dial.caller();
   const absl::StatusOr<Endpoint*> found = names_.Find(dial.name(), TenantOf(caller));
   if (!found.ok()) return refuse(found.status());

@@ -28,6 +28,9 @@ class PeerTable : private Peer::Observer {
   // Loses all peers, and takes no more.
   void Close();
 
+  // Why there may be no new channel with any daemon, this one included.
+  absl::Status AdmitChannel() const { return context_.fabric.gate().AdmitChannel(); }
+
   const std::shared_ptr<Peer>& self() const { return self_; }
   const std::vector<std::shared_ptr<Peer>>& others() const { return others_; }
 

@@ -1,6 +1,7 @@
 #include "daemon/peer/topology.h"
 
 #include <algorithm>
+#include <filesystem>
 #include <set>
 #include <utility>
 
@@ -10,6 +11,7 @@
 #include "config/reader.h"
 #include "daemon/diagnostics.h"
 #include "daemon/log.h"
+#include "daemon/transfer/checksums.h"
 #include "proto/ipc/status_macros.h"
 
 namespace npulink::daemon {
@@ -18,6 +20,21 @@ namespace {
 using absl::StrCat;
 
 constexpr char kHccnConf[] = "/etc/hccn.conf";
+
+config::Reading<config::Description> ReadNoting(const std::string& path, Topology::Source& source) {
+  config::Reading<std::string> bytes = config::LoadBytes(path);
+  if (!bytes.value) return {std::nullopt, std::move(bytes.diagnostics)};
+  config::Reading<config::Description> reading = config::ParseDescription(*bytes.value, path);
+  std::error_code no_folder;
+  source = {std::filesystem::absolute(path, no_folder), Digest(*bytes.value, 0),
+            reading.diagnostics.size()};
+  if (source.warnings > 0) {
+    const config::Diagnostic& first = reading.diagnostics.front();
+    source.first_warning = StrCat("line ", first.position.line, ": ", first.path,
+                                  first.path.empty() ? "" : ": ", first.cause);
+  }
+  return reading;
+}
 
 void CompleteAddresses(config::Node& node) {
   const config::Reading<std::string> bytes = config::LoadBytes(kHccnConf);
@@ -39,9 +56,10 @@ void CompleteAddresses(config::Node& node) {
 }  // namespace
 
 absl::StatusOr<Topology> Topology::Load(const std::string& path, std::optional<int> node_id) {
+  Source source;
   config::Reading<config::Description> reading =
       path.empty() ? config::Reading<config::Description>{config::Description::BuiltIn()}
-                   : config::LoadDescription(path);
+                   : ReadNoting(path, source);
   LogDiagnostics(std::move(reading.diagnostics));
   if (!reading.value) {
     return absl::InvalidArgumentError(
@@ -60,6 +78,7 @@ absl::StatusOr<Topology> Topology::Load(const std::string& path, std::optional<i
   }
 
   Topology topology(std::move(description), local_id, path);
+  topology.set_source(std::move(source));
   if (path.empty() || topology.listen_address_) return topology;
   if (topology.description_.nodes.size() > 1) return topology.NoAddress(topology.local());
   Log(Level::kWarning, "the only node of ", path,

@@ -6,6 +6,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -16,6 +17,15 @@ namespace npulink::daemon {
 
 class Topology {
  public:
+  // The file as it was when it was loaded.
+  struct Source {
+    // Absolute; empty for the built-in description.
+    std::string path;
+    uint64_t digest = 0;
+    size_t warnings = 0;
+    std::string first_warning;
+  };
+
   // Logs the file's warnings and errors. An empty path means the built-in description.
   static absl::StatusOr<Topology> Load(const std::string& path, std::optional<int> node_id);
 
@@ -24,6 +34,8 @@ class Topology {
 
   const config::Description& description() const { return description_; }
   const config::Node& local() const { return description_.nodes[local_index_]; }
+  const Source& source() const { return source_; }
+  void set_source(Source source) { source_ = std::move(source); }
   // Where the daemon takes calls. A node that is alone in its file needs no usable address.
   const std::optional<config::HostPort>& listen_address() const { return listen_address_; }
   // The node's data ports, without the control port of any daemon that may share its host.
@@ -49,6 +61,7 @@ class Topology {
   config::Description description_;
   size_t local_index_;
   std::string file_;
+  Source source_;
   std::optional<config::HostPort> listen_address_;
   // Node and device addresses.
   std::map<config::IpAddress, std::vector<int>> nodes_by_address_;

@@ -56,6 +56,10 @@ class GrpcLocalServer final : public LocalServer {
     grpc::AddInsecureChannelFromFd(server_.get(), connection.release());
   }
 
+  void SetServing(bool serving) override {
+    server_->GetHealthCheckService()->SetServingStatus(serving);
+  }
+
  private:
   std::list<AsyncService> services_;
   std::unique_ptr<grpc::Server> server_;

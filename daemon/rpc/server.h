@@ -26,6 +26,8 @@ class LocalServer {
 
   // gRPC shows no credentials of a socket that it accepted itself, so the daemon accepts.
   virtual void Adopt(ipc::UniqueFd connection) = 0;
+  // What the health service says.
+  virtual void SetServing(bool serving) = 0;
 };
 
 // Calls from and to other daemons. All wires must have been closed before it is destroyed.

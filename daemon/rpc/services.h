@@ -3,6 +3,7 @@
 #ifndef NPULINK_DAEMON_RPC_SERVICES_H_
 #define NPULINK_DAEMON_RPC_SERVICES_H_
 
+#include <functional>
 #include <utility>
 
 #include "daemon/core.h"
@@ -12,6 +13,8 @@
 namespace npulink::daemon {
 
 void AddSessionMethods(Core& core, Methods& methods);
+// `set_serving` is told when draining begins and ends.
+void AddUpkeepMethods(Core& core, Methods& methods, std::function<void(bool)> set_serving);
 void AddChannelMethods(Core& core, Methods& methods);
 void AddStreamMethods(Core& core, Methods& methods);
 void AddStatusMethods(Core& core, Methods& methods);

@@ -26,6 +26,7 @@ void Describe(const Session& session, v1::SessionInfo& info) {
   info.set_shared_bytes(session.shared_bytes());
   info.set_offers(owner.memory->desk->offer_count());
   info.set_claims(owner.memory->desk->claim_count());
+  info.set_own_claims(owner.memory->own_claims);
 }
 
 void Describe(const Peer& peer, const Caller& caller, v1::PeerInfo& info) {
@@ -80,6 +81,10 @@ void GetStatus(Core& core, const Caller& caller, v1::GetStatusResponse& status) 
   DescribeQuotas(core.tenants, caller, status);
   status.set_links(CountLinks(core, caller));
   status.set_fallbacks(core.channels.fallbacks());
+  const v1::DrainInfo drain = core.drain.Describe();
+  if (SeesAll(caller)) *status.mutable_drain() = drain;
+  status.mutable_drain()->set_stage(drain.stage());
+  status.mutable_drain()->set_seconds(drain.seconds());
 }
 
 }  // namespace

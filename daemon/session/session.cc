@@ -58,6 +58,7 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Attach(const Context& context,
   memory.isolated = context.devices.back_end().Isolate();
   memory.device = memory.isolated ? memory.isolated.get() : &context.devices.back_end();
   memory.workers = &context.fabric.workers();
+  memory.gate = &context.fabric.gate();
   memory.local_path = context.peers.self()->path().get();
   owner.uid = memory.user = session->inbox_->credentials().uid;
   owner.tenant = context.tenants.tenancy().TenantOf(owner.uid);

@@ -32,6 +32,7 @@ class SessionTable {
   // Another user's session is as good as absent.
   absl::StatusOr<Session*> Find(uid_t caller, uint64_t token);
 
+  const Session::Context& context() const { return context_; }
   // By session id.
   const std::map<uint32_t, Entry>& all() const { return sessions_; }
 

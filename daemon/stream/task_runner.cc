@@ -123,7 +123,17 @@ absl::StatusOr<bool> TaskRunner::BeginCall(const ipc::Task& task) {
     ASSIGN_OR_RETURN(Extents held, Resolve(task.transfer.destination,
                                            conduit->ScopeFor("local", task.newest_region)));
     if (held.size() != 0) return absl::InvalidArgumentError("a call can move no bytes");
-    request.side = Track(task.ticket, std::move(held), std::move(conduit), path);
+    // Within the node it is the offer's desk that admits and counts a claim.
+    const uint32_t outgoing = path != parts_.local_path ? 1 : 0;
+    if (outgoing != 0) RETURN_IF_ERROR(parts_.memory->AdmitWork());
+    parts_.memory->own_claims += outgoing;
+    request.side =
+        std::make_shared<Side>(std::move(held), parts_.memory, std::move(conduit),
+                               [memory = parts_.memory, outgoing,
+                                finish = Finisher(task.ticket)](absl::Status result) mutable {
+                                 memory->own_claims -= outgoing;
+                                 finish(std::move(result));
+                               });
   } else {
     request.side = std::make_shared<Side>(
         Extents(), parts_.memory, std::move(conduit),
@@ -131,8 +141,8 @@ absl::StatusOr<bool> TaskRunner::BeginCall(const ipc::Task& task) {
          finish = Finisher(task.ticket)](absl::Status result) mutable {
           finish(result.ok() ? WriteMessage(*ring, room, *reply) : std::move(result));
         });
-    moving_[task.ticket] = {request.side, path};
   }
+  moving_[task.ticket] = {request.side, path};
   path->Start(std::move(request));
   return false;
 }
@@ -150,6 +160,9 @@ absl::StatusOr<bool> TaskRunner::BeginOffer(const ipc::Task& task) {
   ASSIGN_OR_RETURN(const std::string message, ReadMessage(*parts_.ring, operands.destination));
   v1::OfferTerms terms;
   if (!terms.ParseFromString(message)) return absl::InvalidArgumentError("the offer is malformed");
+  if (!parts_.memory->desk->offers().IsAwaited(operands.endpoint, terms.key())) {
+    RETURN_IF_ERROR(parts_.memory->AdmitWork());
+  }
   auto offered = std::make_shared<Offered>();
   offered->layers = terms.layers();
   offered->scope = {operands.endpoint, task.newest_region, "offered"};

@@ -18,6 +18,7 @@
 #include "absl/status/statusor.h"
 #include "daemon/memory/address_space.h"
 #include "daemon/memory/fence.h"
+#include "daemon/transfer/gate.h"
 #include "driver/device.h"
 #include "driver/worker_pool.h"
 
@@ -41,6 +42,8 @@ class RaisedSignals {
 };
 
 struct ClientMemory {
+  absl::Status AdmitWork() const { return gate != nullptr ? gate->AdmitWork() : absl::OkStatus(); }
+
   // The session's id. Sessions take fair turns.
   uint32_t owner = 0;
   uid_t user = 0;
@@ -54,6 +57,10 @@ struct ClientMemory {
   std::shared_ptr<Staging> staging;
   std::shared_ptr<Desk> desk;
   RaisedSignals signals;
+  // Null for the daemon's own memory, which draining does not concern.
+  Gate* gate = nullptr;
+  // Its claims on other nodes that have not ended, one for each rank that they ask.
+  std::atomic<uint32_t> own_claims = 0;
   // Held to read some of the memory and write it back.
   std::mutex update_mutex;
 };

@@ -54,6 +54,8 @@ class Fabric {
   Path::MakeLane RemoteLane(driver::EventLoop& loop, const std::string& transport, bool dials,
                             std::vector<Rail> rails);
 
+  Gate& gate() { return gate_; }
+
   // Has every path end the transfers whose memory was revoked.
   void Sweep();
 
@@ -73,6 +75,7 @@ class Fabric {
   const driver::TransportContext context_;
   std::map<std::string, std::unique_ptr<driver::Transport>> transports_;
   std::vector<std::weak_ptr<Path>> paths_;
+  Gate gate_;
 };
 
 }  // namespace npulink::daemon

@@ -52,13 +52,16 @@ absl::Status PrepareRequest(const TransferRequest& request) {
     case Action::kCopy:
       RETURN_IF_ERROR(request.local_source->CheckHeld());
       RETURN_IF_ERROR(CheckSizes(request.local_source->extents().size(), side.extents().size()));
-      [[fallthrough]];
+      return PrepareReduction(side, request.reduction);
     case Action::kPull:
+      // The pulls of a claim go on, since the claim was admitted.
+      if ((request.flags & ipc::Task::kClaimed) == 0) RETURN_IF_ERROR(side.memory().AdmitWork());
       return PrepareReduction(side, request.reduction);
     case Action::kSignal:
     case Action::kAwaitSignal:
       return CheckSignal(side.conduit(), request.signal);
     case Action::kPush:
+      return side.memory().AdmitWork();
     case Action::kCheck:
     case Action::kCall:
       break;
@@ -88,6 +91,7 @@ absl::StatusOr<std::shared_ptr<Side>> GrantRequest(std::shared_ptr<Conduit> cond
     if (conduit->revoked()) return OtherEndGone();
     ASSIGN_OR_RETURN(side, std::move(granted));
   } else {
+    if (header.kind != MessageKind::kCheck) RETURN_IF_ERROR(memory->AdmitWork());
     ASSIGN_OR_RETURN(Extents extents, memory->space.Resolve(words, conduit->ScopeFor("remote")));
     side = std::make_shared<Side>(std::move(extents), std::move(memory), std::move(conduit));
   }

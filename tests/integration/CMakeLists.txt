@@ -23,6 +23,9 @@ npulink_add_test(tenant_test
   SOURCES other_user.cc quota_test.cc settings_test.cc tenant_test.cc
   LIBRARIES npulink
   DEPENDS npulinkd npulink_cli)
+npulink_add_test(upkeep_test SOURCES upkeep_test.cc LIBRARIES npulink DEPENDS npulinkd npulink_cli)
+npulink_add_python_test(doctor_test TIMEOUT 240)
+npulink_add_python_test(drain_test TIMEOUT 240)
 npulink_add_test(config_cli_test SOURCES config_cli_test.cc config_convert_test.cc
   DEPENDS npulink_cli)
 npulink_add_test(rail_test SOURCES rail_test.cc LIBRARIES npulink DEPENDS npulinkd TIMEOUT 240)

@@ -4,6 +4,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "client/cli/command.h"
+#include "client/cli/draining.h"
 #include "client/cli/json.h"
 #include "client/cli/text.h"
 #include "client/core/control.h"
@@ -26,6 +27,9 @@ Table Summary(const v1::GetStatusResponse& status, const std::string& socket) {
   table.Add({"driver", node.driver()});
   table.Add({"sessions", StrCat(status.sessions_size())});
   table.Add({"links", StrCat(status.links())});
+  if (const v1::DrainInfo& drain = status.drain(); drain.stage() != v1::DrainInfo::SERVING) {
+    table.Add({"draining", StrCat("for ", Duration(drain.seconds()), ", ", DrainStage(drain))});
+  }
   if (status.fallbacks() > 0) {
     table.Add({"fall-backs", StrCat(status.fallbacks(), " from RoCE to TCP")});
   }
