@@ -1,5 +1,5 @@
 # The connection to the daemon, which the CLI uses without a session.
-add_library(npulink_control STATIC core/control.cc)
+add_library(npulink_control STATIC core/control.cc core/socket_access.cc)
 target_link_libraries(npulink_control PUBLIC npulink_ipc npulink_proto PRIVATE PkgConfig::GRPC)
 
 add_library(npulink SHARED

@@ -75,6 +75,10 @@ add_library(npulink_upkeep STATIC
   upkeep/scratch_end.cc)
 target_link_libraries(npulink_upkeep PUBLIC npulink_control_plane)
 
+pkg_check_modules(SYSTEMD REQUIRED IMPORTED_TARGET libsystemd)
+add_library(npulink_service STATIC service/systemd.cc service/watchdog.cc)
+target_link_libraries(npulink_service PUBLIC npulink_data_plane PkgConfig::SYSTEMD)
+
 add_executable(npulinkd
   daemon.cc
   main.cc
@@ -93,6 +97,7 @@ target_compile_definitions(npulinkd PRIVATE NPULINK_VERSION="${PROJECT_VERSION}"
 target_link_libraries(npulinkd PRIVATE npulink_control_plane grpc++_reflection PkgConfig::GRPC
                                        absl::str_format)
 target_link_libraries(npulinkd PRIVATE npulink_upkeep)
+target_link_libraries(npulinkd PRIVATE npulink_service)
 
 # gRPC serves health checks without their descriptor, which clients of reflection need.
 find_path(GRPC_PROTO_DIR grpc/health/v1/health.proto PATH_SUFFIXES share/grpc-proto REQUIRED)

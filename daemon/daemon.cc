@@ -1,4 +1,5 @@
 #include "daemon/daemon.h"
+#include "absl/strings/str_cat.h"
 
 #include <utility>
 
@@ -14,16 +15,30 @@ std::optional<uint64_t> DeviceMemoryIn(const Topology& topology) {
   return topology.description().ItemTypeOf(topology.local()).memory_bytes;
 }
 
+std::vector<Watchdog::Loop> LoopsOf(driver::EventLoop& control, const Fabric& fabric) {
+  std::vector<Watchdog::Loop> loops = {{"the control loop", &control}};
+  for (const auto& loop : fabric.loops()) {
+    loops.push_back({absl::StrCat("I/O loop ", loops.size()), loop.get()});
+  }
+  return loops;
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Daemon>> Daemon::Start(const Settings& settings, Topology topology,
-                                                      std::unique_ptr<driver::Device> device) {
+                                                      std::unique_ptr<driver::Device> device,
+                                                      std::unique_ptr<SocketFiles> inherited) {
   std::unique_ptr<Daemon> daemon(new Daemon);
   daemon->device_ = std::move(device);
-  ASSIGN_OR_RETURN(daemon->socket_files_, SocketFiles::Claim(settings.socket));
+  daemon->socket_files_ = std::move(inherited);
+  if (daemon->socket_files_ == nullptr) {
+    ASSIGN_OR_RETURN(daemon->socket_files_,
+                     SocketFiles::Claim(settings.socket, settings.socket_group));
+  }
   ASSIGN_OR_RETURN(daemon->control_, driver::EventLoop::Start("control"));
   RETURN_IF_ERROR(
       daemon->control_->Await([&] { return daemon->Assemble(settings, std::move(topology)); }));
+  daemon->watchdog_ = Watchdog::StartIfWanted(LoopsOf(*daemon->control_, *daemon->fabric_));
   return daemon;
 }
 
@@ -99,6 +114,7 @@ void Daemon::ReloadTenants() {
 }
 
 Daemon::~Daemon() {
+  watchdog_.reset();
   if (core_ == nullptr) return;
   metrics_server_.reset();
   control_->Await([this] {

@@ -10,6 +10,7 @@
 #include "daemon/metrics/metrics_server.h"
 #include "daemon/rpc/methods.h"
 #include "daemon/rpc/server.h"
+#include "daemon/service/watchdog.h"
 #include "daemon/settings.h"
 #include "daemon/socket_files.h"
 
@@ -17,9 +18,10 @@ namespace npulink::daemon {
 
 class Daemon {
  public:
-  // It serves from now until it is destroyed.
+  // It serves from now until it is destroyed. With no inherited sockets, it makes its own.
   static absl::StatusOr<std::unique_ptr<Daemon>> Start(const Settings& settings, Topology topology,
-                                                       std::unique_ptr<driver::Device> device);
+                                                       std::unique_ptr<driver::Device> device,
+                                                       std::unique_ptr<SocketFiles> inherited);
   ~Daemon();
 
   // New channels follow it from now on, and those that there are stay.
@@ -42,6 +44,7 @@ class Daemon {
   std::unique_ptr<PeerServer> peer_server_;
   std::unique_ptr<LocalServer> local_server_;
   std::unique_ptr<driver::Acceptor> acceptor_;
+  std::unique_ptr<Watchdog> watchdog_;
 };
 
 }  // namespace npulink::daemon

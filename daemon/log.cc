@@ -1,15 +1,35 @@
 #include "daemon/log.h"
 
+#include <sys/stat.h>
+#include <systemd/sd-daemon.h>
+#include <unistd.h>
+
 #include <cstdio>
+#include <cstdlib>
 #include <string>
 
 #include "absl/time/clock.h"
 
 namespace npulink::daemon {
+namespace {
 
-void WriteLog(Level level, absl::string_view text) {
-  std::string line = absl::FormatTime("%Y-%m-%dT%H:%M:%E3SZ ", absl::Now(), absl::UTCTimeZone());
-  if (level != Level::kInfo) line += level == Level::kWarning ? "warning: " : "error: ";
+// The variable alone may have been inherited by a process whose stderr goes elsewhere.
+bool StderrIsJournal() {
+  const char* const stream = secure_getenv("JOURNAL_STREAM");
+  struct stat file {};
+  return stream != nullptr && fstat(STDERR_FILENO, &file) == 0 &&
+         absl::StrCat(file.st_dev, ":", file.st_ino) == stream;
+}
+
+const char* JournalPriority(Level level) {
+  if (level == Level::kInfo) return SD_INFO;
+  return level == Level::kWarning ? SD_WARNING : SD_ERR;
+}
+
+}  // namespace
+
+std::string OneLine(absl::string_view text) {
+  std::string line;
   for (const unsigned char byte : text) {
     if (byte >= ' ' && byte <= '~') {
       line += static_cast<char>(byte);
@@ -17,7 +37,16 @@ void WriteLog(Level level, absl::string_view text) {
       absl::StrAppend(&line, "\\x", absl::Hex(byte, absl::kZeroPad2));
     }
   }
-  line += '\n';
+  return line;
+}
+
+void WriteLog(Level level, absl::string_view text) {
+  static const bool to_journal = StderrIsJournal();
+  std::string line =
+      to_journal ? JournalPriority(level)
+                 : absl::FormatTime("%Y-%m-%dT%H:%M:%E3SZ ", absl::Now(), absl::UTCTimeZone());
+  if (level != Level::kInfo) line += level == Level::kWarning ? "warning: " : "error: ";
+  absl::StrAppend(&line, OneLine(text), "\n");
   std::fputs(line.c_str(), stderr);
 }
 

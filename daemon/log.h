@@ -1,7 +1,10 @@
 // One line on stderr for each event. Control characters are escaped, so users' text stays text.
+// Where stderr is the journal, a line carries its priority in place of the time.
 
 #ifndef NPULINK_DAEMON_LOG_H_
 #define NPULINK_DAEMON_LOG_H_
+
+#include <string>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/string_view.h"
@@ -9,6 +12,9 @@
 namespace npulink::daemon {
 
 enum class Level { kInfo, kWarning, kError };
+
+// The text with all but printable ASCII escaped.
+std::string OneLine(absl::string_view text);
 
 void WriteLog(Level level, absl::string_view text);
 

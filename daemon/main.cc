@@ -9,6 +9,7 @@
 #include "absl/strings/str_join.h"
 #include "daemon/daemon.h"
 #include "daemon/log.h"
+#include "daemon/service/systemd.h"
 
 namespace npulink::daemon {
 namespace {
@@ -18,6 +19,7 @@ constexpr int kBadInput = 2;
 
 int Refuse(int exit_code, const absl::Status& status) {
   Log(Level::kError, status.message());
+  Announce(Phase::kFailed, status.message());
   return exit_code;
 }
 
@@ -43,17 +45,20 @@ absl::StatusOr<Topology> FitTo(const driver::Hardware* hardware, const std::stri
   return topology;
 }
 
-void Reload(Daemon& daemon, const driver::Hardware* hardware, const std::string& path,
+bool Reload(Daemon& daemon, const driver::Hardware* hardware, const std::string& path,
             int node_id) {
   absl::StatusOr<Topology> topology = Topology::Load(path, node_id);
   if (topology.ok()) topology = FitTo(hardware, path, *std::move(topology));
   const size_t nodes = topology.ok() ? topology->description().nodes.size() : 0;
   const absl::Status status =
       topology.ok() ? daemon.Adopt(*std::move(topology)) : topology.status();
-  if (status.ok())
-    return Log(Level::kInfo, "reloaded the cluster description, with ", nodes, " nodes");
-  Log(Level::kError,
-      "the cluster description was not reloaded, and the old one stays: ", status.message());
+  if (status.ok()) {
+    Log(Level::kInfo, "reloaded the cluster description, with ", nodes, " nodes");
+  } else {
+    Log(Level::kError,
+        "the cluster description was not reloaded, and the old one stays: ", status.message());
+  }
+  return status.ok();
 }
 
 // Each session takes four.
@@ -83,6 +88,9 @@ int Run(Settings settings) {
     Log(Level::kInfo, "the settings and the cluster description are valid");
     return 0;
   }
+  // Before the vendor's runtime opens descriptors or starts threads.
+  auto inherited = SocketFiles::Inherit(settings.socket, settings.socket_group);
+  if (!inherited.ok()) return Refuse(kBadInput, inherited.status());
   auto device = driver::OpenDevice(settings.driver);
   if (!device.ok()) {
     return Refuse(absl::IsInvalidArgument(device.status()) ? kBadInput : kFailed, device.status());
@@ -94,15 +102,22 @@ int Run(Settings settings) {
     settings.product = config::Product::OfSoc(hardware->soc_name);
   }
   const int node_id = topology->local().node_id;
-  const auto daemon = Daemon::Start(settings, *std::move(topology), *std::move(device));
+  const auto daemon =
+      Daemon::Start(settings, *std::move(topology), *std::move(device), *std::move(inherited));
   if (!daemon.ok()) return Refuse(kFailed, daemon.status());
-  Log(Level::kInfo, "npulinkd " NPULINK_VERSION " serves node ", node_id, " at ", settings.socket);
+  const std::string serving =
+      absl::StrCat("npulinkd " NPULINK_VERSION " serves node ", node_id, " at ", settings.socket);
+  Log(Level::kInfo, serving);
+  Announce(Phase::kReady, serving);
 
   for (int signal = 0; sigwait(&signals, &signal) == 0 && signal == SIGHUP;) {
+    Announce(Phase::kReloading, "reloading");
     (*daemon)->ReloadTenants();
-    Reload(**daemon, hardware, settings.config, node_id);
+    const bool reloaded = Reload(**daemon, hardware, settings.config, node_id);
+    Announce(Phase::kReady, reloaded ? serving : serving + ", with its old cluster description");
   }
   Log(Level::kInfo, "stopping");
+  Announce(Phase::kStopping, "stopping");
   return 0;
 }
 

@@ -1,5 +1,6 @@
 #include "daemon/settings.h"
 
+#include <grp.h>
 #include <sched.h>
 
 #include <algorithm>
@@ -65,6 +66,20 @@ absl::Status SetMetrics(Settings& settings, string_view value) {
   return absl::OkStatus();
 }
 
+absl::Status SetSocketGroup(Settings& settings, string_view value) {
+  group entry{};
+  group* found = nullptr;
+  std::vector<char> strings(1 << 20);  // They include the names of all members.
+  getgrnam_r(std::string(value).c_str(), &entry, strings.data(), strings.size(), &found);
+  gid_t id = entry.gr_gid;
+  // To chown(), the greatest id means no change.
+  if (found == nullptr && (!absl::SimpleAtoi(value, &id) || id == static_cast<gid_t>(-1))) {
+    return absl::InvalidArgumentError("the name of a group of this host, or a group id");
+  }
+  settings.socket_group = id;
+  return absl::OkStatus();
+}
+
 struct Flag {
   string_view name;
   // Empty if it takes none.
@@ -82,6 +97,7 @@ constexpr auto kFlags = std::to_array<Flag>({
     {"--node-id", "N", "which node of that file this is", Number<&Settings::node_id, 0, INT_MAX>},
     {"--socket", "PATH", "else $NPULINK_SOCKET, else /run/npulink/npulink.sock",
      Text<&Settings::socket>},
+    {"--socket-group", "NAME", "the group that may attach; else the daemon's own", SetSocketGroup},
     {"--product", "NAME", "offer only its vendor calls; else any, or the cards' product",
      SetProduct},
     {"--driver", "NAME", "the device back end: host, the default, or ascend",
@@ -186,7 +202,7 @@ absl::StatusOr<Settings> FromArguments(std::vector<std::string> arguments) {
 std::string Settings::Usage() {
   std::string usage = "Usage: npulinkd [FLAG]...\n\n";
   for (const Flag& flag : kFlags) {
-    absl::StrAppendFormat(&usage, "  %-18s%s\n", absl::StrCat(flag.name, " ", flag.value),
+    absl::StrAppendFormat(&usage, "  %-20s%s\n", absl::StrCat(flag.name, " ", flag.value),
                           flag.help);
   }
   return usage;

@@ -3,6 +3,8 @@
 #ifndef NPULINK_DAEMON_SETTINGS_H_
 #define NPULINK_DAEMON_SETTINGS_H_
 
+#include <sys/types.h>
+
 #include <map>
 #include <optional>
 #include <string>
@@ -35,6 +37,7 @@ struct Settings {
   std::string config;
   std::optional<int> node_id;
   std::string socket;
+  std::optional<gid_t> socket_group;
   config::Product product = config::Product::Any();
   bool product_given = false;
   std::string driver = "host";

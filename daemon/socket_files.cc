@@ -4,6 +4,7 @@
 #include <sys/file.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <systemd/sd-daemon.h>
 
 #include <cerrno>
 #include <filesystem>
@@ -20,7 +21,8 @@ namespace {
 absl::StatusOr<ipc::UniqueFd> LockFolderOf(const std::string& path) {
   std::error_code ignored;
   const std::filesystem::path folder = std::filesystem::absolute(path, ignored).parent_path();
-  std::filesystem::create_directories(folder, ignored);
+  // Whatever the umask: the sockets' own mode decides who may connect.
+  if (std::filesystem::create_directories(folder, ignored)) chmod(folder.c_str(), 0755);
   ipc::UniqueFd fd(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   if (!fd.valid()) {
     return absl::UnavailableError(absl::StrCat("cannot create or open the folder of ", path,
@@ -50,25 +52,66 @@ absl::Status RemoveIfStale(const std::string& path, int type) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<SocketFiles>> SocketFiles::Claim(const std::string& control_path) {
+absl::StatusOr<std::unique_ptr<SocketFiles>> SocketFiles::Claim(const std::string& control_path,
+                                                                std::optional<gid_t> group) {
   ASSIGN_OR_RETURN(const ipc::UniqueFd lock, LockFolderOf(control_path));
   std::unique_ptr<SocketFiles> files(new SocketFiles);
   RETURN_IF_ERROR(RemoveIfStale(control_path, SOCK_STREAM));
   // The second socket first: a client that finds the first may count on it.
   const std::string descriptor_path = ipc::DescriptorSocketPath(control_path);
   RETURN_IF_ERROR(RemoveIfStale(descriptor_path, SOCK_SEQPACKET));
-  RETURN_IF_ERROR(files->Listen(descriptor_path, SOCK_SEQPACKET));
-  RETURN_IF_ERROR(files->Listen(control_path, SOCK_STREAM));
+  RETURN_IF_ERROR(files->Listen(descriptor_path, SOCK_SEQPACKET, group));
+  RETURN_IF_ERROR(files->Listen(control_path, SOCK_STREAM, group));
   return files;
 }
 
-absl::Status SocketFiles::Listen(const std::string& path, int type) {
-  ASSIGN_OR_RETURN(ipc::UniqueFd listener, ipc::ListenUnix(path, type));
+absl::StatusOr<std::unique_ptr<SocketFiles>> SocketFiles::Inherit(const std::string& control_path,
+                                                                  std::optional<gid_t> group) {
+  const int passed = sd_listen_fds(0);
+  if (passed == 0) return nullptr;
+  if (passed < 0) return absl::ErrnoToStatus(-passed, "cannot take the sockets of $LISTEN_FDS");
+  if (passed != 2) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "npulinkd.socket must hold one ListenStream= and one ListenSequentialPacket=, but the "
+        "number of sockets passed is ",
+        passed));
+  }
+  std::unique_ptr<SocketFiles> files(new SocketFiles);
+  files->inherited_ = true;
+  RETURN_IF_ERROR(
+      files->TakePassed(ipc::DescriptorSocketPath(control_path), SOCK_SEQPACKET, group));
+  RETURN_IF_ERROR(files->TakePassed(control_path, SOCK_STREAM, group));
+  return files;
+}
+
+absl::Status SocketFiles::TakePassed(const std::string& path, int type,
+                                     std::optional<gid_t> group) {
+  for (const int fd : {SD_LISTEN_FDS_START, SD_LISTEN_FDS_START + 1}) {
+    if (sd_is_socket_unix(fd, type, /*listening=*/1, path.c_str(), 0) <= 0) continue;
+    struct stat file {};
+    if (group && (stat(path.c_str(), &file) != 0 || file.st_gid != *group)) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("systemd made ", path,
+                       " with another group than --socket-group asks for; set "
+                       "SocketGroup= with `systemctl edit npulinkd.socket` instead"));
+    }
+    fcntl(fd, F_SETFL, O_NONBLOCK);
+    files_.push_back({path, ipc::UniqueFd(fd)});
+    return absl::OkStatus();
+  }
+  return absl::InvalidArgumentError(absl::StrCat(
+      "npulinkd.socket lacks ", type == SOCK_STREAM ? "ListenStream=" : "ListenSequentialPacket=",
+      path, "; make it agree with the daemon's --socket"));
+}
+
+absl::Status SocketFiles::Listen(const std::string& path, int type, std::optional<gid_t> group) {
+  ASSIGN_OR_RETURN(ipc::UniqueFd listener, ipc::ListenUnix(path, type, group));
   files_.push_back({path, std::move(listener)});
   return absl::OkStatus();
 }
 
 SocketFiles::~SocketFiles() {
+  if (inherited_) return;
   for (const File& file : files_) unlink(file.path.c_str());
 }
 

@@ -3,7 +3,10 @@
 #ifndef NPULINK_DAEMON_SOCKET_FILES_H_
 #define NPULINK_DAEMON_SOCKET_FILES_H_
 
+#include <sys/types.h>
+
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -15,8 +18,13 @@ namespace npulink::daemon {
 class SocketFiles {
  public:
   // Takes over the files of a dead daemon. Refuses a live one's, and any that is not a socket.
-  static absl::StatusOr<std::unique_ptr<SocketFiles>> Claim(const std::string& control_path);
-  // Removes the files.
+  static absl::StatusOr<std::unique_ptr<SocketFiles>> Claim(const std::string& control_path,
+                                                            std::optional<gid_t> group);
+  // The sockets that systemd has passed, or null if it passed none. Refuses any but those that
+  // Claim would make of the same arguments.
+  static absl::StatusOr<std::unique_ptr<SocketFiles>> Inherit(const std::string& control_path,
+                                                              std::optional<gid_t> group);
+  // Removes the files, unless they are systemd's.
   ~SocketFiles();
 
   // Duplicates: the sockets stay open until the files are gone, so that a new daemon never takes
@@ -31,9 +39,11 @@ class SocketFiles {
   };
 
   SocketFiles() = default;
-  absl::Status Listen(const std::string& path, int type);
+  absl::Status Listen(const std::string& path, int type, std::optional<gid_t> group);
+  absl::Status TakePassed(const std::string& path, int type, std::optional<gid_t> group);
 
   std::vector<File> files_;
+  bool inherited_ = false;
 };
 
 }  // namespace npulink::daemon

@@ -1,4 +1,4 @@
-# The installed layout. Every path in it is relative to the prefix, so a prefix can be moved.
+# The installed layout. Every path but the unit's is relative to the prefix, so a prefix can be moved.
 
 # The vendor's names go in private folders, so that they never shadow a real CANN.
 set(acl_libdir lib/npulink/acl)
@@ -51,3 +51,6 @@ write_basic_package_version_file(npulink-config-version.cmake COMPATIBILITY Same
 install(FILES npulink-config.cmake ${CMAKE_CURRENT_BINARY_DIR}/npulink-config-version.cmake
         DESTINATION lib/cmake/npulink)
 install(EXPORT npulink-targets NAMESPACE npulink:: DESTINATION lib/cmake/npulink)
+
+add_subdirectory(systemd)
+add_subdirectory(debian)

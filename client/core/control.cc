@@ -14,6 +14,7 @@
 #include "absl/memory/memory.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "client/core/socket_access.h"
 #include "proto/ipc/descriptors.h"
 #include "proto/ipc/status_macros.h"
 
@@ -29,8 +30,7 @@ absl::Status ExplainConnectFailure(const absl::Status& failure, const std::strin
   const absl::string_view cause = absl::StripPrefix(failure.message(), socket + ": ");
   const std::string text = absl::StrCat("cannot reach npulinkd at ", socket, " (", cause, "); ");
   if (absl::IsPermissionDenied(failure)) {
-    return absl::PermissionDeniedError(
-        text + "the socket's group decides who may use it, so run as a member of that group");
+    return absl::PermissionDeniedError(text + ExplainDeniedSocket(socket));
   }
   if (absl::IsResourceExhausted(failure)) {
     return absl::ResourceExhaustedError(text + "raise this process's limits");

@@ -3,6 +3,7 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
+#include <unistd.h>
 
 #include <array>
 #include <cerrno>
@@ -64,14 +65,23 @@ absl::StatusOr<UniqueFd> ConnectUnix(const std::string& path, int type) {
   return fd;
 }
 
-absl::StatusOr<UniqueFd> ListenUnix(const std::string& path, int type) {
+absl::StatusOr<UniqueFd> ListenUnix(const std::string& path, int type, std::optional<gid_t> group) {
   ASSIGN_OR_RETURN(const sockaddr_un address, UnixAddress(path));
   UniqueFd fd(socket(AF_UNIX, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-  // Nobody can connect before listen(), so the mode is right from the first connection on.
+  const std::string failure = absl::StrCat("cannot listen on ", path);
   if (!fd.valid() ||
-      bind(fd.get(), reinterpret_cast<const sockaddr*>(&address), sizeof(address)) != 0 ||
-      chmod(path.c_str(), 0660) != 0 || listen(fd.get(), SOMAXCONN) != 0) {
-    return absl::ErrnoToStatus(errno, absl::StrCat("cannot listen on ", path));
+      bind(fd.get(), reinterpret_cast<const sockaddr*>(&address), sizeof(address)) != 0) {
+    return absl::ErrnoToStatus(errno, failure);
+  }
+  // Nobody can connect before listen(), so the rights are in force from the first connection on.
+  if (group && lchown(path.c_str(), static_cast<uid_t>(-1), *group) != 0) {
+    const int cause = errno;
+    unlink(path.c_str());
+    return absl::ErrnoToStatus(cause, absl::StrCat("cannot give ", path, " to the group ", *group,
+                                                   ", which takes root or a member of it"));
+  }
+  if (chmod(path.c_str(), 0660) != 0 || listen(fd.get(), SOMAXCONN) != 0) {
+    return absl::ErrnoToStatus(errno, failure);
   }
   return fd;
 }

@@ -8,6 +8,8 @@
 #ifndef NPULINK_PROTO_IPC_DESCRIPTORS_H_
 #define NPULINK_PROTO_IPC_DESCRIPTORS_H_
 
+#include <sys/types.h>
+
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -25,7 +27,9 @@ std::string DescriptorSocketPath(const std::string& control_socket);
 
 // Both give a non-blocking socket of `type`. Errors carry the code and text of errno.
 absl::StatusOr<UniqueFd> ConnectUnix(const std::string& path, int type);
-absl::StatusOr<UniqueFd> ListenUnix(const std::string& path, int type);
+// Only this user and `group`, by default its own, may connect.
+absl::StatusOr<UniqueFd> ListenUnix(const std::string& path, int type,
+                                    std::optional<gid_t> group = std::nullopt);
 
 inline constexpr size_t kMaxParcelDescriptors = 3;
 

@@ -15,3 +15,6 @@ endfunction()
 npulink_add_guest_test(transport)
 npulink_add_guest_test(links)
 npulink_add_guest_test(more LABELS long)
+
+add_test(NAME guest:package COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run-package ${PROJECT_BINARY_DIR})
+set_tests_properties(guest:package PROPERTIES RUN_SERIAL ON SKIP_RETURN_CODE 77 TIMEOUT 720)

@@ -1,0 +1,5 @@
+install(FILES npulinkd.socket DESTINATION lib/systemd/system)
+install(FILES sysusers.conf DESTINATION lib/sysusers.d RENAME npulink.conf)
+install(FILES ascend.conf DESTINATION share/npulink/systemd)
+install(CODE "set(from \"${CMAKE_CURRENT_SOURCE_DIR}\")")
+install(SCRIPT install.cmake)
