@@ -55,7 +55,8 @@ add_library(npulink_control_plane STATIC
   peer/topology.cc
   session/inbox.cc
   session/session.cc
-  session/session_table.cc)
+  session/session_table.cc
+  trust/identity.cc)
 target_link_libraries(npulink_control_plane PUBLIC npulink_admission npulink_data_plane
                                                    absl::flat_hash_set absl::random_random)
 
@@ -79,6 +80,10 @@ pkg_check_modules(SYSTEMD REQUIRED IMPORTED_TARGET libsystemd)
 add_library(npulink_service STATIC service/systemd.cc service/watchdog.cc)
 target_link_libraries(npulink_service PUBLIC npulink_data_plane PkgConfig::SYSTEMD)
 
+# The control port and TLS, which stand between the network and gRPC.
+add_library(npulink_trust STATIC trust/door.cc trust/tls.cc trust/tunnel.cc)
+target_link_libraries(npulink_trust PUBLIC npulink_control_plane OpenSSL::SSL)
+
 add_executable(npulinkd
   daemon.cc
   main.cc
@@ -92,7 +97,7 @@ add_executable(npulinkd
   rpc/status_service.cc
   rpc/stream_service.cc
   rpc/transfer_service.cc)
-target_link_libraries(npulinkd PRIVATE npulink_metrics)
+target_link_libraries(npulinkd PRIVATE npulink_metrics npulink_trust)
 target_compile_definitions(npulinkd PRIVATE NPULINK_VERSION="${PROJECT_VERSION}")
 target_link_libraries(npulinkd PRIVATE npulink_control_plane grpc++_reflection PkgConfig::GRPC
                                        absl::str_format)

@@ -14,6 +14,7 @@
 #include "daemon/settings.h"
 #include "daemon/upkeep/drain.h"
 #include "daemon/upkeep/prober.h"
+#include "daemon/trust/tls.h"
 
 namespace npulink::daemon {
 
@@ -51,6 +52,8 @@ struct Core {
   const Ledger& ledger;
   Fabric& fabric;
   Topology topology;
+  // Null without TLS.
+  std::shared_ptr<const Tls> tls;
   PeerTable peers;
   NameTable names{topology};
   ChannelTable channels{control};

@@ -27,7 +27,8 @@ std::vector<Watchdog::Loop> LoopsOf(driver::EventLoop& control, const Fabric& fa
 
 absl::StatusOr<std::unique_ptr<Daemon>> Daemon::Start(const Settings& settings, Topology topology,
                                                       std::unique_ptr<driver::Device> device,
-                                                      std::unique_ptr<SocketFiles> inherited) {
+                                                      std::unique_ptr<SocketFiles> inherited,
+ std::shared_ptr<const Tls> tls) {
   std::unique_ptr<Daemon> daemon(new Daemon);
   daemon->device_ = std::move(device);
   daemon->socket_files_ = std::move(inherited);
@@ -36,13 +37,14 @@ absl::StatusOr<std::unique_ptr<Daemon>> Daemon::Start(const Settings& settings, 
                      SocketFiles::Claim(settings.socket, settings.socket_group));
   }
   ASSIGN_OR_RETURN(daemon->control_, driver::EventLoop::Start("control"));
-  RETURN_IF_ERROR(
-      daemon->control_->Await([&] { return daemon->Assemble(settings, std::move(topology)); }));
+  RETURN_IF_ERROR(daemon->control_->Await(
+      [&] { return daemon->Assemble(settings, std::move(topology), std::move(tls)); }));
   daemon->watchdog_ = Watchdog::StartIfWanted(LoopsOf(*daemon->control_, *daemon->fabric_));
   return daemon;
 }
 
-absl::Status Daemon::Assemble(const Settings& settings, Topology topology) {
+absl::Status Daemon::Assemble(const Settings& settings, Topology topology,
+                              std::shared_ptr<const Tls> tls) {
   const std::optional<config::HostPort> address = topology.listen_address();
   devices_ = std::make_unique<Devices>(*device_, topology.local().items);
   devices_->Limit(DeviceMemoryIn(topology));
@@ -57,6 +59,7 @@ absl::Status Daemon::Assemble(const Settings& settings, Topology topology) {
       *control_, settings, *devices_, *fabric_, std::move(topology),
       [this](const config::HostPort& peer) { return peer_server_->Dial(peer); });
   methods_.IdentifyBy(core_->tenants);
+  core_->tls = std::move(tls);
   AddSessionMethods(*core_, methods_);
   AddUpkeepMethods(*core_, methods_, [this](bool serving) {
     if (acceptor_ != nullptr) local_server_->SetServing(serving);
@@ -66,9 +69,9 @@ absl::Status Daemon::Assemble(const Settings& settings, Topology topology) {
   AddStatusMethods(*core_, methods_);
   AddTransferMethods(*core_, methods_);
 
-  ASSIGN_OR_RETURN(peer_server_, PeerServer::Start(*control_, address, [this](auto wire) {
-                     core_->peers.Accept(std::move(wire));
-                   }));
+  ASSIGN_OR_RETURN(peer_server_,
+                   PeerServer::Start(*control_, {core_->topology, core_->tls},
+                                     [this](auto wire) { core_->peers.Accept(std::move(wire)); }));
   ASSIGN_OR_RETURN(local_server_, LocalServer::Start(*control_, methods_));
   if (settings.metrics) {
     ASSIGN_OR_RETURN(metrics_server_, MetricsServer::Start(*settings.metrics, [this] {
@@ -111,6 +114,13 @@ void Daemon::ReloadTenants() {
     }
   });
   Log(Level::kInfo, "reloaded tenants and quotas");
+}
+
+void Daemon::RenewTls() {
+  const auto address = control_->Await([this] { return core_->topology.listen_address(); });
+  auto tls = Tls::Load(core_->settings, address);
+  if (tls.ok()) return control_->Await([&] { core_->tls = *std::move(tls); });
+  Log(Level::kError, "the old TLS files stay in force: ", tls.status().message());
 }
 
 Daemon::~Daemon() {

@@ -21,17 +21,21 @@ class Daemon {
   // It serves from now until it is destroyed. With no inherited sockets, it makes its own.
   static absl::StatusOr<std::unique_ptr<Daemon>> Start(const Settings& settings, Topology topology,
                                                        std::unique_ptr<driver::Device> device,
-                                                       std::unique_ptr<SocketFiles> inherited);
+                                                       std::unique_ptr<SocketFiles> inherited,
+ std::shared_ptr<const Tls> tls);
   ~Daemon();
 
   // New channels follow it from now on, and those that there are stay.
   absl::Status Adopt(Topology topology);
   // Takes tenants and quotas from the settings file again, if there is one, and logs the outcome.
   void ReloadTenants();
+  // Reads the TLS files again, for the connections to come, and logs how that went.
+  void RenewTls();
 
  private:
   Daemon() = default;
-  absl::Status Assemble(const Settings& settings, Topology topology);
+  absl::Status Assemble(const Settings& settings, Topology topology,
+                        std::shared_ptr<const Tls> tls);
 
   std::unique_ptr<SocketFiles> socket_files_;
   std::unique_ptr<driver::Device> device_;

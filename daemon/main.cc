@@ -82,6 +82,8 @@ int Run(Settings settings) {
 
   absl::StatusOr<Topology> topology = Topology::Load(settings.config, settings.node_id);
   if (!topology.ok()) return Refuse(kBadInput, topology.status());
+  const auto tls = Tls::Load(settings, topology->listen_address());
+  if (!tls.ok()) return Refuse(kBadInput, tls.status());
   if (settings.check) {
     const absl::Status known = driver::CheckDeviceName(settings.driver);
     if (!known.ok()) return Refuse(kBadInput, known);
@@ -103,7 +105,7 @@ int Run(Settings settings) {
   }
   const int node_id = topology->local().node_id;
   const auto daemon =
-      Daemon::Start(settings, *std::move(topology), *std::move(device), *std::move(inherited));
+      Daemon::Start(settings, *std::move(topology), *std::move(device), *std::move(inherited), *tls);
   if (!daemon.ok()) return Refuse(kFailed, daemon.status());
   const std::string serving =
       absl::StrCat("npulinkd " NPULINK_VERSION " serves node ", node_id, " at ", settings.socket);
@@ -112,6 +114,7 @@ int Run(Settings settings) {
 
   for (int signal = 0; sigwait(&signals, &signal) == 0 && signal == SIGHUP;) {
     Announce(Phase::kReloading, "reloading");
+    (*daemon)->RenewTls();
     (*daemon)->ReloadTenants();
     const bool reloaded = Reload(**daemon, hardware, settings.config, node_id);
     Announce(Phase::kReady, reloaded ? serving : serving + ", with its old cluster description");

@@ -45,6 +45,10 @@ struct Settings {
   bool strict_roce = false;
   int roce_traffic_class = 0;
   int roce_service_level = 0;
+  std::string tls_dir;
+  std::string tls_ca;
+  std::string tls_cert;
+  std::string tls_key;
   int io_threads = 1;
   int copy_threads = 1;
 };

@@ -19,6 +19,12 @@ add_library(npulink_harness STATIC
 target_link_libraries(npulink_harness PUBLIC npulink_ipc npulink_launch
                                       PRIVATE npulink_control llm_datadist acl_rt PkgConfig::VERBS)
 
+add_library(npulink_certs OBJECT certs/authority.cc commands/certs.cc)
+target_compile_definitions(npulink_certs PRIVATE RAPIDJSON_HAS_STDSTRING=1)
+target_include_directories(npulink_certs SYSTEM PRIVATE ${RAPIDJSON_INCLUDE_DIR})
+target_link_libraries(npulink_certs PRIVATE npulink_config npulink_ipc absl::random_random
+                                            OpenSSL::Crypto)
+
 find_package(CLI11 REQUIRED)
 add_executable(npulink_cli
   command.cc
@@ -59,6 +65,7 @@ target_compile_definitions(npulink_cli_upkeep PRIVATE RAPIDJSON_HAS_STDSTRING=1)
 target_include_directories(npulink_cli_upkeep SYSTEM PRIVATE ${RAPIDJSON_INCLUDE_DIR})
 target_link_libraries(npulink_cli_upkeep PRIVATE npulink_config npulink_control absl::str_format)
 target_link_libraries(npulink_cli PRIVATE npulink_cli_upkeep)
+target_link_libraries(npulink_cli PRIVATE npulink_certs absl::time)
 # CLI11 takes far longer to optimise than to run.
 set_source_files_properties(main.cc PROPERTIES
   COMPILE_OPTIONS -O0 COMPILE_DEFINITIONS "NPULINK_VERSION=\"${PROJECT_VERSION}\"")

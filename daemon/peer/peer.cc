@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "daemon/log.h"
 #include "daemon/peer/lane_plan.h"
+#include "daemon/trust/identity.h"
 #include "driver/rails/bundle.h"
 #include "proto/versions.h"
 
@@ -104,6 +105,11 @@ void Peer::OnHello(const v1::Hello& hello) {
   if (!agreed.ok()) return Lose(agreed.status());
   protocol_version_ = *agreed;
   release_ = ShownRelease(hello.release());
+  if (origin_ == Origin::kDialled) {
+    const absl::Status genuine =
+        CheckNodeAt(context_.topology, hello.node_id(), config::HostPort::Parse(address_)->ip);
+    if (!genuine.ok()) return Lose(genuine);
+  }
   state_ = State::kOpeningLane;
   node_id_ = hello.node_id();
   boot_ = hello.boot();
@@ -112,7 +118,7 @@ void Peer::OnHello(const v1::Hello& hello) {
     OpenPath(context_.fabric.LocalLane(loop_));
   } else if (origin_ == Origin::kAccepted) {
     const auto address = config::HostPort::Parse(hello.address());
-    if (address.ok()) address_ = address->ToString();
+    if (address.ok() && !address->ip.is_wildcard()) address_ = address->ToString();
     SendHello();
     Allow(kAllPlansTimeout);
   } else {

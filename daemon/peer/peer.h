@@ -53,7 +53,7 @@ class Peer : public std::enable_shared_from_this<Peer>, private Wire::Listener {
   const std::shared_ptr<Path>& path() const { return path_; }
   // Empty if it takes no calls.
   const std::string& address() const { return address_; }
-  // What it said of itself.
+  // What it said of itself. The id has been checked against the connection.
   int node_id() const { return node_id_; }
   uint64_t boot() const { return boot_; }
   const std::string& release() const { return release_; }

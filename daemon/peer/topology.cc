@@ -159,6 +159,12 @@ absl::StatusOr<std::optional<config::HostPort>> Topology::Locate(
   return node.control();
 }
 
+absl::Span<const int> Topology::NodesAt(const config::IpAddress& ip) const {
+  const auto found = nodes_by_address_.find(ip);
+  if (found == nodes_by_address_.end()) return {};
+  return found->second;
+}
+
 const config::Node* Topology::FindPeer(int node_id, const std::string& address) const {
   const config::Node* node = description_.FindNode(node_id);
   if (node == nullptr || node == &local()) return nullptr;

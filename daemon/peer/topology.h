@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/types/span.h"
 #include "config/cluster.h"
 #include "config/route.h"
 
@@ -46,6 +47,9 @@ class Topology {
 
   // The control address of the daemon that serves `ip`; none if it is this one.
   absl::StatusOr<std::optional<config::HostPort>> Locate(const config::IpAddress& ip) const;
+
+  // The ids of the nodes that have the address, as their own or a device's.
+  absl::Span<const int> NodesAt(const config::IpAddress& ip) const;
 
   // The other node with that id and control address, if the description has one.
   const config::Node* FindPeer(int node_id, const std::string& address) const;

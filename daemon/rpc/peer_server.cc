@@ -1,14 +1,18 @@
-#include <grpcpp/create_channel.h>
+#include <grpcpp/create_channel_posix.h>
 #include <grpcpp/generic/generic_stub.h>
 #include <grpcpp/impl/codegen/proto_utils.h>
-#include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
 #include <grpcpp/server_context.h>
+#include <grpcpp/server_posix.h>
 
-#include "absl/strings/str_cat.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/strip.h"
 #include "daemon/rpc/grpc_wire.h"
 #include "daemon/rpc/server.h"
+#include "daemon/trust/identity.h"
+#include "daemon/trust/tunnel.h"
+#include "proto/ipc/status_macros.h"
 
 namespace npulink::daemon {
 namespace {
@@ -21,28 +25,18 @@ const google::protobuf::ServiceDescriptor& PeersService() {
   return *PeerFrame::descriptor()->file()->FindServiceByName("Peers");
 }
 
-std::shared_ptr<grpc::Channel> NewChannel(const config::HostPort& address) {
-  grpc::ChannelArguments arguments;
-  arguments.SetMaxReceiveMessageSize(kMaxFrameBytes);
-  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-  arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
-  // A shared connection would remember an earlier failure, and back off.
-  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-  return grpc::CreateCustomChannel((address.ip.is_v6() ? "ipv6:" : "ipv4:") + address.ToString(),
-                                   grpc::InsecureChannelCredentials(), arguments);
-}
-
 class OutgoingWire final : public GrpcWire {
  public:
-  OutgoingWire(driver::Executor& control, Queue::Lease queue, const config::HostPort& address)
+  OutgoingWire(driver::EventLoop& control, Queue::Lease queue, const Trust& trust,
+               const config::HostPort& address)
       : GrpcWire(control, std::move(queue)),
-        stub_(NewChannel(address)),
-        stream_(stub_.PrepareCall(&context_, PathOf(*PeersService().method(0)), queue_.get())) {}
+        tunnel_(Tunnel::Dial(control, address,
+                             trust.tls ? std::nullopt : SourceFor(trust.topology, address.ip),
+                             trust.tls,
+                             {[this](ipc::UniqueFd connection) { Call(std::move(connection)); },
+                              [this](const absl::Status& failure) { OnTunnelEnded(failure); }})) {}
 
-  void Start(Listener& listener) override {
-    listener_ = &listener;
-    stream_->StartCall(OnControl([this](bool ok) { ok ? Begin() : OnEndOfInput(); }));
-  }
+  void Start(Listener& listener) override { listener_ = &listener; }
 
   void Close(const absl::Status& /*reason*/) override {
     listener_ = nullptr;
@@ -50,19 +44,36 @@ class OutgoingWire final : public GrpcWire {
   }
 
  private:
+  void Call(ipc::UniqueFd connection) {
+    grpc::ChannelArguments arguments;
+    arguments.SetMaxReceiveMessageSize(kMaxFrameBytes);
+    stub_.emplace(grpc::CreateCustomInsecureChannelFromFd("peer", connection.release(), arguments));
+    stream_ = stub_->PrepareCall(&context_, PathOf(*PeersService().method(0)), queue_.get());
+    stream_->StartCall(OnControl([this](bool ok) { ok ? Begin() : OnEndOfInput(); }));
+  }
+
+  // A call that has begun learns of it from gRPC, after the messages that came before.
+  void OnTunnelEnded(const absl::Status& failure) {
+    tunnel_failure_ = failure;
+    if (stream_ == nullptr && listener_ != nullptr) listener_->OnClosed(failure);
+  }
+
   void Read(PeerFrame& frame, void* tag) override { stream_->Read(&frame, tag); }
   void Write(const PeerFrame& frame, void* tag) override { stream_->Write(frame, tag); }
 
   void OnEndOfInput() override {
     stream_->Finish(&status_, OnControl([this](bool) {
-      if (listener_ != nullptr)
-        listener_->OnClosed(absl::UnavailableError(status_.error_message()));
+      if (listener_ == nullptr) return;
+      listener_->OnClosed(tunnel_failure_.ok() ? absl::UnavailableError(status_.error_message())
+                                               : tunnel_failure_);
     }));
   }
 
-  grpc::TemplatedGenericStub<PeerFrame, PeerFrame> stub_;
+  const std::unique_ptr<Tunnel> tunnel_;
+  absl::Status tunnel_failure_;
+  std::optional<grpc::TemplatedGenericStub<PeerFrame, PeerFrame>> stub_;
   grpc::ClientContext context_;
-  const std::unique_ptr<grpc::ClientAsyncReaderWriter<PeerFrame, PeerFrame>> stream_;
+  std::unique_ptr<grpc::ClientAsyncReaderWriter<PeerFrame, PeerFrame>> stream_;
   grpc::Status status_;
 };
 
@@ -73,6 +84,12 @@ class IncomingWire final : public GrpcWire {
   void Expect(AsyncService& service, grpc::ServerCompletionQueue& queue, Completion on_call) {
     service.RequestAsyncBidiStreaming(0, &context_, &stream_, &queue, &queue,
                                       OnControl(std::move(on_call)));
+  }
+
+  // gRPC keeps the descriptor open while this call lives, so the number is still that connection's.
+  int connection() const {
+    int fd = -1;
+    return absl::SimpleAtoi(absl::StripPrefix(context_.peer(), "fd:"), &fd) ? fd : -1;
   }
 
   void Start(Listener& listener) override {
@@ -100,40 +117,42 @@ class IncomingWire final : public GrpcWire {
 
 class GrpcPeerServer final : public PeerServer {
  public:
-  GrpcPeerServer(driver::Executor& control, OnCall on_call)
-      : control_(control), on_call_(std::move(on_call)) {}
+  GrpcPeerServer(driver::EventLoop& control, Trust trust) : control_(control), trust_(trust) {}
 
-  absl::Status Start(const std::optional<config::HostPort>& address) {
+  absl::Status Start(OnCall on_call) {
+    const std::optional<config::HostPort>& address = trust_.topology.listen_address();
     if (!address) {
       queue_.emplace(std::make_unique<grpc::CompletionQueue>(), "peers");
       return absl::OkStatus();
     }
+    auto serve = [this](ipc::UniqueFd connection) {
+      grpc::AddInsecureChannelFromFd(server_.get(), connection.release());
+    };
+    ASSIGN_OR_RETURN(door_, Door::Open(control_, *address, trust_, {serve, std::move(on_call)}));
     grpc::ServerBuilder builder;
-    builder.AddListeningPort(address->ToString(), grpc::InsecureServerCredentials());
-    // Otherwise a second daemon would quietly get half of the calls.
-    builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
     builder.SetMaxReceiveMessageSize(kMaxFrameBytes);
+    builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, 1);
+    // Or the few bytes that a stranger may send could unfold into many.
+    builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_DEFLATE, false);
+    builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_GZIP, false);
     builder.RegisterService(&service_);
     auto queue = builder.AddCompletionQueue();
     calls_ = queue.get();
     server_ = builder.BuildAndStart();
     queue_.emplace(std::move(queue), "peers");
-    if (server_ == nullptr) {
-      return absl::UnavailableError(
-          absl::StrCat("cannot listen for other daemons at ", address->ToString(),
-                       ": the port is taken, or the address is not this host's; check the node's "
-                       "ipaddr and port in the cluster description"));
-    }
+    if (server_ == nullptr) return absl::InternalError("cannot start the gRPC server for peers");
     ExpectCall(queue_->lease());
     return absl::OkStatus();
   }
 
   ~GrpcPeerServer() override {
-    if (server_ != nullptr) server_->Shutdown(std::chrono::system_clock::now());
+    if (server_ == nullptr) return;
+    control_.Await([this] { door_.reset(); });
+    server_->Shutdown(std::chrono::system_clock::now());
   }
 
   std::shared_ptr<Wire> Dial(const config::HostPort& address) override {
-    return std::make_shared<OutgoingWire>(control_, queue_->lease(), address);
+    return std::make_shared<OutgoingWire>(control_, queue_->lease(), trust_, address);
   }
 
  private:
@@ -142,12 +161,14 @@ class GrpcPeerServer final : public PeerServer {
     wire->Expect(service_, *calls_, [this, wire, lease](bool ok) {
       if (!ok) return;
       ExpectCall(lease);
-      on_call_(wire);
+      if (door_ == nullptr) return wire->Close(absl::UnavailableError("this daemon is stopping"));
+      door_->OnCall(wire->connection(), wire);
     });
   }
 
-  driver::Executor& control_;
-  OnCall on_call_;
+  driver::EventLoop& control_;
+  const Trust trust_;
+  std::unique_ptr<Door> door_;
   AsyncService service_{PeersService()};
   grpc::ServerCompletionQueue* calls_ = nullptr;
   std::unique_ptr<grpc::Server> server_;
@@ -157,10 +178,10 @@ class GrpcPeerServer final : public PeerServer {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<PeerServer>> PeerServer::Start(
-    driver::Executor& control, const std::optional<config::HostPort>& address, OnCall on_call) {
-  auto server = std::make_unique<GrpcPeerServer>(control, std::move(on_call));
-  if (absl::Status status = server->Start(address); !status.ok()) return status;
+absl::StatusOr<std::unique_ptr<PeerServer>> PeerServer::Start(driver::EventLoop& control,
+                                                              Trust trust, OnCall on_call) {
+  auto server = std::make_unique<GrpcPeerServer>(control, trust);
+  RETURN_IF_ERROR(server->Start(std::move(on_call)));
   return server;
 }
 

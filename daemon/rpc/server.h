@@ -9,7 +9,8 @@
 #include "config/address.h"
 #include "daemon/peer/wire.h"
 #include "daemon/rpc/methods.h"
-#include "driver/executor.h"
+#include "daemon/trust/door.h"
+#include "driver/event_loop.h"
 #include "proto/ipc/unique_fd.h"
 
 namespace npulink::daemon {
@@ -33,12 +34,12 @@ class LocalServer {
 // Calls from and to other daemons. All wires must have been closed before it is destroyed.
 class PeerServer {
  public:
-  // Runs on the control loop.
+  // Runs on the control loop, for a caller that has been admitted.
   using OnCall = absl::AnyInvocable<void(std::shared_ptr<Wire>)>;
 
-  // With no address it only dials.
-  static absl::StatusOr<std::unique_ptr<PeerServer>> Start(
-      driver::Executor& control, const std::optional<config::HostPort>& address, OnCall on_call);
+  // On the control loop. If the node has no address, it only dials.
+  static absl::StatusOr<std::unique_ptr<PeerServer>> Start(driver::EventLoop& control, Trust trust,
+                                                           OnCall on_call);
   virtual ~PeerServer() = default;
 
   virtual std::shared_ptr<Wire> Dial(const config::HostPort& address) = 0;

@@ -100,6 +100,8 @@ void DescribeNode(const Core& core, v1::NodeInfo& node) {
   if (const auto& address = core.topology.listen_address()) node.set_address(address->ToString());
   node.set_deploy_res_path(absl::Utf8SafeCEscape(core.topology.local().DeployResPath()));
   node.set_version(NPULINK_VERSION);
+  node.set_tls(core.tls != nullptr);
+  if (core.tls) node.set_certificate_expiry(absl::ToUnixSeconds(core.tls->expiry()));
   node.set_driver(core.settings.driver);
   node.set_product(std::string(core.settings.product.name));
   node.set_soc_name(std::string(core.settings.product.soc_name));

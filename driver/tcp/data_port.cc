@@ -6,6 +6,7 @@
 #include <sys/random.h>
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <cerrno>
 
 #include "absl/strings/str_cat.h"
@@ -35,6 +36,11 @@ ipc::UniqueFd SocketFor(const addrinfo& address) {
   return fd;
 }
 
+// Takes as long for a near miss as for any other.
+bool IsSame(const Secret& a, const Secret& b) { return ((a[0] ^ b[0]) | (a[1] ^ b[1])) == 0; }
+
+}  // namespace
+
 absl::StatusOr<ipc::UniqueFd> ListenOnAny(const std::string& ip, absl::Span<const uint16_t> ports) {
   for (const uint16_t port : ports) {
     ASSIGN_OR_RETURN(const Address address, AddressOf(ip, port));
@@ -51,14 +57,13 @@ absl::StatusOr<ipc::UniqueFd> ListenOnAny(const std::string& ip, absl::Span<cons
                                              " is free; widen this node's avail_ports"));
 }
 
-}  // namespace
-
 absl::StatusOr<ipc::UniqueFd> Dial(const std::string& ip, uint16_t port,
                                    const std::string& from_ip) {
   ASSIGN_OR_RETURN(const Address to, AddressOf(ip, port));
   ipc::UniqueFd fd = SocketFor(*to);
   const auto failure = [&] {
-    return absl::ErrnoToStatus(errno, absl::StrCat("cannot reach data port ", port, " of ", ip));
+    return absl::ErrnoToStatus(errno, absl::StrCat("cannot reach port ", port, " of ", ip,
+                                                   from_ip.empty() ? "" : " from ", from_ip));
   };
   if (!fd.valid()) return failure();
   if (!from_ip.empty()) {
@@ -124,7 +129,10 @@ void DataPort::ReadSecret(uint64_t stranger_id) {
     if (stranger.received < sizeof(Secret)) return;
     stranger.watch.reset();
     const std::lock_guard lock(mutex_);
-    if (auto lane = expected_.extract(stranger.secret)) lane.mapped()(std::move(stranger.socket));
+    // Not the map's own search, whose time would tell how a guess compares with each secret.
+    const auto lane = std::ranges::find_if(
+        expected_, [&](const auto& entry) { return IsSame(entry.first, stranger.secret); });
+    if (lane != expected_.end()) expected_.extract(lane).mapped()(std::move(stranger.socket));
   }
   strangers_.erase(stranger_id);
 }

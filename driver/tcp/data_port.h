@@ -19,6 +19,9 @@ namespace npulink::driver::tcp {
 
 using Secret = std::array<uint64_t, 2>;
 
+// A non-blocking socket that listens on the first of the ports that is free.
+absl::StatusOr<ipc::UniqueFd> ListenOnAny(const std::string& ip, absl::Span<const uint16_t> ports);
+
 // A non-blocking socket whose connection is under way.
 absl::StatusOr<ipc::UniqueFd> Dial(const std::string& ip, uint16_t port,
                                    const std::string& from_ip = "");

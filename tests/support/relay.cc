@@ -20,14 +20,18 @@ namespace {
 constexpr int kPortAttempts = 100;
 constexpr size_t kCarriedBytes = 64 << 10;
 
-// A socket on which `attach`, which is bind or connect, has succeeded; or none.
-ipc::UniqueFd SocketAt(const std::string& ip, uint16_t port, decltype(&connect) attach) {
-  ipc::UniqueFd fd(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+// `attach` is bind or connect.
+bool Attach(const ipc::UniqueFd& fd, const std::string& ip, uint16_t port,
+            decltype(&connect) attach) {
   sockaddr_in address{.sin_family = AF_INET, .sin_port = htons(port)};
-  if (inet_pton(AF_INET, ip.c_str(), &address.sin_addr) != 1 ||
-      attach(fd.get(), reinterpret_cast<sockaddr*>(&address), sizeof(address)) != 0) {
-    fd.reset();
-  }
+  return inet_pton(AF_INET, ip.c_str(), &address.sin_addr) == 1 &&
+         attach(fd.get(), reinterpret_cast<sockaddr*>(&address), sizeof(address)) == 0;
+}
+
+// A socket that is bound there, or none.
+ipc::UniqueFd SocketAt(const std::string& ip, uint16_t port) {
+  ipc::UniqueFd fd(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  if (!Attach(fd, ip, port, bind)) fd.reset();
   return fd;
 }
 
@@ -74,7 +78,7 @@ Relay::Relay() {
     Door& door = doors_.at(node);
     for (int attempt = 0; attempt < kPortAttempts && !door.listener.valid(); ++attempt) {
       door.behind.emplace(Cluster::Ip(node));
-      door.listener = SocketAt(Ip(node), port(node), bind);
+      door.listener = SocketAt(Ip(node), port(node));
     }
     if (listen(door.listener.get(), SOMAXCONN) != 0) {
       throw std::runtime_error("the relay cannot listen at " + Ip(node));
@@ -149,8 +153,9 @@ void Relay::Accept(int node) {
     if (!caller.valid() && errno != EINTR && errno != ECONNABORTED) return;
     const std::lock_guard lock(mutex_);
     if (!caller.valid() || cut_) continue;
-    ipc::UniqueFd callee = SocketAt(Cluster::Ip(node), port(node), connect);
-    if (!callee.valid()) continue;
+    // A daemon knows its caller by the source address.
+    ipc::UniqueFd callee = SocketAt(Cluster::Ip(1 - node), 0);
+    if (!Attach(callee, Cluster::Ip(node), port(node), connect)) continue;
     Connection& connection = connections_.emplace_back();
     connection.sockets.at(node) = std::move(callee);
     connection.sockets.at(1 - node) = std::move(caller);

@@ -3,6 +3,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "absl/time/clock.h"
 #include "client/cli/command.h"
 #include "client/cli/draining.h"
 #include "client/cli/json.h"
@@ -16,6 +17,13 @@ namespace {
 
 using absl::StrCat;
 
+std::string TlsState(const v1::NodeInfo& node) {
+  if (!node.tls()) return "off";
+  const absl::Time expiry = absl::FromUnixSeconds(node.certificate_expiry());
+  return StrCat(expiry > absl::Now() ? "on, certificate valid until " : "on, certificate EXPIRED ",
+                absl::FormatTime("%Y-%m-%d %H:%M UTC", expiry, absl::UTCTimeZone()));
+}
+
 Table Summary(const v1::GetStatusResponse& status, const std::string& socket) {
   const v1::NodeInfo& node = status.node();
   Table table;
@@ -24,6 +32,7 @@ Table Summary(const v1::GetStatusResponse& status, const std::string& socket) {
   table.Add({"socket", socket});
   table.Add({"node", StrCat(node.node_id(), node.address().empty() ? ", on no network" : ", at ",
                             node.address())});
+  if (node.tls() || !node.address().empty()) table.Add({"tls", TlsState(node)});
   table.Add({"driver", node.driver()});
   table.Add({"sessions", StrCat(status.sessions_size())});
   table.Add({"links", StrCat(status.links())});

@@ -1,0 +1,69 @@
+// The control port. A caller waits here, within bounds, until it has shown who it is; the rest of
+// the daemon hears only of those that are admitted.
+
+#ifndef NPULINK_DAEMON_TRUST_DOOR_H_
+#define NPULINK_DAEMON_TRUST_DOOR_H_
+
+#include <cstdint>
+#include <map>
+#include <memory>
+
+#include "daemon/peer/topology.h"
+#include "daemon/peer/wire.h"
+#include "daemon/trust/tls.h"
+#include "driver/acceptor.h"
+
+namespace npulink::daemon {
+
+// What decides who another daemon is. Both may change between turns of the control loop.
+struct Trust {
+  const Topology& topology;
+  // Null without TLS.
+  const std::shared_ptr<const Tls>& tls;
+};
+
+// Lives on the control loop. The wires that it gave out must be closed before it is destroyed.
+class Door {
+ public:
+  struct Events {
+    // gRPC is to serve this connection, and pass its calls to OnCall().
+    absl::AnyInvocable<void(ipc::UniqueFd connection)> serve;
+    // The wire must be started or closed at once. Its first message is the greeting.
+    absl::AnyInvocable<void(std::shared_ptr<Wire> wire)> admitted;
+  };
+
+  static absl::StatusOr<std::unique_ptr<Door>> Open(driver::EventLoop& loop,
+                                                    const config::HostPort& address, Trust trust,
+                                                    Events events);
+  ~Door();
+
+  // `connection` is the descriptor that gRPC was given, and still holds.
+  void OnCall(int connection, std::shared_ptr<Wire> call);
+
+ private:
+  class Visit;
+
+  Door(driver::EventLoop& loop, Trust trust, Events events);
+
+  void OnConnection(ipc::UniqueFd socket);
+  void MakeRoom();
+  void LogRefusal(const config::IpAddress& source, const absl::Status& reason);
+
+  driver::EventLoop& loop_;
+  const Trust trust_;
+  Events events_;
+  std::unique_ptr<driver::Acceptor> acceptor_;
+  // By age.
+  std::map<uint64_t, std::shared_ptr<Visit>> visits_;
+  // The visit that last gave gRPC each descriptor number.
+  std::map<int, uint64_t> by_connection_;
+  uint64_t last_visit_ = 0;
+
+  driver::Clock::time_point log_period_end_;
+  int logged_in_period_ = 0;
+  uint64_t unlogged_ = 0;
+};
+
+}  // namespace npulink::daemon
+
+#endif  // NPULINK_DAEMON_TRUST_DOOR_H_
