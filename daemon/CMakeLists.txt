@@ -46,6 +46,7 @@ add_library(npulink_control_plane STATIC
   channel/channel_table.cc
   channel/handles.cc
   channel/rendezvous.cc
+  endpoint/directory.cc
   endpoint/name_table.cc
   link/linker.cc
   link/unlinker.cc
@@ -84,6 +85,8 @@ target_link_libraries(npulink_service PUBLIC npulink_data_plane PkgConfig::SYSTE
 add_library(npulink_trust STATIC trust/door.cc trust/tls.cc trust/tunnel.cc)
 target_link_libraries(npulink_trust PUBLIC npulink_control_plane OpenSSL::SSL)
 
+add_subdirectory(discovery)
+
 add_executable(npulinkd
   daemon.cc
   main.cc
@@ -103,6 +106,7 @@ target_link_libraries(npulinkd PRIVATE npulink_control_plane grpc++_reflection P
                                        absl::str_format)
 target_link_libraries(npulinkd PRIVATE npulink_upkeep)
 target_link_libraries(npulinkd PRIVATE npulink_service)
+target_link_libraries(npulinkd PRIVATE npulink_discovery)
 
 # gRPC serves health checks without their descriptor, which clients of reflection need.
 find_path(GRPC_PROTO_DIR grpc/health/v1/health.proto PATH_SUFFIXES share/grpc-proto REQUIRED)

@@ -56,10 +56,11 @@ struct Core {
   std::shared_ptr<const Tls> tls;
   PeerTable peers;
   NameTable names{topology};
+  Directory directory{control, topology, names};
   ChannelTable channels{control};
   Handles handles{control, channels};
   Rendezvous rendezvous{control, topology, peers, channels, handles, tenants};
-  Linker linker{control, peers, channels, names};
+  Linker linker{control, peers, channels, names, directory};
   Unlinker unlinker{control, peers, channels, names};
   SessionTable sessions;
   Prober prober{sessions.context()};

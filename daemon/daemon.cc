@@ -1,8 +1,8 @@
 #include "daemon/daemon.h"
-#include "absl/strings/str_cat.h"
 
 #include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "daemon/log.h"
 #include "daemon/metrics/scrape.h"
 #include "daemon/rpc/services.h"
@@ -72,6 +72,11 @@ absl::Status Daemon::Assemble(const Settings& settings, Topology topology,
   ASSIGN_OR_RETURN(peer_server_,
                    PeerServer::Start(*control_, {core_->topology, core_->tls},
                                      [this](auto wire) { core_->peers.Accept(std::move(wire)); }));
+  ASSIGN_OR_RETURN(const EtcdOptions etcd, EtcdOptions::Of(settings));
+  if (!etcd.members.empty()) {
+    discovery_ = std::make_unique<Discovery>(*control_, etcd, core_->topology, core_->names,
+                                             core_->directory);
+  }
   ASSIGN_OR_RETURN(local_server_, LocalServer::Start(*control_, methods_));
   if (settings.metrics) {
     ASSIGN_OR_RETURN(metrics_server_, MetricsServer::Start(*settings.metrics, [this] {
@@ -91,7 +96,11 @@ absl::Status Daemon::Assemble(const Settings& settings, Topology topology,
 absl::Status Daemon::Adopt(Topology topology) {
   return control_->Await([&] {
     RETURN_IF_ERROR(core_->topology.CheckSameNode(topology));
-    std::swap(core_->topology, topology);
+    if (discovery_ != nullptr) {
+      RETURN_IF_ERROR(discovery_->Rebase(std::move(topology)));
+    } else {
+      std::swap(core_->topology, topology);
+    }
     devices_->Limit(DeviceMemoryIn(core_->topology));
     return absl::OkStatus();
   });
@@ -127,6 +136,7 @@ Daemon::~Daemon() {
   watchdog_.reset();
   if (core_ == nullptr) return;
   metrics_server_.reset();
+  if (discovery_ != nullptr) discovery_->Leave();
   control_->Await([this] {
     acceptor_.reset();
     core_->Close();

@@ -8,6 +8,7 @@
 #include "absl/status/statusor.h"
 #include "daemon/core.h"
 #include "daemon/metrics/metrics_server.h"
+#include "daemon/discovery/discovery.h"
 #include "daemon/rpc/methods.h"
 #include "daemon/rpc/server.h"
 #include "daemon/service/watchdog.h"
@@ -43,6 +44,8 @@ class Daemon {
   std::unique_ptr<Devices> devices_;
   std::unique_ptr<Fabric> fabric_;
   std::unique_ptr<Core> core_;
+  // Null without etcd.
+  std::unique_ptr<Discovery> discovery_;
   Methods methods_;
   std::unique_ptr<MetricsServer> metrics_server_;
   std::unique_ptr<PeerServer> peer_server_;

@@ -34,6 +34,7 @@ absl::StatusOr<Topology> FitTo(const driver::Hardware* hardware, const std::stri
     items.clear();
     for (const int id : present) items.push_back({.item_id = id, .device_id = id});
     std::ranges::sort(items, {}, &config::Item::item_id);
+    if (topology.listen_address()) CompleteAddresses(description.nodes.front());
     return Topology(std::move(description), topology.local().node_id, path);
   }
   for (const config::Item& item : topology.local().items) {
@@ -45,9 +46,9 @@ absl::StatusOr<Topology> FitTo(const driver::Hardware* hardware, const std::stri
   return topology;
 }
 
-bool Reload(Daemon& daemon, const driver::Hardware* hardware, const std::string& path,
-            int node_id) {
-  absl::StatusOr<Topology> topology = Topology::Load(path, node_id);
+bool Reload(Daemon& daemon, const driver::Hardware* hardware, const std::string& path, int node_id,
+            const std::optional<config::HostPort>& address) {
+  absl::StatusOr<Topology> topology = Topology::Load(path, node_id, address);
   if (topology.ok()) topology = FitTo(hardware, path, *std::move(topology));
   const size_t nodes = topology.ok() ? topology->description().nodes.size() : 0;
   const absl::Status status =
@@ -80,10 +81,19 @@ int Run(Settings settings) {
   std::signal(SIGPIPE, SIG_IGN);
   AllowAllDescriptors();
 
-  absl::StatusOr<Topology> topology = Topology::Load(settings.config, settings.node_id);
+  if (const auto etcd = EtcdOptions::Of(settings); !etcd.ok()) {
+    return Refuse(kBadInput, etcd.status());
+  }
+  absl::StatusOr<Topology> topology =
+      Topology::Load(settings.config, settings.node_id, settings.address);
   if (!topology.ok()) return Refuse(kBadInput, topology.status());
   const auto tls = Tls::Load(settings, topology->listen_address());
   if (!tls.ok()) return Refuse(kBadInput, tls.status());
+  if (!settings.etcd.empty()) {
+    if (const absl::Status fit = Discovery::Check(*topology); !fit.ok()) {
+      return Refuse(kBadInput, fit);
+    }
+  }
   if (settings.check) {
     const absl::Status known = driver::CheckDeviceName(settings.driver);
     if (!known.ok()) return Refuse(kBadInput, known);
@@ -116,7 +126,7 @@ int Run(Settings settings) {
     Announce(Phase::kReloading, "reloading");
     (*daemon)->RenewTls();
     (*daemon)->ReloadTenants();
-    const bool reloaded = Reload(**daemon, hardware, settings.config, node_id);
+    const bool reloaded = Reload(**daemon, hardware, settings.config, node_id, settings.address);
     Announce(Phase::kReady, reloaded ? serving : serving + ", with its old cluster description");
   }
   Log(Level::kInfo, "stopping");

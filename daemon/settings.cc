@@ -15,6 +15,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "config/cluster.h"
 #include "daemon/log.h"
 #include "daemon/settings_file.h"
 #include "proto/ipc/descriptors.h"
@@ -80,6 +81,17 @@ absl::Status SetSocketGroup(Settings& settings, string_view value) {
   return absl::OkStatus();
 }
 
+absl::Status SetOwnAddress(Settings& settings, string_view value) {
+  if (const auto ip = config::IpAddress::Parse(value)) {
+    settings.address = {*ip, config::kDefaultControlPort};
+  } else if (const auto address = config::HostPort::Parse(value); address.ok()) {
+    settings.address = *address;
+  } else {
+    return absl::InvalidArgumentError("a numeric IP address, with or without a port");
+  }
+  return absl::OkStatus();
+}
+
 struct Flag {
   string_view name;
   // Empty if it takes none.
@@ -103,6 +115,17 @@ constexpr auto kFlags = std::to_array<Flag>({
     {"--driver", "NAME", "the device back end: host, the default, or ascend",
      Text<&Settings::driver>},
     {"--metrics", "IP:PORT", "serve Prometheus metrics there; else nowhere", SetMetrics},
+    {"--etcd", "URLS", "publish this node there, and learn of the others", Text<&Settings::etcd>},
+    {"--etcd-prefix", "KEY", "where this cluster's keys lie: /npulink",
+     Text<&Settings::etcd_prefix>},
+    {"--etcd-lease", "N", "seconds for which a silent node stays known: 10",
+     Number<&Settings::etcd_lease, 2, 3600>},
+    {"--etcd-ca", "FILE", "the authority of etcd's certificate; else the system's",
+     Text<&Settings::etcd_ca>},
+    {"--etcd-cert", "FILE", "this daemon's certificate for etcd", Text<&Settings::etcd_cert>},
+    {"--etcd-key", "FILE", "the key of that certificate", Text<&Settings::etcd_key>},
+    {"--address", "IP:PORT", "with --etcd and no --config: where this node takes calls",
+     SetOwnAddress},
     {"--strict-roce", "", "where RoCE is configured, fail rather than use TCP",
      Switch<&Settings::strict_roce>},
     {"--roce-tc", "N", "the traffic class of RoCE packets: 0",

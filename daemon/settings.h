@@ -42,6 +42,15 @@ struct Settings {
   bool product_given = false;
   std::string driver = "host";
   std::optional<config::HostPort> metrics;
+  // Empty for no discovery.
+  std::string etcd;
+  std::string etcd_prefix = "/npulink";
+  int etcd_lease = 10;
+  std::string etcd_ca;
+  std::string etcd_cert;
+  std::string etcd_key;
+  // Of a node that has no file.
+  std::optional<config::HostPort> address;
   bool strict_roce = false;
   int roce_traffic_class = 0;
   int roce_service_level = 0;

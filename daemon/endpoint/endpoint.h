@@ -66,6 +66,8 @@ struct Endpoint {
   // ChannelTable keeps these: its links by the other end's cluster id, and the rest.
   absl::btree_map<uint64_t, Channel*> links;
   absl::btree_set<Channel*> other_channels;
+  // Held weakly by what waits on its behalf without a channel.
+  std::shared_ptr<void> life = std::make_shared<bool>();
 };
 
 }  // namespace npulink::daemon

@@ -36,6 +36,8 @@ absl::Status NameTable::Rename(Endpoint& endpoint, const std::string& name) {
   Release(endpoint);
   endpoint.name = wanted;
   by_port_.emplace(std::pair(endpoint.owner.tenant, wanted.port), &endpoint);
+  by_cluster_id_.emplace(endpoint.cluster_id, &endpoint);
+  Announce(endpoint.owner.tenant, wanted);
   return absl::OkStatus();
 }
 
@@ -44,7 +46,29 @@ void NameTable::Release(Endpoint& endpoint) {
   auto entry = by_port_.lower_bound({endpoint.owner.tenant, endpoint.name->port});
   while (entry->second != &endpoint) ++entry;
   by_port_.erase(entry);
-  endpoint.name.reset();
+  by_cluster_id_.erase({endpoint.cluster_id, &endpoint});
+  Announce(endpoint.owner.tenant, *std::exchange(endpoint.name, std::nullopt));
+}
+
+// A dead process may give up its name after its successor has taken it.
+void NameTable::Announce(const std::string& tenant, const config::HostPort& name) {
+  if (!watcher_) return;
+  const Endpoint* const holder = Holder(tenant, name, nullptr);
+  const bool held = holder != nullptr && holder->name == name;
+  watcher_(tenant, name, held ? std::optional(holder->cluster_id) : std::nullopt);
+}
+
+std::vector<config::HostPort> NameTable::NamesOf(const std::string& tenant,
+                                                 uint64_t cluster_id) const {
+  std::vector<config::HostPort> names;
+  for (auto next = by_cluster_id_.lower_bound({cluster_id, nullptr});
+       names.size() < 2 && next != by_cluster_id_.end() && next->first == cluster_id; ++next) {
+    const Endpoint& endpoint = *next->second;
+    if (endpoint.owner.tenant == tenant && !endpoint.owner.has_ended()) {
+      names.push_back(*endpoint.name);
+    }
+  }
+  return names;
 }
 
 absl::StatusOr<Endpoint*> NameTable::Find(const std::string& name,

@@ -6,8 +6,11 @@
 #define NPULINK_DAEMON_ENDPOINT_NAME_TABLE_H_
 
 #include <map>
+#include <optional>
+#include <set>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "daemon/endpoint/endpoint.h"
 #include "daemon/peer/topology.h"
@@ -16,21 +19,32 @@ namespace npulink::daemon {
 
 class NameTable {
  public:
+  // Told the cluster id that a name now stands for, if any.
+  using Watcher = absl::AnyInvocable<void(const std::string& tenant, const config::HostPort& name,
+                                          std::optional<uint64_t> cluster_id)>;
+
   explicit NameTable(const Topology& topology) : topology_(topology) {}
+
+  void Watch(Watcher watcher) { watcher_ = std::move(watcher); }
 
   // An empty name means none. After an error the endpoint keeps its old name.
   absl::Status Rename(Endpoint& endpoint, const std::string& name);
   void Release(Endpoint& endpoint);
 
   absl::StatusOr<Endpoint*> Find(const std::string& name, const std::string& tenant) const;
+  // Of at most two of the tenant's live endpoints with that id.
+  std::vector<config::HostPort> NamesOf(const std::string& tenant, uint64_t cluster_id) const;
 
  private:
+  void Announce(const std::string& tenant, const config::HostPort& name);
   // A live endpoint that answers to the name.
   Endpoint* Holder(const std::string& tenant, const config::HostPort& name,
                    const Endpoint* except) const;
 
   const Topology& topology_;
   std::multimap<std::pair<std::string, uint16_t>, Endpoint*> by_port_;
+  std::set<std::pair<uint64_t, const Endpoint*>> by_cluster_id_;
+  Watcher watcher_;
 };
 
 }  // namespace npulink::daemon

@@ -1,5 +1,6 @@
 #include "daemon/link/linker.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -9,17 +10,14 @@
 namespace npulink::daemon {
 namespace {
 
-absl::Status Replaced() { return absl::AbortedError("a newer link has replaced it"); }
+constexpr std::chrono::milliseconds kFirstLinkPause{5};
+constexpr std::chrono::milliseconds kLongestLinkPause{500};
 
-void SendDial(const Channel& channel, const std::string& name, uint64_t replaces) {
-  v1::PeerMessage message;
-  v1::Dial& dial = *message.mutable_dial();
-  dial.set_caller_channel(channel.id);
-  channel.endpoint->Describe(*dial.mutable_caller());
-  dial.set_name(name);
-  dial.set_replaces(replaces);
-  channel.peer->Send(std::move(message));
+absl::Status AlreadyLinked(uint64_t cluster_id) {
+  return absl::AlreadyExistsError(absl::StrCat("cluster ", cluster_id, " is already linked"));
 }
+
+absl::Status Replaced() { return absl::AbortedError("a newer link has replaced it"); }
 
 // When two endpoints dial each other at once, both must keep the same one of the two channels.
 bool OwnCallPrevails(const Endpoint& own, const v1::Party& other) {
@@ -30,8 +28,8 @@ bool OwnCallPrevails(const Endpoint& own, const v1::Party& other) {
 }  // namespace
 
 Linker::Linker(driver::Executor& control, PeerTable& peers, ChannelTable& channels,
-               const NameTable& names)
-    : control_(control), peers_(peers), channels_(channels), names_(names) {
+               const NameTable& names, const Directory& directory)
+    : control_(control), peers_(peers), channels_(channels), names_(names), directory_(directory) {
   channels_.Watch([this](const Channel& channel) {
     if (channel.state != ChannelState::kConnecting) Settle(channel.id, channel.reason);
   });
@@ -40,44 +38,113 @@ Linker::Linker(driver::Executor& control, PeerTable& peers, ChannelTable& channe
 void Linker::Link(Endpoint& endpoint, absl::Span<const LinkTarget> targets,
                   std::chrono::milliseconds timeout, Batch::Done done) {
   const auto batch = std::make_shared<Batch>(targets.size(), std::move(done));
-  std::vector<uint64_t> begun;
   for (size_t index = 0; index < targets.size(); ++index) {
-    const auto channel = Begin(endpoint, {batch, index, targets[index].name});
-    if (channel.ok()) {
-      begun.push_back(*channel);
-    } else {
-      batch->results[index] = channel.status();
-    }
+    const LinkTarget& target = targets[index];
+    Try({.batch = batch,
+         .index = index,
+         .endpoint = &endpoint,
+         .endpoint_life = endpoint.life,
+         .cluster_id = target.name.empty() ? std::optional(target.cluster_id) : std::nullopt,
+         .name = target.name});
   }
-  batch->deadline = control_.After(timeout, [this, begun = std::move(begun), timeout] {
-    for (const uint64_t id : begun) {
-      if (!attempts_.contains(id)) continue;
-      Channel& channel = *channels_.Find(id);
-      channels_.Fail(channel, absl::DeadlineExceededError(
-                                  absl::StrCat("the daemon at ", channel.peer->address(),
-                                               " did not answer within ", timeout.count(), " ms")));
-    }
-  });
+  batch->deadline =
+      control_.After(timeout, [this, key = batch.get(), timeout] { Expire(key, timeout); });
 }
 
-absl::StatusOr<uint64_t> Linker::Begin(Endpoint& endpoint, Attempt attempt) {
+void Linker::Try(Attempt attempt) {
+  if (attempt.endpoint_life.expired()) {
+    return Conclude(std::move(attempt), absl::CancelledError("this end was closed"));
+  }
+  const absl::StatusOr<uint64_t> channel = Begin(*attempt.endpoint, attempt);
+  if (!channel.ok()) return Conclude(std::move(attempt), channel.status());
+  attempts_.emplace(*channel, std::move(attempt));
+}
+
+absl::StatusOr<uint64_t> Linker::Begin(Endpoint& endpoint, Attempt& attempt) {
   RETURN_IF_ERROR(peers_.AdmitChannel());
-  ASSIGN_OR_RETURN(const config::HostPort name, config::HostPort::Parse(attempt.name));
   RETURN_IF_ERROR(endpoint.owner.account->CheckRoom(Quota::kChannels));
-  ASSIGN_OR_RETURN(std::shared_ptr<Peer> peer, peers_.Reach(name.ip));
+  ASSIGN_OR_RETURN(std::shared_ptr<Peer> peer, Resolve(attempt));
   const Channel& channel = channels_.CreateLink(endpoint, std::move(peer), /*client=*/true);
-  attempt.name = name.ToString();
-  SendDial(channel, attempt.name, 0);
-  attempts_.emplace(channel.id, std::move(attempt));
+  SendDial(channel, attempt, 0);
   return channel.id;
 }
 
+absl::StatusOr<std::shared_ptr<Peer>> Linker::Resolve(Attempt& attempt) {
+  if (!attempt.cluster_id) {
+    ASSIGN_OR_RETURN(const config::HostPort name, config::HostPort::Parse(attempt.name));
+    attempt.name = name.ToString();
+    return peers_.Reach(name.ip);
+  }
+  const uint64_t id = *attempt.cluster_id;
+  const absl::StatusOr<Listing> listing = directory_.Find(attempt.endpoint->owner.tenant, id);
+  if (listing.ok()) {
+    attempt.name = listing->name.ToString();
+    return peers_.ReachNode(listing->node_id);
+  }
+  if (const Channel* link = attempt.endpoint->LinkTo(id); link != nullptr && link->ready()) {
+    attempt.batch->cluster_ids[attempt.index] = id;
+    return AlreadyLinked(id);
+  }
+  return listing.status();
+}
+
+void Linker::SendDial(const Channel& channel, const Attempt& attempt, uint64_t replaces) {
+  v1::PeerMessage message;
+  v1::Dial& dial = *message.mutable_dial();
+  dial.set_caller_channel(channel.id);
+  channel.endpoint->Describe(*dial.mutable_caller());
+  dial.set_name(attempt.name);
+  dial.set_replaces(replaces);
+  if (attempt.cluster_id) dial.set_cluster_id(*attempt.cluster_id);
+  channel.peer->Send(std::move(message));
+}
+
 void Linker::Settle(uint64_t channel, const absl::Status& result) {
-  const auto entry = attempts_.extract(channel);
+  auto entry = attempts_.extract(channel);
   if (entry.empty()) return;
-  const Attempt& attempt = entry.mapped();
-  attempt.batch->results[attempt.index] = absl::Status(
-      result.code(), absl::StrCat("cannot link to ", attempt.name, ": ", result.message()));
+  const std::string cause =
+      absl::StrCat("cannot link to ", entry.mapped().name, ": ", result.message());
+  Conclude(std::move(entry.mapped()), absl::Status(result.code(), cause));
+}
+
+void Linker::Conclude(Attempt attempt, const absl::Status& result) {
+  attempt.batch->results[attempt.index] = result;
+  const bool discovers = directory_.standing().state != Standing::State::kOff;
+  if (!absl::IsUnavailable(result) || !discovers) return;
+  if (!attempt.cluster_id && !directory_.IsNewcomer()) return;
+
+  const std::pair<const Batch*, size_t> key(attempt.batch.get(), attempt.index);
+  attempt.replacing = false;
+  attempt.pause = std::clamp(2 * attempt.pause, kFirstLinkPause, kLongestLinkPause);
+  attempt.next_try = control_.After(
+      attempt.pause, [this, key] { Try(std::move(waiting_.extract(key).mapped())); });
+  waiting_.emplace(key, std::move(attempt));
+}
+
+void Linker::Expire(const Batch* batch, std::chrono::milliseconds timeout) {
+  std::vector<uint64_t> connecting;
+  for (const auto& [id, attempt] : attempts_) {
+    if (attempt.batch.get() == batch) connecting.push_back(id);
+  }
+  for (auto next = waiting_.lower_bound({batch, 0});
+       next != waiting_.end() && next->first.first == batch; next = waiting_.erase(next)) {
+    const Attempt& attempt = next->second;
+    absl::Status& result = attempt.batch->results[attempt.index];
+    if (!attempt.cluster_id) continue;
+    result = absl::DeadlineExceededError(
+        absl::StrCat(result.message(), ", after ", timeout.count(), " ms"));
+  }
+  for (const uint64_t id : connecting) {
+    Channel& channel = *channels_.Find(id);
+    channels_.Fail(channel, absl::DeadlineExceededError(
+                                absl::StrCat("the daemon at ", channel.peer->address(),
+                                             " did not answer within ", timeout.count(), " ms")));
+  }
+}
+
+// A daemon loses itself only when it stops.
+void Linker::OnPeerLost(Peer& peer, const absl::Status& /*reason*/) {
+  if (peer.is_self()) waiting_.clear();
 }
 
 void Linker::OnPeerMessage(Peer& peer, const v1::PeerMessage& message) {
@@ -98,6 +165,10 @@ void Linker::OnDial(Peer& peer, const v1::Dial& dial) {
   const absl::StatusOr<Endpoint*> found = names_.Find(dial.name(), TenantOf(caller));
   if (!found.ok()) return refuse(found.status());
   Endpoint& endpoint = **found;
+  if (dial.has_cluster_id() && dial.cluster_id() != endpoint.cluster_id) {
+    return refuse(absl::UnavailableError(absl::StrCat(
+        dial.name(), " now has the id ", endpoint.cluster_id, ", not ", dial.cluster_id())));
+  }
   const absl::StatusOr<config::Route> route = peer.RouteTo(endpoint.device, caller.device());
   if (!route.ok()) return refuse(route.status());
 
@@ -105,8 +176,7 @@ void Linker::OnDial(Peer& peer, const v1::Dial& dial) {
     if (old->ready() && old->remote.Is(caller) && old->id != dial.replaces()) {
       answer.mutable_refuse()->set_callee_channel(old->id);
       endpoint.Describe(*answer.mutable_refuse()->mutable_callee());
-      return refuse(absl::AlreadyExistsError(
-          absl::StrCat("cluster ", endpoint.cluster_id, " is already linked")));
+      return refuse(AlreadyLinked(endpoint.cluster_id));
     }
     channels_.Close(*old, Replaced());
   } else if (const absl::Status full = endpoint.owner.account->CheckRoom(Quota::kChannels);
@@ -152,7 +222,7 @@ void Linker::OnRefuse(Peer& peer, const v1::Refuse& refuse) {
     const Channel* own = channel->endpoint->LinkTo(refuse.callee().cluster_id());
     if (own == nullptr || !own->ready() || !own->remote.Is(refuse.callee())) {
       attempt.replacing = true;
-      return SendDial(*channel, attempt.name, refuse.callee_channel());
+      return SendDial(*channel, attempt, refuse.callee_channel());
     }
     // The other end's call, made at the same time, has done what this one was for.
     if (!own->client && own->id > channel->id) Settle(channel->id, absl::OkStatus());

@@ -1,4 +1,5 @@
 // Makes links: channels that one end dials by name, each filed under the other end's cluster id.
+// A target without a name is looked up in the directory.
 
 #ifndef NPULINK_DAEMON_LINK_LINKER_H_
 #define NPULINK_DAEMON_LINK_LINKER_H_
@@ -6,10 +7,12 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "absl/types/span.h"
 #include "daemon/channel/channel_table.h"
+#include "daemon/endpoint/directory.h"
 #include "daemon/endpoint/name_table.h"
 #include "daemon/link/batch.h"
 #include "daemon/peer/peer_table.h"
@@ -20,7 +23,7 @@ namespace npulink::daemon {
 class Linker : public Peer::Observer {
  public:
   Linker(driver::Executor& control, PeerTable& peers, ChannelTable& channels,
-         const NameTable& names);
+         const NameTable& names, const Directory& directory);
 
   void Link(Endpoint& endpoint, absl::Span<const LinkTarget> targets,
             std::chrono::milliseconds timeout, Batch::Done done);
@@ -29,14 +32,30 @@ class Linker : public Peer::Observer {
   struct Attempt {
     std::shared_ptr<Batch> batch;
     size_t index = 0;
+    Endpoint* endpoint = nullptr;
+    std::weak_ptr<void> endpoint_life;
+    // If the name is to be looked up.
+    std::optional<uint64_t> cluster_id;
     std::string name;
     bool replacing = false;
+    // Before the present try.
+    std::chrono::milliseconds pause{};
+    driver::Timer next_try;
   };
 
-  absl::StatusOr<uint64_t> Begin(Endpoint& endpoint, Attempt attempt);
+  void Try(Attempt attempt);
+  // Returns the id of the connecting channel.
+  absl::StatusOr<uint64_t> Begin(Endpoint& endpoint, Attempt& attempt);
+  // Fills in the attempt's name.
+  absl::StatusOr<std::shared_ptr<Peer>> Resolve(Attempt& attempt);
+  static void SendDial(const Channel& channel, const Attempt& attempt, uint64_t replaces);
   void Settle(uint64_t channel, const absl::Status& result);
+  // Notes the result, and tries again if discovery may yet change it.
+  void Conclude(Attempt attempt, const absl::Status& result);
+  void Expire(const Batch* batch, std::chrono::milliseconds timeout);
 
   void OnPeerMessage(Peer& peer, const v1::PeerMessage& message) override;
+  void OnPeerLost(Peer& peer, const absl::Status& reason) override;
   void OnDial(Peer& peer, const v1::Dial& dial);
   void OnAccept(Peer& peer, const v1::Accept& accept);
   void OnRefuse(Peer& peer, const v1::Refuse& refuse);
@@ -45,8 +64,11 @@ class Linker : public Peer::Observer {
   PeerTable& peers_;
   ChannelTable& channels_;
   const NameTable& names_;
+  const Directory& directory_;
   // By the id of the connecting channel.
   std::map<uint64_t, Attempt> attempts_;
+  // Between two tries, by batch and index.
+  std::map<std::pair<const Batch*, size_t>, Attempt> waiting_;
 };
 
 }  // namespace npulink::daemon

@@ -12,6 +12,11 @@ namespace {
 // For the transfers that a forced unlink cancels at its deadline to let go.
 constexpr std::chrono::milliseconds kFenceGrace{50};
 
+absl::Status CannotUnlink(absl::string_view other, absl::string_view cause) {
+  return absl::UnavailableError(
+      absl::StrCat("cannot unlink ", other, ": ", cause, "; force removes this end alone"));
+}
+
 void SendParted(Peer& peer, uint64_t request, const absl::Status& outcome) {
   v1::PeerMessage message;
   message.mutable_parted()->set_request(request);
@@ -48,10 +53,22 @@ void Unlinker::Unlink(Endpoint& endpoint, absl::Span<const LinkTarget> targets, 
 
 absl::Status Unlinker::Address(const Endpoint& endpoint, const LinkTarget& target,
                                Parting& parting) {
+  if (target.name.empty()) return AddressOtherEnd(endpoint.LinkTo(target.cluster_id), parting);
   ASSIGN_OR_RETURN(const config::HostPort name, config::HostPort::Parse(target.name));
   ASSIGN_OR_RETURN(parting.peer, peers_.Reach(name.ip));
   parting.request.set_name(name.ToString());
   endpoint.Describe(*parting.request.mutable_caller());
+  return absl::OkStatus();
+}
+
+absl::Status Unlinker::AddressOtherEnd(const Channel* link, Parting& parting) {
+  // Nobody is left to ask.
+  if (link == nullptr || link->state == ChannelState::kFaulted) return absl::OkStatus();
+  const std::string other = absl::StrCat("cluster ", link->number);
+  if (!link->ready()) return CannotUnlink(other, link->reason.message());
+  parting.peer = link->peer;
+  parting.request.set_name(other);
+  parting.request.set_receiver_channel(link->remote.channel);
   return absl::OkStatus();
 }
 
@@ -95,8 +112,7 @@ void Unlinker::Expire(uint64_t id, std::chrono::milliseconds timeout) {
 }
 
 void Unlinker::Refused(uint64_t id, absl::string_view cause) {
-  Settle(id, absl::UnavailableError(absl::StrCat("cannot unlink ", partings_.at(id).request.name(),
-                                                 ": ", cause, "; force removes this end alone")));
+  Settle(id, CannotUnlink(partings_.at(id).request.name(), cause));
 }
 
 void Unlinker::Settle(uint64_t id, absl::Status result) {
@@ -125,12 +141,16 @@ void Unlinker::OnPeerLost(Peer& peer, const absl::Status& reason) {
 }
 
 void Unlinker::OnPart(Peer& peer, const v1::Part& part) {
-  const absl::StatusOr<Endpoint*> endpoint = names_.Find(part.name(), TenantOf(part.caller()));
-  if (!endpoint.ok()) return SendParted(peer, part.request(), endpoint.status());
+  Channel* channel = channels_.Find(part.receiver_channel(), peer);
+  if (part.receiver_channel() == 0) {
+    const absl::StatusOr<Endpoint*> endpoint = names_.Find(part.name(), TenantOf(part.caller()));
+    if (!endpoint.ok()) return SendParted(peer, part.request(), endpoint.status());
+    channel = (*endpoint)->LinkTo(part.caller().cluster_id());
+  }
   const Fence fence = MakeFence(control_, [to = peer.shared_from_this(), request = part.request()] {
     SendParted(*to, request, absl::OkStatus());
   });
-  if (Channel* channel = (*endpoint)->LinkTo(part.caller().cluster_id())) {
+  if (channel != nullptr) {
     channels_.Close(*channel, absl::AbortedError("the other end was unlinked on request"), fence);
   }
 }

@@ -40,6 +40,7 @@ class Unlinker : public Peer::Observer {
   };
 
   absl::Status Address(const Endpoint& endpoint, const LinkTarget& target, Parting& parting);
+  static absl::Status AddressOtherEnd(const Channel* link, Parting& parting);
   void Drain(uint64_t id, driver::Clock::time_point deadline);
   void Ask(uint64_t id);
   void Remove(uint64_t id);

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "absl/random/random.h"
+#include "absl/strings/str_cat.h"
 #include "proto/ipc/status_macros.h"
 
 namespace npulink::daemon {
@@ -38,8 +39,20 @@ PeerTable::PeerTable(driver::Executor& control, Fabric& fabric, const Topology& 
       self_(Peer::Start(context_, std::make_shared<EchoWire>(control), Peer::Origin::kSelf, {})) {}
 
 absl::StatusOr<std::shared_ptr<Peer>> PeerTable::Reach(const config::IpAddress& ip) {
-  if (closed_) return Stopping();
   ASSIGN_OR_RETURN(const std::optional<config::HostPort> address, context_.topology.Locate(ip));
+  return ReachAt(address);
+}
+
+absl::StatusOr<std::shared_ptr<Peer>> PeerTable::ReachNode(int node_id) {
+  if (node_id == context_.topology.local().node_id) return ReachAt(std::nullopt);
+  const auto address = context_.topology.description().FindNode(node_id)->control();
+  if (address) return ReachAt(address);
+  return absl::UnavailableError(absl::StrCat("node ", node_id, " has no known address"));
+}
+
+absl::StatusOr<std::shared_ptr<Peer>> PeerTable::ReachAt(
+    const std::optional<config::HostPort>& address) {
+  if (closed_) return Stopping();
   if (!address) return self_;
   const std::string wanted = address->ToString();
   for (const std::shared_ptr<Peer>& peer : others_) {

@@ -23,6 +23,8 @@ class PeerTable : private Peer::Observer {
 
   // The daemon that serves an address. Does not wait for it to answer.
   absl::StatusOr<std::shared_ptr<Peer>> Reach(const config::IpAddress& ip);
+  // The same for a node that the cluster description has.
+  absl::StatusOr<std::shared_ptr<Peer>> ReachNode(int node_id);
   // Takes a call from another daemon.
   void Accept(std::shared_ptr<Wire> wire);
   // Loses all peers, and takes no more.
@@ -35,6 +37,9 @@ class PeerTable : private Peer::Observer {
   const std::vector<std::shared_ptr<Peer>>& others() const { return others_; }
 
  private:
+  // No address means this daemon.
+  absl::StatusOr<std::shared_ptr<Peer>> ReachAt(const std::optional<config::HostPort>& address);
+
   void OnPeerMet(Peer& peer) override;
   void OnPeerMessage(Peer& peer, const v1::PeerMessage& message) override;
   void OnPeerLost(Peer& peer, const absl::Status& reason) override;

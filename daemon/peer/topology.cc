@@ -36,6 +36,8 @@ config::Reading<config::Description> ReadNoting(const std::string& path, Topolog
   return reading;
 }
 
+}  // namespace
+
 void CompleteAddresses(config::Node& node) {
   const config::Reading<std::string> bytes = config::LoadBytes(kHccnConf);
   // It is missing wherever there are no cards, and in containers.
@@ -53,9 +55,8 @@ void CompleteAddresses(config::Node& node) {
   }
 }
 
-}  // namespace
-
-absl::StatusOr<Topology> Topology::Load(const std::string& path, std::optional<int> node_id) {
+absl::StatusOr<Topology> Topology::Load(const std::string& path, std::optional<int> node_id,
+                                        const std::optional<config::HostPort>& address) {
   Source source;
   config::Reading<config::Description> reading =
       path.empty() ? config::Reading<config::Description>{config::Description::BuiltIn()}
@@ -66,6 +67,12 @@ absl::StatusOr<Topology> Topology::Load(const std::string& path, std::optional<i
         StrCat(path, " cannot be used; `npulink config check` shows the lines at fault"));
   }
   config::Description& description = *reading.value;
+  if (address) {
+    config::Node& own = description.nodes.front();
+    own.node_id = node_id.value_or(0);
+    own.address.ip = address->ip;
+    own.port = address->port;
+  }
   ASSIGN_OR_RETURN(const config::Node* chosen, description.ChooseLocalNode(node_id));
   const int local_id = chosen->node_id;
   for (config::Node& node : description.nodes) {
@@ -104,6 +111,12 @@ Topology::Topology(config::Description description, int local_node_id, std::stri
     file_under(node.address);
     for (const config::Item& item : node.items) file_under(item.address);
   }
+}
+
+Topology Topology::With(config::Description description) const {
+  Topology wider(std::move(description), local().node_id, file_);
+  wider.source_ = source_;
+  return wider;
 }
 
 absl::Status Topology::NoAddress(const config::Node& node) const {

@@ -16,6 +16,9 @@
 
 namespace npulink::daemon {
 
+// Gives the items that have no address those of /etc/hccn.conf, if there is one.
+void CompleteAddresses(config::Node& node);
+
 class Topology {
  public:
   // The file as it was when it was loaded.
@@ -28,10 +31,15 @@ class Topology {
   };
 
   // Logs the file's warnings and errors. An empty path means the built-in description.
-  static absl::StatusOr<Topology> Load(const std::string& path, std::optional<int> node_id);
+  // With `address`, its node has that address and `node_id`.
+  static absl::StatusOr<Topology> Load(const std::string& path, std::optional<int> node_id,
+                                       const std::optional<config::HostPort>& address = {});
 
   // The description must have the node. `file` is for messages.
   Topology(config::Description description, int local_node_id, std::string file);
+
+  // The same node of the same file, in a description that has further nodes.
+  Topology With(config::Description description) const;
 
   const config::Description& description() const { return description_; }
   const config::Node& local() const { return description_.nodes[local_index_]; }

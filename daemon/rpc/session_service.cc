@@ -3,6 +3,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "daemon/rpc/services.h"
+#include "proto/discovery.h"
 #include "proto/ipc/status_macros.h"
 #include "proto/outcome.h"
 
@@ -83,6 +84,9 @@ void AddSessionMethods(Core& core, Methods& methods) {
         }
         for (const auto& [call, text] : core.settings.product.Refusals()) {
           (*response.mutable_refusals())[call] = text;
+        }
+        if (core.settings.etcd.empty()) {
+          (*response.mutable_refusals())[kFindingClusterIds] = "npulinkd runs without --etcd";
         }
         reply(status);
       });

@@ -68,9 +68,28 @@ void DescribeQuotas(Tenants& tenants, const Caller& caller, v1::GetStatusRespons
   }
 }
 
+void DescribeDiscovery(const Core& core, v1::DiscoveryInfo& info) {
+  const Standing& standing = core.directory.standing();
+  if (standing.state == Standing::State::kOff) return;
+  info.set_state(static_cast<v1::DiscoveryInfo::State>(standing.state));
+  info.set_member(standing.member);
+  info.set_reason(standing.reason);
+  for (const config::Node& node : core.topology.description().nodes) {
+    v1::DiscoveryInfo::Node& entry = *info.add_nodes();
+    entry.set_node_id(node.node_id);
+    if (node.control()) entry.set_address(node.control()->ToString());
+  }
+  for (const auto& [key, reason] : core.directory.skipped()) {
+    v1::DiscoveryInfo::Skipped& entry = *info.add_skipped();
+    entry.set_key(key);
+    entry.set_reason(reason);
+  }
+}
+
 void GetStatus(Core& core, const Caller& caller, v1::GetStatusResponse& status) {
   DescribeNode(core, *status.mutable_node());
   status.set_pid(getpid());
+  DescribeDiscovery(core, *status.mutable_discovery());
   status.set_uptime_seconds((core.control.Now() - core.started) / std::chrono::seconds(1));
   for (const auto& [id, entry] : core.sessions.all()) {
     if (MaySee(caller, entry.session->owner())) Describe(*entry.session, *status.add_sessions());

@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "client/cann/datadist/codes.h"
 #include "client/cann/datadist/options.h"
+#include "proto/discovery.h"
 #include "proto/ipc/status_macros.h"
 
 namespace npulink::datadist {
@@ -73,7 +74,8 @@ class Batch {
       ASSIGN_OR_RETURN(name, NameOf(address));
     }
     Entry& entry = entries_.emplace_back(Entry{cluster.remote_cluster_id});
-    if (needs_name && cluster.remote_ip_infos.size() != 1) {
+    const bool by_id = cluster.remote_ip_infos.empty() && CheckOffered(kFindingClusterIds).ok();
+    if (needs_name && !by_id && cluster.remote_ip_infos.size() != 1) {
       entry.refusal = absl::InvalidArgumentError(absl::StrCat(
           "remote_ip_infos has ", cluster.remote_ip_infos.size(), " addresses; it needs one"));
     } else {

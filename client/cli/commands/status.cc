@@ -1,6 +1,7 @@
 #include <iostream>
 #include <string>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
@@ -33,6 +34,14 @@ Table Summary(const v1::GetStatusResponse& status, const std::string& socket) {
   table.Add({"node", StrCat(node.node_id(), node.address().empty() ? ", on no network" : ", at ",
                             node.address())});
   if (node.tls() || !node.address().empty()) table.Add({"tls", TlsState(node)});
+  if (const v1::DiscoveryInfo& etcd = status.discovery(); etcd.state() != v1::DiscoveryInfo::OFF) {
+    table.Add({"etcd", StrCat(absl::AsciiStrToLower(v1::DiscoveryInfo::State_Name(etcd.state())),
+                              ", at ", etcd.member(), "; nodes known: ", etcd.nodes_size())},
+              etcd.reason());
+    for (const v1::DiscoveryInfo::Skipped& record : etcd.skipped()) {
+      table.Add({"skipped", record.key()}, record.reason());
+    }
+  }
   table.Add({"driver", node.driver()});
   table.Add({"sessions", StrCat(status.sessions_size())});
   table.Add({"links", StrCat(status.links())});

@@ -41,6 +41,9 @@ struct CacheLayout {
   uint64_t block_bytes = 0;
 };
 
+// With an empty name, the cluster id is looked up among the named endpoints of this node, and of
+// all nodes if the daemon runs with --etcd. Link then waits for one that is not there yet, and
+// refuses an id that several have with kFailedPrecondition.
 struct LinkTarget {
   uint64_t cluster_id = 0;
   std::string name;
@@ -56,8 +59,9 @@ struct StartOptions {
 };
 
 enum class UnlinkMode {
-  // Asks the endpoint at the target's name to drop its end, then drops this one. If it cannot be
-  // reached or does not answer, the result is kUnavailable and this end stays.
+  // Asks the endpoint at the target's name, or else the link's other end, to drop its end, then
+  // drops this one. If it cannot be reached or does not answer, the result is kUnavailable and this
+  // end stays.
   kBothEnds,
   // Drops this end alone, needs no name and never waits for the peer. Its end becomes faulted.
   kForce,

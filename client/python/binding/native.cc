@@ -162,6 +162,14 @@ uint64_t Link(const ClosableEndpoint& self, const std::string& name, uint32_t ti
       [&](Endpoint& endpoint) { return endpoint.LinkTo(name, milliseconds(timeout_ms)); });
 }
 
+void LinkById(const ClosableEndpoint& self, uint64_t peer, uint32_t timeout_ms) {
+  const LinkTarget target{peer};
+  self.Call([&](Endpoint& endpoint) -> absl::Status {
+    const absl::Status result = endpoint.Link({&target, 1}, milliseconds(timeout_ms)).front();
+    return absl::IsAlreadyExists(result) ? absl::OkStatus() : result;
+  });
+}
+
 void Unlink(const ClosableEndpoint& self, uint64_t peer, const std::string& name, bool force,
             uint32_t timeout_ms) {
   const LinkTarget target{peer, name};
@@ -234,6 +242,7 @@ PYBIND11_MODULE(_core, module) {
       .def("register", &Register)
       .def("unregister", &Unregister)
       .def("link", &Link)
+      .def("link_by_id", &LinkById)
       .def("unlink", &Unlink)
       .def("transfer", &StartTransfer)
       .def("offer", &StartOffer)

@@ -176,10 +176,21 @@ class Endpoint:
             raise
         return cache
 
-    def link(self, name: str, *, timeout: float = _TIMEOUT) -> Peer:
-        """Links to the endpoint of that name, unless it is linked. The link serves both ends."""
-        arguments = text("name", name), milliseconds("timeout", timeout)
-        return Peer(self, name, _interruptibly(lambda: self._native.link(*arguments)))
+    def link(self, name: str = "", *, cluster_id: int | None = None,
+             timeout: float = _TIMEOUT) -> Peer:
+        """Links to the endpoint of that name, unless it is linked. The link serves both ends.
+
+        In place of a name, `cluster_id` finds a named endpoint of this node. If npulinkd runs with
+        --etcd, it finds one of any node, and waits for one that is not there yet.
+        """
+        encoded, timeout_ms = text("name", name), milliseconds("timeout", timeout)
+        if bool(name) == (cluster_id is not None):
+            raise InvalidArgumentError("link takes either a name or a cluster_id")
+        if cluster_id is None:
+            return Peer(self, name, _interruptibly(lambda: self._native.link(encoded, timeout_ms)))
+        wanted = number("cluster_id", cluster_id)
+        _interruptibly(lambda: self._native.link_by_id(wanted, timeout_ms))
+        return Peer(self, "", wanted)
 
     def pull(self, peer: Peer | int, remote_cache: int, remote_blocks: _Blocks, cache: Cache,
              blocks: _Blocks, *, tensors: range | None = None, timeout: float = _TIMEOUT,
