@@ -16,6 +16,7 @@ add_library(npulink SHARED
   core/free_bytes.cc
   core/head_plan.cc
   core/heap.cc
+  core/line.cc
   core/memory_sharing.cc
   core/noticeboard.cc
   core/objects.cc
@@ -24,6 +25,7 @@ add_library(npulink SHARED
   core/operation.cc
   core/pages.cc
   core/region_table.cc
+  core/replay.cc
   core/session.cc
   core/shared_ring.cc
   core/span_allocator.cc

@@ -48,7 +48,9 @@ add_library(npulink_control_plane STATIC
   channel/rendezvous.cc
   endpoint/directory.cc
   endpoint/name_table.cc
+  link/journal.cc
   link/linker.cc
+  link/resumer.cc
   link/unlinker.cc
   peer/lane_plan.cc
   peer/peer.cc

@@ -28,13 +28,15 @@ struct Core {
         ledger(node_fabric.ledger()),
         fabric(node_fabric),
         topology(std::move(layout)),
-        peers(control, fabric, topology, settings.strict_roce, std::move(dial)),
-        sessions({control, devices, fabric, peers, names, channels, tenants}) {
+        peers(control, fabric, topology, settings.strict_roce,
+              std::chrono::milliseconds(settings.peer_timeout_ms), std::move(dial)),
+        sessions({control, devices, fabric, peers, names, channels, tenants, resumer}) {
     peers.Subscribe(rendezvous);
     peers.Subscribe(channels);
     peers.Subscribe(linker);
     peers.Subscribe(unlinker);
     peers.Subscribe(prober);
+    peers.Subscribe(resumer);
   }
 
   // The peers go first, so that they take this for a lost daemon and not for dead applications.
@@ -62,6 +64,8 @@ struct Core {
   Rendezvous rendezvous{control, topology, peers, channels, handles, tenants};
   Linker linker{control, peers, channels, names, directory};
   Unlinker unlinker{control, peers, channels, names};
+  Resumer resumer{control, peers, channels,
+                  [this](uint64_t incarnation) { return sessions.Awaits(incarnation); }};
   SessionTable sessions;
   Prober prober{sessions.context()};
   Drain drain{control, fabric, sessions, topology.local().node_id};

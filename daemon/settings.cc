@@ -126,6 +126,8 @@ constexpr auto kFlags = std::to_array<Flag>({
     {"--etcd-key", "FILE", "the key of that certificate", Text<&Settings::etcd_key>},
     {"--address", "IP:PORT", "with --etcd and no --config: where this node takes calls",
      SetOwnAddress},
+    {"--peer-timeout", "MS", "a daemon that is silent for so long is lost: 3000",
+     Number<&Settings::peer_timeout_ms, 100, 600'000>},
     {"--strict-roce", "", "where RoCE is configured, fail rather than use TCP",
      Switch<&Settings::strict_roce>},
     {"--roce-tc", "N", "the traffic class of RoCE packets: 0",

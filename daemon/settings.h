@@ -51,6 +51,7 @@ struct Settings {
   std::string etcd_key;
   // Of a node that has no file.
   std::optional<config::HostPort> address;
+  int peer_timeout_ms = 3000;
   bool strict_roce = false;
   int roce_traffic_class = 0;
   int roce_service_level = 0;

@@ -3,11 +3,13 @@
 #include <poll.h>
 #include <sys/eventfd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <utility>
 
 #include "client/core/fork_guard.h"
+#include "client/core/replay.h"
 #include "client/core/threads.h"
 #include "proto/ipc/status_macros.h"
 
@@ -18,14 +20,19 @@ namespace {
 constexpr std::chrono::milliseconds kRetryTimeout{500};
 constexpr std::chrono::milliseconds kRetryPause{50};
 
+// Between attempts to attach again. It is a share of how long the daemon has been away.
+constexpr std::chrono::milliseconds kShortestRedialPause{20};
+constexpr std::chrono::milliseconds kLongestRedialPause{500};
+constexpr int kRedialsPerAbsence = 16;
+
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<Attachment>> Attachment::Open(const std::string& socket) {
-  ASSIGN_OR_RETURN(const uint64_t incarnation, RandomId());
-  ASSIGN_OR_RETURN(SharedRing ring, SharedRing::Create());
+  ASSIGN_OR_RETURN(SharedRing created, SharedRing::Create());
+  auto ring = std::make_unique<SharedRing>(std::move(created));
   ipc::UniqueFd unanswered(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
   if (!unanswered.valid()) return absl::ErrnoToStatus(errno, "cannot create an eventfd");
-  ASSIGN_OR_RETURN(auto connection, Connection::Open(socket, ring, incarnation));
+  ASSIGN_OR_RETURN(auto connection, Connection::Open(socket, *ring));
 
   std::shared_ptr<Attachment> attachment(
       new Attachment(std::move(ring), std::move(connection), std::move(unanswered)),
@@ -39,38 +46,75 @@ absl::StatusOr<std::shared_ptr<Attachment>> Attachment::Open(const std::string& 
   return attachment;
 }
 
-Attachment::Attachment(SharedRing ring, std::unique_ptr<Connection> connection,
+Attachment::Attachment(std::unique_ptr<SharedRing> ring, std::unique_ptr<Connection> connection,
                        ipc::UniqueFd unanswered)
     : ring_(std::move(ring)),
       connection_(std::move(connection)),
       unanswered_(std::move(unanswered)),
-      tasks_(ring_, regions_),
-      staging_(ring_, regions_, tasks_),
+      tasks_(*ring_, regions_),
+      staging_(*ring_, regions_, tasks_),
       objects_(*connection_, regions_, staging_, [this] { eventfd_write(unanswered_.get(), 1); }) {}
 
 Attachment::~Attachment() {
   objects_.FreeOpaque();
-  detached_ = true;
-  connection_->End();
+  connection_->Close();
   if (monitor_.joinable()) monitor_.join();
 }
 
 void Attachment::Monitor() {
-  std::array<pollfd, 2> watched{{{.fd = connection_->end_fd(), .events = POLLRDHUP},
-                                 {.fd = unanswered_.get(), .events = POLLIN}}};
+  while (true) {
+    Accompany(*connection_->line());
+    // First, so that no copy is under way when a transfer returns.
+    staging_.Suspend();
+    if (connection_->closed()) break;
+    tasks_.Suspend(connection_->NoteAbsence());
+    objects_.Settle(Clock::now() + kRetryTimeout).IgnoreError();
+    if (!ComeBack()) break;
+  }
+  tasks_.Close(absl::CancelledError("its session was closed"));
+  objects_.Settle(Clock::now() + kRetryTimeout).IgnoreError();
+}
+
+void Attachment::Accompany(const Line& line) {
+  std::array<pollfd, 2> watched{
+      {{.fd = line.end_fd(), .events = POLLRDHUP}, {.fd = unanswered_.get(), .events = POLLIN}}};
   while (true) {
     poll(watched.data(), watched.size(), -1);
-    if (connection_->HasEnded(kRetryPause)) break;
+    if (line.HasEnded(kRetryPause)) return;
     if (eventfd_t count = 0; eventfd_read(unanswered_.get(), &count) == 0) {
       // A failure signals the eventfd again.
       objects_.Settle(Clock::now() + kRetryTimeout).IgnoreError();
     }
   }
-  // In this order, so that no copy is under way when a transfer returns.
-  staging_.Stop();
-  tasks_.Close(detached_ ? absl::CancelledError("its session was closed")
-                         : connection_->EndedError());
-  objects_.Settle(Clock::now() + kRetryTimeout).IgnoreError();
+}
+
+bool Attachment::ComeBack() {
+  for (const Clock::time_point lost = Clock::now(); !connection_->closed();) {
+    const absl::Status failure = Restore();
+    if (failure.ok()) return true;
+    tasks_.Suspend(connection_->NoteAbsence(failure));
+    const auto away = std::chrono::ceil<std::chrono::milliseconds>(Clock::now() - lost);
+    connection_->Rest(
+        std::clamp(away / kRedialsPerAbsence, kShortestRedialPause, kLongestRedialPause));
+  }
+  return false;
+}
+
+absl::Status Attachment::Restore() {
+  ASSIGN_OR_RETURN(const std::shared_ptr<const Line> line, connection_->Redial());
+  return objects_.WhileUnchanged([&](SessionRecord record) {
+    streams_.Record(record);
+    record.channels = channels_.ByEndpoint();
+    record.labels = labels_.values();
+    RETURN_IF_ERROR(staging_.Resume());
+    if (absl::Status failure = Replay(record, *connection_, *line); !failure.ok()) {
+      staging_.Suspend();
+      return failure;
+    }
+    connection_->Adopt(line);
+    tasks_.Reopen();
+    return absl::OkStatus();
+  });
 }
 
 }  // namespace npulink::internal

@@ -1,9 +1,9 @@
-// All that stands behind a Session, and the thread that watches its daemon.
+// All that stands behind a Session, and the thread that watches its daemon and brings the session
+// back after a restart.
 
 #ifndef NPULINK_CLIENT_CORE_ATTACHMENT_H_
 #define NPULINK_CLIENT_CORE_ATTACHMENT_H_
 
-#include <atomic>
 #include <memory>
 #include <string>
 #include <thread>
@@ -11,6 +11,7 @@
 #include "absl/status/statusor.h"
 #include "client/core/channels.h"
 #include "client/core/connection.h"
+#include "client/core/labels.h"
 #include "client/core/objects.h"
 #include "client/core/region_table.h"
 #include "client/core/shared_ring.h"
@@ -34,18 +35,24 @@ class Attachment {
   const Connection& connection() const { return *connection_; }
   Objects& objects() { return objects_; }
   Channels& channels() { return channels_; }
+  Labels& labels() { return labels_; }
   const RegionTable& regions() const { return regions_; }
   TaskWatcher& watcher() { return watcher_; }
   TaskRing& tasks() { return tasks_; }
   StreamLedger& streams() { return streams_; }
 
  private:
-  Attachment(SharedRing ring, std::unique_ptr<Connection> connection, ipc::UniqueFd unanswered);
+  Attachment(std::unique_ptr<SharedRing> ring, std::unique_ptr<Connection> connection,
+             ipc::UniqueFd unanswered);
 
-  // Repeats the releases that went unanswered, and ends all waiting when the session ends.
   void Monitor();
+  // Repeats the releases that went unanswered, until the line ends.
+  void Accompany(const Line& line);
+  // False if the session was closed first.
+  bool ComeBack();
+  absl::Status Restore();
 
-  SharedRing ring_;
+  std::unique_ptr<SharedRing> ring_;
   std::unique_ptr<Connection> connection_;
   // An eventfd that tells the monitor of such a release.
   ipc::UniqueFd unanswered_;
@@ -55,9 +62,8 @@ class Attachment {
   StagingServer staging_;
   Objects objects_;
   Channels channels_{*connection_};
+  Labels labels_;
   TaskWatcher watcher_{tasks_};
-  // Whether this process, and not the daemon, has ended the session.
-  std::atomic<bool> detached_ = false;
   std::thread monitor_;
 };
 

@@ -59,7 +59,7 @@ std::vector<ChannelId> Channels::Reserve(uint32_t endpoint, size_t count) {
   return ids;
 }
 
-void Channels::Recycle(absl::Span<const ChannelId> channels) {
+void Channels::Recycle(absl::Span<const ChannelId> channels, bool reusable) {
   const std::lock_guard lock(mutex_);
   for (const ChannelId id : channels) {
     const auto index = static_cast<uint32_t>(id);
@@ -68,26 +68,28 @@ void Channels::Recycle(absl::Span<const ChannelId> channels) {
     if (slot.endpoint == 0 || slot.generation != static_cast<uint64_t>(id) >> 32) continue;
     slot = {.generation = slot.generation % kLastGeneration + 1};
     // A slot that has had every generation is never used again.
-    if (slot.generation != first_generation_) free_slots_.push_back(index);
+    if (reusable && slot.generation != first_generation_) free_slots_.push_back(index);
   }
 }
 
-void Channels::Forget(uint32_t endpoint) {
-  std::vector<ChannelId> closed;
-  {
-    const std::lock_guard lock(mutex_);
-    for (size_t index = 0; index < slots_.size(); ++index) {
-      if (slots_[index].endpoint != endpoint) continue;
-      closed.push_back(ChannelId{uint64_t{slots_[index].generation} << 32 | index});
-    }
+void Channels::Forget(uint32_t endpoint) { Recycle(ByEndpoint()[endpoint]); }
+
+std::map<uint32_t, std::vector<ChannelId>> Channels::ByEndpoint() {
+  std::map<uint32_t, std::vector<ChannelId>> open;
+  const std::lock_guard lock(mutex_);
+  for (size_t index = 0; index < slots_.size(); ++index) {
+    const auto [generation, endpoint] = slots_[index];
+    if (endpoint != 0) open[endpoint].push_back(ChannelId{uint64_t{generation} << 32 | index});
   }
-  Recycle(closed);
+  return open;
 }
 
 absl::StatusOr<std::vector<ChannelId>> Channels::Open(uint32_t endpoint,
                                                       absl::Span<const ChannelOptions> options,
                                                       std::chrono::milliseconds timeout) {
   RETURN_IF_ERROR(CheckCount(options.size()));
+  // All on one line, and that first, since a restarted daemon is told that reserved ids are lost.
+  ASSIGN_OR_RETURN(const auto line, connection_.AwaitLine(Clock::now() + kControlTimeout));
   std::vector<ChannelId> ids = Reserve(endpoint, options.size());
   for (size_t first = 0; first < ids.size(); first += kChannelsPerCall) {
     const size_t end = std::min(first + kChannelsPerCall, ids.size());
@@ -96,10 +98,13 @@ absl::StatusOr<std::vector<ChannelId>> Channels::Open(uint32_t endpoint,
     request.set_timeout_ms(static_cast<uint32_t>(timeout.count()));
     for (size_t i = first; i < end; ++i) Describe(ids[i], options[i], *request.add_channels());
     v1::OpenChannelsResponse response;
-    if (absl::Status status = connection_.Call(request, response, kControlTimeout); !status.ok()) {
-      Recycle(absl::MakeSpan(ids).subspan(end));
+    if (absl::Status status = line->Call(request, response); !status.ok()) {
       // What a silent daemon may have opened stays until its endpoint closes.
-      if (!absl::IsDeadlineExceeded(status)) Close(absl::MakeSpan(ids).first(end)).IgnoreError();
+      if (absl::IsDeadlineExceeded(status)) {
+        Recycle(absl::MakeSpan(ids).subspan(end));
+      } else {
+        Close(ids).IgnoreError();
+      }
       return status;
     }
   }
@@ -112,13 +117,14 @@ absl::Status Channels::Close(absl::Span<const ChannelId> channels) {
     v1::CloseChannelsRequest request;
     AddHandles(some, *request.mutable_handles());
     v1::CloseChannelsResponse response;
-    absl::Status status = connection_.Call(request, response, kControlTimeout);
+    const std::shared_ptr<const Line> line = connection_.line();
+    absl::Status status = line->Call(request, response);
     if (absl::IsDeadlineExceeded(status)) {
       return absl::DataLossError(absl::StrCat("the channels are unfenced: ", status.message()));
     }
     // A daemon that has ended has closed them all.
-    if (!status.ok() && !connection_.HasEnded()) return status;
-    Recycle(some);
+    if (!status.ok() && !line->HasEnded()) return status;
+    Recycle(some, /*reusable=*/status.ok());
   }
   return absl::OkStatus();
 }

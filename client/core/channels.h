@@ -6,6 +6,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <map>
 #include <mutex>
 #include <vector>
 
@@ -28,6 +29,7 @@ class Channels {
                                                    std::chrono::milliseconds patience) const;
   // The daemon has closed the endpoint, and its channels with it.
   void Forget(uint32_t endpoint);
+  std::map<uint32_t, std::vector<ChannelId>> ByEndpoint();
 
  private:
   // An id is its slot's index, below a generation. See daemon/channel/handles.h.
@@ -38,7 +40,8 @@ class Channels {
   };
 
   std::vector<ChannelId> Reserve(uint32_t endpoint, size_t count);
-  void Recycle(absl::Span<const ChannelId> channels);
+  // A slot is not reusable if the next daemon may be being told of it just now.
+  void Recycle(absl::Span<const ChannelId> channels, bool reusable = true);
 
   const Connection& connection_;
   // Random, so that another process's ids do not fit this one's.

@@ -1,139 +1,183 @@
 #include "client/core/connection.h"
 
-#include <poll.h>
-#include <sys/random.h>
-#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include <cerrno>
+#include <thread>
 #include <utility>
 
 #include "absl/memory/memory.h"
-#include "absl/strings/escaping.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "client/core/threads.h"
 #include "npulink/v1/session.pb.h"
 #include "proto/ipc/descriptors.h"
-#include "proto/ipc/status_macros.h"
 #include "proto/ipc/vendor_acl.h"
 #include "proto/versions.h"
 
 namespace npulink::internal {
 namespace {
 
-// A dying daemon's sockets close one after the other.
-constexpr std::chrono::milliseconds kTimeToDie{250};
+constexpr std::chrono::milliseconds kDefaultPatience{3000};
+constexpr std::chrono::milliseconds kFirstAttachPause{20};
+
+absl::StatusOr<std::chrono::milliseconds> PatienceFromEnvironment() {
+  const char* const text = secure_getenv("NPULINK_WAIT_MS");
+  if (text == nullptr || *text == '\0') return kDefaultPatience;
+  uint32_t milliseconds = 0;
+  if (absl::SimpleAtoi(text, &milliseconds)) return std::chrono::milliseconds(milliseconds);
+  return absl::InvalidArgumentError(
+      absl::StrCat("NPULINK_WAIT_MS is '", WireText(text), "'; give a number of milliseconds"));
+}
 
 }  // namespace
 
-absl::StatusOr<uint64_t> RandomId() {
-  uint64_t id = 0;
-  while (id == 0) {
-    if (getrandom(&id, sizeof(id), 0) < 0 && errno != EINTR) {
-      return absl::ErrnoToStatus(errno, "cannot get random bytes");
-    }
-  }
-  return id;
-}
-
-std::string WireText(const std::string& text) { return absl::CHexEscape(text); }
-
 absl::StatusOr<std::unique_ptr<Connection>> Connection::Open(const std::string& socket,
-                                                             const SharedRing& ring,
-                                                             uint64_t incarnation) {
-  std::unique_ptr<Control> control;
-  {
-    // gRPC starts its threads here.
-    const SignalsBlocked blocked;
-    ASSIGN_OR_RETURN(control, Control::Connect(socket));
-  }
-  absl::StatusOr<ipc::UniqueFd> descriptors =
-      ipc::ConnectUnix(ipc::DescriptorSocketPath(control->socket()), SOCK_SEQPACKET);
-  if (!descriptors.ok()) {
-    const absl::Status& failure = descriptors.status();
-    return absl::Status(
-        absl::IsNotFound(failure) ? absl::StatusCode::kUnavailable : failure.code(),
-        absl::StrCat("cannot reach npulinkd's second socket (", failure.message(),
-                     "); a container needs the whole folder of ", control->socket(), " mounted"));
-  }
-  ASSIGN_OR_RETURN(const uint64_t token, RandomId());
+                                                             const SharedRing& ring) {
+  ASSIGN_OR_RETURN(const uint64_t incarnation, RandomId());
+  ASSIGN_OR_RETURN(const std::chrono::milliseconds patience, PatienceFromEnvironment());
   auto connection =
-      absl::WrapUnique(new Connection(std::move(control), *std::move(descriptors), token));
-  RETURN_IF_ERROR(connection->Attach(ring, incarnation));
+      absl::WrapUnique(new Connection(ipc::ControlSocketPath(socket), ring, incarnation, patience));
+  const Deadline deadline = Clock::now() + patience;
+  while (true) {
+    absl::StatusOr<std::shared_ptr<const Line>> line = Line::Connect(connection->socket_);
+    if (line.ok()) {
+      connection->line_ = *std::move(line);
+      break;
+    }
+    if (!absl::IsUnavailable(line.status()) || Clock::now() >= deadline) return line.status();
+    std::this_thread::sleep_for(kFirstAttachPause);
+  }
+  ASSIGN_OR_RETURN(const v1::AttachResponse response,
+                   connection->Attach(*connection->line_, /*returning=*/false));
+  connection->Learn(response);
   return connection;
 }
 
-Connection::Connection(std::unique_ptr<Control> control, ipc::UniqueFd descriptors, uint64_t token)
-    : control_(std::move(control)),
-      descriptors_(std::move(descriptors)),
-      closed_in_children_(descriptors_.get()),
-      token_(token) {}
+Connection::Connection(std::string socket, const SharedRing& ring, uint64_t incarnation,
+                       std::chrono::milliseconds patience)
+    : socket_(std::move(socket)), ring_(ring), incarnation_(incarnation), patience_(patience) {}
 
-absl::Status Connection::Attach(const SharedRing& ring, uint64_t incarnation) {
+absl::StatusOr<v1::AttachResponse> Connection::Attach(const Line& line, bool returning) const {
   const ipc::UniqueFd self(static_cast<int>(syscall(SYS_pidfd_open, getpid(), 0)));
   if (!self.valid()) {
     return absl::ErrnoToStatus(errno, "cannot open a pidfd, which needs Linux 5.3 or later");
   }
-  RETURN_IF_ERROR(Explain(ipc::SendParcel(descriptors_.get(), token_,
-                                          {ring.memory_fd(), ring.doorbell_fd(), self.get()})));
+  RETURN_IF_ERROR(line.SendForAttach({ring_.memory_fd(), ring_.doorbell_fd(), self.get()}));
 
   v1::AttachRequest request;
   request.set_protocol_version(ipc::kClientProtocolVersion);
   request.set_release(std::string(Release()));
-  request.set_incarnation(incarnation);
+  request.set_incarnation(incarnation_);
   request.set_program(WireText(program_invocation_short_name));
+  request.set_returning(returning);
   v1::AttachResponse response;
-  RETURN_IF_ERROR(Call(request, response, kControlTimeout));
+  RETURN_IF_ERROR(line.Call(request, response));
   const uint32_t served = response.protocol_version();
   RETURN_IF_ERROR(
       AgreeOnProtocol(
           {"libnpulink", Release(), {ipc::kClientProtocolVersion, ipc::kClientProtocolVersion}},
           {"npulinkd", response.node().version(), {served, served}})
           .status());
+  return response;
+}
+
+void Connection::Learn(const v1::AttachResponse& response) {
   soc_name_ = response.node().soc_name();
   refusals_.insert(response.refusals().begin(), response.refusals().end());
   std::vector<DeviceInfo> of_node;
   for (const v1::DeviceInfo& device : response.node().devices()) {
     of_node.push_back({device.id(), device.physical_id(), device.total_bytes()});
   }
-  const std::string& driver = response.node().driver();
-  if (driver == ipc::kAscendDriver) {
+  driver_ = response.node().driver();
+  if (driver_ == ipc::kAscendDriver) {
     refusals_[ipc::kAddressableDevices] =
         "npulinkd drives real devices, whose memory npulink's ACL library cannot reach; link "
         "CANN's ACL, and take the rest from `pkg-config npulink-cann-comm`";
   }
-  sharing_ = SharingFor(driver, of_node, response.importer_id());
+  sharing_ = SharingFor(driver_, of_node, response.importer_id());
   if (const auto physical_ids = sharing_->PhysicalIds()) {
     devices_ = VisibleDevices::ByPhysicalId(of_node, *physical_ids);
   } else {
     devices_ = {of_node, absl::NullSafeStringView(secure_getenv("ASCEND_RT_VISIBLE_DEVICES"))};
   }
-  return absl::OkStatus();
 }
 
-absl::Status Connection::SendSegment(uint64_t id, int memfd) const {
-  return Explain(ipc::SendParcel(descriptors_.get(), id, {memfd}));
+std::shared_ptr<const Line> Connection::line() const {
+  const std::lock_guard lock(mutex_);
+  return line_;
 }
 
-bool Connection::HasEnded(std::chrono::milliseconds patience) const {
-  pollfd watch{.fd = descriptors_.get(), .events = POLLRDHUP};
-  return poll(&watch, 1, static_cast<int>(patience.count())) > 0;
+absl::StatusOr<std::shared_ptr<const Line>> Connection::AwaitLine(Deadline deadline) const {
+  std::unique_lock lock(mutex_);
+  if (!absence_.reason.ok()) {
+    changed_.wait_until(lock, std::min(deadline, absence_.patience_ends),
+                        [this] { return absence_.reason.ok(); });
+    RETURN_IF_ERROR(absence_.reason);
+  }
+  return line_;
 }
 
-absl::Status Connection::EndedError() const {
-  return absl::UnavailableError(
-      absl::StrCat("npulinkd at ", control_->socket(),
-                   " has ended or dropped this session; see its log, and start this program again "
-                   "once the daemon runs"));
+void Connection::Close() {
+  const std::lock_guard lock(mutex_);
+  closed_ = true;
+  line_->End();
+  if (candidate_ != nullptr) candidate_->End();
+  changed_.notify_all();
 }
 
-void Connection::End() const { shutdown(descriptors_.get(), SHUT_RDWR); }
+bool Connection::closed() const {
+  const std::lock_guard lock(mutex_);
+  return closed_;
+}
 
-absl::Status Connection::Explain(absl::Status status) const {
-  const bool may_be_lost =
-      absl::IsUnavailable(status) || absl::IsCancelled(status) || absl::IsUnknown(status);
-  return may_be_lost && HasEnded(kTimeToDie) ? EndedError() : std::move(status);
+Absence Connection::NoteAbsence(const absl::Status& failure) {
+  const std::lock_guard lock(mutex_);
+  if (absence_.reason.ok()) absence_ = {DaemonEnded(socket_), Clock::now() + patience_};
+  // That nobody listens there is no news.
+  if (!failure.ok() && candidate_ != nullptr) {
+    absence_.reason = absl::UnavailableError(absl::StrCat(
+        "npulinkd at ", socket_,
+        " has restarted, and this process keeps trying to attach again: ", failure.message()));
+  }
+  return absence_;
+}
+
+absl::StatusOr<std::shared_ptr<const Line>> Connection::Redial() {
+  std::unique_lock lock(mutex_);
+  if (const std::shared_ptr<const Line> earlier = candidate_) {
+    lock.unlock();
+    earlier->Leave();
+    while (!earlier->HasEnded(kControlTimeout)) {
+    }
+    lock.lock();
+    candidate_ = nullptr;
+  }
+  if (closed_) return absl::CancelledError("the session was closed");
+  ASSIGN_OR_RETURN(const std::shared_ptr<const Line> line, Line::Connect(socket_));
+  candidate_ = line;
+  lock.unlock();
+
+  ASSIGN_OR_RETURN(const v1::AttachResponse response, Attach(*line, /*returning=*/true));
+  if (response.node().driver() != driver_) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("its driver is now ", response.node().driver(), ", and was ", driver_));
+  }
+  sharing_->SetImporter(response.importer_id());
+  return line;
+}
+
+void Connection::Adopt(std::shared_ptr<const Line> line) {
+  const std::lock_guard lock(mutex_);
+  line_ = std::move(line);
+  candidate_ = nullptr;
+  absence_ = {};
+  changed_.notify_all();
+}
+
+void Connection::Rest(std::chrono::milliseconds time) const {
+  std::unique_lock lock(mutex_);
+  changed_.wait_for(lock, time, [this] { return closed_; });
 }
 
 }  // namespace npulink::internal

@@ -1,38 +1,37 @@
-// A session's two sockets to one run of the daemon. Thread-safe.
+// A session's connection to its node's daemon, over all the runs of that daemon. Thread-safe.
 
 #ifndef NPULINK_CLIENT_CORE_CONNECTION_H_
 #define NPULINK_CLIENT_CORE_CONNECTION_H_
 
 #include <chrono>
+#include <condition_variable>
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <string>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "client/core/control.h"
-#include "client/core/fork_guard.h"
+#include "client/core/line.h"
 #include "client/core/memory_sharing.h"
 #include "client/core/shared_ring.h"
+#include "client/core/threads.h"
 #include "client/core/visible_devices.h"
-#include "proto/ipc/unique_fd.h"
+#include "proto/ipc/status_macros.h"
+
+namespace npulink::v1 {
+class AttachResponse;
+}
 
 namespace npulink::internal {
 
-// Never 0.
-absl::StatusOr<uint64_t> RandomId();
-
-// Escapes all but printable ASCII, since a message with a string that is not UTF-8 is refused
-// whole.
-std::string WireText(const std::string& text);
-
 class Connection {
  public:
-  // Gives the daemon the ring and attaches.
+  // Gives the daemon the ring, which must outlive this, and attaches. It waits for a daemon that
+  // has not started yet: for $NPULINK_WAIT_MS, or three seconds.
   static absl::StatusOr<std::unique_ptr<Connection>> Open(const std::string& socket,
-                                                          const SharedRing& ring,
-                                                          uint64_t incarnation);
+                                                          const SharedRing& ring);
 
   const VisibleDevices& devices() const { return devices_; }
   const std::string& soc_name() const { return soc_name_; }
@@ -40,41 +39,57 @@ class Connection {
   // By vendor call.
   const std::map<std::string, std::string>& refusals() const { return refusals_; }
 
-  // For calls that need no session.
-  const Control& control() const { return *control_; }
-  // Calls a method of the Sessions service in this session's name.
+  // The latest line on which the session was whole. It may have ended.
+  std::shared_ptr<const Line> line() const;
+  // The same, after waiting for a daemon that is away.
+  absl::StatusOr<std::shared_ptr<const Line>> AwaitLine(Deadline deadline) const;
+
   template <typename Request>
   absl::Status Call(Request& request, google::protobuf::Message& response,
                     std::chrono::milliseconds timeout) const {
-    request.set_session(token_);
-    return Explain(control_->Call(request, response, timeout));
+    const Deadline deadline = Clock::now() + timeout;
+    ASSIGN_OR_RETURN(const std::shared_ptr<const Line> current, AwaitLine(deadline));
+    return current->Call(request, response, TimeLeft(deadline));
   }
 
-  absl::Status SendSegment(uint64_t id, int memfd) const;
+  // Ends the session for good.
+  void Close();
+  bool closed() const;
 
-  // The session is over once the daemon has died or dropped it, or after End. The descriptor then
-  // polls as hung up. A daemon that has ended a session touches none of its memory.
-  int end_fd() const { return descriptors_.get(); }
-  bool HasEnded(std::chrono::milliseconds patience = {}) const;
-  absl::Status EndedError() const;
-  void End() const;
+  // The rest is for the one thread that attaches again. Each loss is noted once, and then each
+  // failure to come back.
+  Absence NoteAbsence(const absl::Status& failure = absl::OkStatus());
+  // A line to a daemon that has attached the session, but knows none of its objects. An earlier one
+  // that was not adopted is first seen to its end, since two sessions must not share the ring.
+  absl::StatusOr<std::shared_ptr<const Line>> Redial();
+  void Adopt(std::shared_ptr<const Line> line);
+  // Ends early if the connection is closed.
+  void Rest(std::chrono::milliseconds time) const;
 
  private:
-  Connection(std::unique_ptr<Control> control, ipc::UniqueFd descriptors, uint64_t token);
+  Connection(std::string socket, const SharedRing& ring, uint64_t incarnation,
+             std::chrono::milliseconds patience);
 
-  absl::Status Attach(const SharedRing& ring, uint64_t incarnation);
-  // Puts the daemon's death in place of whatever gRPC made of it.
-  absl::Status Explain(absl::Status status) const;
+  absl::StatusOr<v1::AttachResponse> Attach(const Line& line, bool returning) const;
+  void Learn(const v1::AttachResponse& response);
 
-  std::unique_ptr<Control> control_;
-  ipc::UniqueFd descriptors_;
-  // A child's copy would hide this process's exec from the daemon.
-  ClosedInChildren closed_in_children_;
-  uint64_t token_;
+  const std::string socket_;
+  const SharedRing& ring_;
+  const uint64_t incarnation_;
+  const std::chrono::milliseconds patience_;
+  // From the first daemon.
+  std::string driver_;
   VisibleDevices devices_;
   std::string soc_name_;
   std::unique_ptr<MemorySharing> sharing_;
   std::map<std::string, std::string> refusals_;
+
+  mutable std::mutex mutex_;  // Guards the rest.
+  mutable std::condition_variable changed_;
+  std::shared_ptr<const Line> line_;
+  std::shared_ptr<const Line> candidate_;
+  Absence absence_;
+  bool closed_ = false;
 };
 
 }  // namespace npulink::internal

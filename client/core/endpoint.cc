@@ -94,9 +94,10 @@ Endpoint::Endpoint(std::shared_ptr<internal::Attachment> attachment, uint32_t id
     : attachment_(std::move(attachment)), id_(id) {}
 
 Endpoint::~Endpoint() {
+  if (internal::InForkedChild()) return;
+  attachment_->labels().Forget(id_);
   // If the daemon does not answer, the session goes on asking.
-  if (internal::InForkedChild() || !attachment_->objects().CloseEndpoint(id_).ok()) return;
-  attachment_->channels().Forget(id_);
+  if (attachment_->objects().CloseEndpoint(id_).ok()) attachment_->channels().Forget(id_);
 }
 
 absl::Status Endpoint::Rename(const std::string& name) {

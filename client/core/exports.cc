@@ -1,5 +1,6 @@
 #include "client/core/exports.h"
 
+#include "client/core/replay.h"
 #include "proto/ipc/status_macros.h"
 
 namespace npulink::internal {
@@ -23,6 +24,10 @@ std::shared_ptr<const SharedMemory> Exports::Drop(uint64_t segment) {
   ids_.erase({memory->range.address, memory->range.length});
   segments_.erase(found);
   return memory;
+}
+
+void Exports::Record(SessionRecord& record) const {
+  for (const auto& [id, segment] : segments_) record.segments[id] = segment.memory.get();
 }
 
 }  // namespace npulink::internal

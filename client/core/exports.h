@@ -31,6 +31,7 @@ class Exports {
   // Counts one fewer, if the segment is one of these. The last gives the memory, to be kept until
   // the daemon has released it.
   std::shared_ptr<const SharedMemory> Drop(uint64_t segment);
+  void Record(SessionRecord& record) const;
 
  private:
   MemorySharing& sharing_;

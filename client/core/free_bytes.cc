@@ -11,7 +11,9 @@ absl::StatusOr<uint64_t> Session::FreeBytes(int device) const {
   RETURN_IF_ERROR(internal::CheckNotForked());
   ASSIGN_OR_RETURN(device, attachment_->connection().devices().NodeId(device));
   v1::GetStatusResponse status;
-  RETURN_IF_ERROR(attachment_->connection().control().Call(v1::GetStatusRequest(), status));
+  ASSIGN_OR_RETURN(const auto line, attachment_->connection().AwaitLine(internal::Clock::now() +
+                                                                        internal::kControlTimeout));
+  RETURN_IF_ERROR(line->control().Call(v1::GetStatusRequest(), status));
   for (const v1::DeviceInfo& known : status.node().devices()) {
     if (known.id() == device) return known.free_bytes();
   }

@@ -5,6 +5,7 @@
 #include <iterator>
 
 #include "absl/strings/str_cat.h"
+#include "client/core/replay.h"
 #include "proto/ipc/mapping.h"
 #include "proto/ipc/status_macros.h"
 
@@ -104,6 +105,13 @@ std::vector<uint64_t> Heap::OpaqueAllocations() const {
     if (region.opaque) addresses.push_back(address);
   }
   return addresses;
+}
+
+void Heap::Record(SessionRecord& record) const {
+  for (const auto& [address, segment] : segments_) {
+    if (segment.live > 0) record.segments[segment.id] = segment.memory.get();
+  }
+  for (const auto& [address, region] : allocations_) record.allocations.push_back(region);
 }
 
 absl::StatusOr<Heap::Segment*> Heap::AddSegment(int device, size_t bytes) {

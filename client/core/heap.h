@@ -20,6 +20,8 @@
 
 namespace npulink::internal {
 
+struct SessionRecord;
+
 class Heap {
  public:
   struct Segment {
@@ -60,6 +62,8 @@ class Heap {
   absl::StatusOr<Region> Locate(Range range) const;
   // The addresses of the allocations that the CPU cannot address.
   std::vector<uint64_t> OpaqueAllocations() const;
+  // All that is not retired.
+  void Record(SessionRecord& record) const;
 
  private:
   absl::StatusOr<Segment*> AddSegment(int device, size_t bytes);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -85,6 +86,14 @@ class KeySharing final : public MemorySharing {
     return Share(memory);
   }
 
+  void SetImporter(int importer_id) override { importer_id_ = importer_id; }
+
+  absl::Status Readmit(const SharedMemory& memory) override {
+    const ipc::KeepVendorContext keep(**acl_);
+    RETURN_IF_ERROR(Enter(memory.device).status());
+    return Admit(memory);
+  }
+
   std::optional<std::vector<int>> PhysicalIds() const override {
     return acl_.ok() ? std::optional((*acl_)->physical_ids) : std::nullopt;
   }
@@ -129,14 +138,18 @@ class KeySharing final : public MemorySharing {
     RETURN_IF_ERROR(acl.export_key(reinterpret_cast<void*>(range.address), range.length, key.data(),
                                    VendorAcl::kKeyBytes, 0));
     memory->key = key.data();
-    int32_t importer = importer_id_;
-    RETURN_IF_ERROR(acl.allow_importers(key.data(), &importer, 1));
+    RETURN_IF_ERROR(Admit(*memory));
     return memory;
+  }
+
+  absl::Status Admit(const SharedMemory& memory) const {
+    int32_t importer = importer_id_;
+    return (*acl_)->allow_importers(memory.key.c_str(), &importer, 1);
   }
 
   const absl::StatusOr<const VendorAcl*> acl_ = VendorAcl::Get();
   const std::vector<DeviceInfo> of_node_;
-  const int importer_id_;
+  std::atomic<int> importer_id_;
   std::shared_ptr<ipc::VendorContexts> contexts_;
 };
 

@@ -48,6 +48,10 @@ class MemorySharing {
     return absl::UnimplementedError("this driver exports no device memory");
   }
 
+  // The daemon has restarted. The second lets the new one import memory that has a key.
+  virtual void SetImporter(int /*importer_id*/) {}
+  virtual absl::Status Readmit(const SharedMemory& /*memory*/) { return absl::OkStatus(); }
+
   // Those of this process's devices 0, 1 and so on, if a runtime of its own numbers them.
   virtual std::optional<std::vector<int>> PhysicalIds() const { return std::nullopt; }
 };

@@ -41,18 +41,28 @@ absl::StatusOr<std::vector<std::string>> Noticeboard::TakeNotes() const {
     if (reply.ok()) notes.insert(notes.end(), reply->notes().begin(), reply->notes().end());
     if (!reply.ok() || !reply->more_notes()) break;
   }
+  // Those that name a label say that it was consumed.
+  for (const std::string& note : notes) attachment_.labels().Erase(endpoint_, note);
   return notes;
 }
 
 absl::Status Noticeboard::Publish(const std::string& name, const std::string& value) const {
   v1::Call call;
   SetLabel(*call.mutable_publish(), name, value);
-  return CallDesk(attachment_.tasks(), endpoint_, std::nullopt, call, kControlTimeout).status();
+  RETURN_IF_ERROR(CheckNotForked());
+  // First, or a restart just after the call would lose it.
+  attachment_.labels().Set(endpoint_, name, value);
+  absl::Status status =
+      CallDesk(attachment_.tasks(), endpoint_, std::nullopt, call, kControlTimeout).status();
+  if (!status.ok()) attachment_.labels().Erase(endpoint_, name);
+  return status;
 }
 
 absl::Status Noticeboard::Retract(const std::string& name) const {
   v1::Call call;
   SetLabel(*call.mutable_retract(), name);
+  RETURN_IF_ERROR(CheckNotForked());
+  attachment_.labels().Erase(endpoint_, name);
   return CallDesk(attachment_.tasks(), endpoint_, std::nullopt, call, kControlTimeout).status();
 }
 

@@ -15,39 +15,6 @@ namespace {
 
 Deadline ControlDeadline() { return Clock::now() + kControlTimeout; }
 
-void Describe(const Region& region, uint32_t endpoint, v1::Region& out) {
-  out.set_id(region.id);
-  out.set_endpoint(endpoint);
-  out.set_address(region.range.address);
-  out.set_length(region.range.length);
-  out.set_segment(region.segment);
-  out.set_segment_offset(region.segment_offset);
-}
-
-void Describe(const Registration::Key& key, v1::CacheId& out) {
-  out.set_endpoint(key.endpoint);
-  out.set_id(key.id);
-}
-
-void Describe(const Registration& registration, v1::RegisterRequest& out) {
-  for (const Region& region : registration.regions) {
-    Describe(region, registration.key.endpoint, *out.add_regions());
-  }
-  if (registration.key.kind != Registration::Kind::kCache) return;
-  v1::Cache& cache = *out.add_caches();
-  Describe(registration.key, *cache.mutable_id());
-  for (const Region& region : registration.regions) cache.add_tensors(region.id);
-  cache.set_blocks(registration.blocks);
-  cache.set_block_bytes(registration.block_bytes);
-}
-
-void Describe(uint64_t segment, const SharedMemory& memory, v1::Segment& out) {
-  out.set_id(segment);
-  out.set_device(memory.device);
-  out.set_size(memory.range.length);
-  out.set_key(memory.key);
-}
-
 template <typename T>
 void DropFirst(size_t count, std::vector<T>& list) {
   list.erase(list.begin(), list.begin() + static_cast<ptrdiff_t>(count));
@@ -64,7 +31,7 @@ Objects::Objects(const Connection& connection, RegionTable& regions, StagingServ
 
 absl::StatusOr<void*> Objects::Allocate(int device, size_t bytes) {
   const Deadline deadline = ControlDeadline();
-  ASSIGN_OR_RETURN(Turn turn, TakeTurn(deadline));
+  ASSIGN_OR_RETURN(Turn turn, AwaitTurn(deadline));
   Heap::Allocation allocation;
   {
     const std::lock_guard lock(mutex_);
@@ -77,10 +44,11 @@ absl::StatusOr<void*> Objects::Allocate(int device, size_t bytes) {
   if (const Heap::Segment* segment = allocation.new_segment) {
     const SharedMemory& memory = *segment->memory;
     Describe(segment->id, memory, *request.add_segments());
-    if (memory.memfd.valid()) status = connection_.SendSegment(segment->id, memory.memfd.get());
+    if (memory.memfd.valid())
+      status = connection_.line()->SendSegment(segment->id, memory.memfd.get());
   }
   v1::RegisterResponse response;
-  if (status.ok()) status = connection_.Call(request, response, TimeLeft(deadline));
+  if (status.ok()) status = connection_.line()->Call(request, response, TimeLeft(deadline));
   if (status.ok()) return reinterpret_cast<void*>(allocation.region.range.address);
   RetireAllocation(allocation.region.range.address).IgnoreError();
   RollBack(std::move(turn), deadline);
@@ -109,7 +77,7 @@ void Objects::FreeOpaque() {
 absl::StatusOr<uint32_t> Objects::OpenEndpoint(const EndpointOptions& options) {
   ASSIGN_OR_RETURN(const int device, connection_.devices().NodeId(options.device));
   const Deadline deadline = ControlDeadline();
-  ASSIGN_OR_RETURN(Turn turn, TakeTurn(deadline));
+  ASSIGN_OR_RETURN(Turn turn, AwaitTurn(deadline));
   v1::OpenEndpointRequest request;
   {
     const std::lock_guard lock(mutex_);
@@ -120,7 +88,7 @@ absl::StatusOr<uint32_t> Objects::OpenEndpoint(const EndpointOptions& options) {
   request.set_cluster_id(options.cluster_id);
   request.set_name(WireText(options.name));
   v1::OpenEndpointResponse response;
-  absl::Status status = connection_.Call(request, response, TimeLeft(deadline));
+  absl::Status status = connection_.line()->Call(request, response, TimeLeft(deadline));
   if (status.ok()) return request.endpoint();
   RetireEndpoint(request.endpoint());
   RollBack(std::move(turn), deadline);
@@ -129,13 +97,13 @@ absl::StatusOr<uint32_t> Objects::OpenEndpoint(const EndpointOptions& options) {
 
 absl::Status Objects::RenameEndpoint(uint32_t endpoint, const std::string& name) {
   const Deadline deadline = ControlDeadline();
-  ASSIGN_OR_RETURN(const Turn turn, TakeTurn(deadline));
+  ASSIGN_OR_RETURN(const Turn turn, AwaitTurn(deadline));
   v1::ListenRequest request;
   request.set_endpoint(endpoint);
   request.set_name(WireText(name));
   request.set_only_if_unlinked(true);
   v1::ListenResponse response;
-  RETURN_IF_ERROR(connection_.Call(request, response, TimeLeft(deadline)));
+  RETURN_IF_ERROR(connection_.line()->Call(request, response, TimeLeft(deadline)));
   const std::lock_guard lock(mutex_);
   endpoints_.at(endpoint).name = name;
   return absl::OkStatus();
@@ -157,7 +125,7 @@ absl::StatusOr<uint64_t> Objects::Register(Registration registration) {
   RETURN_IF_ERROR(PreparePages(registration, foreign));
 
   const Deadline deadline = ControlDeadline();
-  ASSIGN_OR_RETURN(Turn turn, TakeTurn(deadline));
+  ASSIGN_OR_RETURN(Turn turn, AwaitTurn(deadline));
   Registration::Key& key = registration.key;
   std::vector<Exports::Segment> exported;
   absl::Status status;
@@ -185,7 +153,7 @@ absl::StatusOr<uint64_t> Objects::Register(Registration registration) {
     Describe(segment.id, *segment.memory, *request.add_segments());
   }
   v1::RegisterResponse response;
-  status = connection_.Call(request, response, TimeLeft(deadline));
+  status = connection_.line()->Call(request, response, TimeLeft(deadline));
   if (status.ok()) return key.id;
   {
     const std::lock_guard lock(mutex_);
@@ -224,6 +192,25 @@ absl::Status Objects::Settle(Deadline deadline) {
                    turn.status().message()));
 }
 
+absl::Status Objects::WhileUnchanged(absl::FunctionRef<absl::Status(SessionRecord)> function) {
+  ASSIGN_OR_RETURN(const Turn turn, TakeTurn(ControlDeadline()));
+  SessionRecord record;
+  {
+    const std::lock_guard lock(mutex_);
+    heap_.Record(record);
+    exports_.Record(record);
+    record.endpoints = endpoints_;
+    record.registrations = regions_.All();
+  }
+  return function(std::move(record));
+}
+
+absl::StatusOr<Objects::Turn> Objects::AwaitTurn(Deadline deadline) {
+  // Not while holding the turn, which bringing the daemon back needs.
+  RETURN_IF_ERROR(connection_.AwaitLine(deadline).status());
+  return TakeTurn(deadline);
+}
+
 absl::StatusOr<Objects::Turn> Objects::TakeTurn(Deadline deadline) {
   // By the system clock, because ThreadSanitizer does not see a lock taken by the steady one.
   Turn turn(turn_, std::chrono::system_clock::now() + TimeLeft(deadline));
@@ -240,7 +227,8 @@ absl::Status Objects::ReleaseRetired(Deadline deadline) {
   if (retired_.size() == 0) return absl::OkStatus();
   const Retired batch = retired_;
   lock.unlock();
-  if (absl::Status status = Release(batch, deadline); !status.ok() && !connection_.HasEnded()) {
+  if (absl::Status status = Release(batch, deadline);
+      !status.ok() && !connection_.line()->HasEnded()) {
     return status;
   }
 
@@ -259,7 +247,7 @@ absl::Status Objects::Release(const Retired& retired, Deadline deadline) const {
     v1::CloseEndpointRequest request;
     request.set_endpoint(endpoint);
     v1::CloseEndpointResponse response;
-    RETURN_IF_ERROR(connection_.Call(request, response, TimeLeft(deadline)));
+    RETURN_IF_ERROR(connection_.line()->Call(request, response, TimeLeft(deadline)));
   }
 
   v1::ReleaseRequest request;
@@ -276,7 +264,7 @@ absl::Status Objects::Release(const Retired& retired, Deadline deadline) const {
   for (const Exports::Segment& segment : retired.exports) request.add_segments(segment.id);
   if (request.regions().empty() && request.segments().empty()) return absl::OkStatus();
   v1::ReleaseResponse response;
-  return connection_.Call(request, response, TimeLeft(deadline));
+  return connection_.line()->Call(request, response, TimeLeft(deadline));
 }
 
 void Objects::RollBack(Turn turn, Deadline deadline) {

@@ -23,6 +23,7 @@
 #include "client/core/exports.h"
 #include "client/core/heap.h"
 #include "client/core/region_table.h"
+#include "client/core/replay.h"
 #include "client/core/staging_server.h"
 #include "client/core/threads.h"
 #include "npulink/endpoint.h"
@@ -53,6 +54,9 @@ class Objects {
   // kDataLoss and the memory is marked unfenced.
   absl::Status Settle(Deadline deadline);
 
+  // Gives the function these objects' part of the record. None is added or reclaimed meanwhile.
+  absl::Status WhileUnchanged(absl::FunctionRef<absl::Status(SessionRecord)> function);
+
  private:
   // The right to change the daemon's copy. Changes go one at a time, so that none overtakes another
   // that it depends on.
@@ -70,6 +74,8 @@ class Objects {
 
   // Also settles, so that no late release hits a new object of the same name.
   absl::StatusOr<Turn> TakeTurn(Deadline deadline);
+  // The same, after waiting for a daemon that is away.
+  absl::StatusOr<Turn> AwaitTurn(Deadline deadline);
   absl::Status ReleaseRetired(Deadline deadline);
   absl::Status Release(const Retired& retired, Deadline deadline) const;
   // Removes what a failed call may have left in the daemon.

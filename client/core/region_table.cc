@@ -37,6 +37,14 @@ std::vector<Registration> RegionTable::RemoveIf(
   return removed;
 }
 
+std::vector<Registration> RegionTable::All() const {
+  const auto lock = Lock();
+  std::vector<Registration> all;
+  all.reserve(registrations_.size());
+  for (const auto& [key, registration] : registrations_) all.push_back(registration);
+  return all;
+}
+
 std::optional<RegionTable::CacheShape> RegionTable::ShapeOf(uint32_t endpoint,
                                                             uint64_t cache) const {
   const auto lock = Lock();

@@ -63,6 +63,8 @@ class RegionTable {
   std::vector<Registration> Remove(const Registration::Key& key);
   std::vector<Registration> RemoveIf(absl::FunctionRef<bool(const Registration&)> condition);
 
+  std::vector<Registration> All() const;
+
   struct CacheShape {
     uint64_t tensors = 0;
     uint64_t blocks = 0;

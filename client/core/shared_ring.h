@@ -15,6 +15,7 @@ class SharedRing {
   // Pages cost memory only once they are used.
   static absl::StatusOr<SharedRing> Create();
 
+  ipc::SessionRing& operator*() const { return *operator->(); }
   ipc::SessionRing* operator->() const {
     return reinterpret_cast<ipc::SessionRing*>(mapping_.data());
   }

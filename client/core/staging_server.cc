@@ -17,25 +17,39 @@ StagingServer::StagingServer(const SharedRing& ring, RegionTable& regions, TaskR
 
 absl::Status StagingServer::Start() {
   const std::lock_guard lock(thread_mutex_);
-  if (stopped_ || thread_.joinable()) return absl::OkStatus();
-  ASSIGN_OR_RETURN(thread_, StartThread("npulink-staging", [this] { Run(); }));
+  needed_ = true;
+  return StartIfDue();
+}
+
+absl::Status StagingServer::Resume() {
+  const std::lock_guard lock(thread_mutex_);
+  suspended_ = false;
+  // The daemon counts on from the orders that were served.
+  ring_->orders_posted.store(ring_->orders_served.load());
+  return StartIfDue();
+}
+
+absl::Status StagingServer::StartIfDue() {
+  if (!needed_ || suspended_ || thread_.joinable()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(thread_,
+                   StartThread("npulink-staging",
+                               [this, served = ring_->orders_served.load()] { Run(served); }));
   return absl::OkStatus();
 }
 
-void StagingServer::Stop() {
+void StagingServer::Suspend() {
   const std::lock_guard lock(thread_mutex_);
-  stopped_ = true;
+  suspended_ = true;
   if (!thread_.joinable()) return;
-  InterruptForGood(ring_->orders_posted);
+  Interrupt(ring_->orders_posted);
   thread_.join();
 }
 
-void StagingServer::Run() {
-  uint32_t served = 0;
+void StagingServer::Run(uint32_t served) {
   while (true) {
-    // Read before the flag, since Stop spoils the counter.
+    // Read before the flag, since Suspend spoils the counter.
     const uint32_t posted = ring_->orders_posted.load();
-    if (stopped_) return;
+    if (suspended_) return;
     if (posted == served) {
       AwaitChange(ring_->orders_posted, posted, ring_->order_sleepers, Deadline::max());
       continue;

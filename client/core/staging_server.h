@@ -20,23 +20,28 @@ class StagingServer {
   StagingServer(const SharedRing& ring, RegionTable& regions, TaskRing& tasks);
   StagingServer(const StagingServer&) = delete;
   StagingServer& operator=(const StagingServer&) = delete;
-  ~StagingServer() { Stop(); }
+  ~StagingServer() { Suspend(); }
 
-  // Starts its thread, unless that is running or was stopped.
+  // Has its thread run from now on, whenever it is not suspended.
   absl::Status Start();
-  // When this returns, it never touches memory again.
-  void Stop();
+  // When this returns, it touches no memory. The orders that were left are never served.
+  void Suspend();
+  // For a daemon that has attached the session, and given no order yet.
+  absl::Status Resume();
 
  private:
-  void Run();
+  // Needs the lock.
+  absl::Status StartIfDue();
+  void Run(uint32_t served);
   bool Serve(uint32_t slot);
 
   const SharedRing& ring_;
   RegionTable& regions_;
   TaskRing& tasks_;
 
-  std::atomic<bool> stopped_{false};
-  std::mutex thread_mutex_;
+  std::atomic<bool> suspended_{false};
+  std::mutex thread_mutex_;  // Guards the rest.
+  bool needed_ = false;
   std::thread thread_;
 };
 

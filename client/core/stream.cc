@@ -36,7 +36,8 @@ class StreamState {
     v1::DestroyStreamsRequest request;
     request.mutable_streams()->Add(ids.begin(), ids.end());
     v1::DestroyStreamsResponse response;
-    if (!answers || !attachment->connection().Call(request, response, kDestroyTimeout).ok()) {
+    if (!answers ||
+        !attachment->connection().line()->Call(request, response, kDestroyTimeout).ok()) {
       ledger().RetryDestroying(ids);
     }
   }
@@ -52,6 +53,13 @@ class StreamState {
   absl::Status Call(Request& request, google::protobuf::Message& response) const {
     RETURN_IF_ERROR(CheckNotForked());
     return attachment->connection().Call(request, response, kControlTimeout);
+  }
+
+  // The ledger has it already, so a restarted daemon may have been told of it meanwhile.
+  template <typename Request>
+  absl::Status Create(Request& request, google::protobuf::Message& response) const {
+    absl::Status status = Call(request, response);
+    return absl::IsAlreadyExists(status) ? absl::OkStatus() : status;
   }
 
   const std::shared_ptr<Attachment> attachment;
@@ -191,7 +199,7 @@ absl::StatusOr<Context> Context::Create(const Session& session, int device) {
   request.set_context(state->first.record->id);
   request.set_device(node_id);
   v1::CreateContextResponse response;
-  RETURN_IF_ERROR(state->first.Call(request, response));
+  RETURN_IF_ERROR(state->first.Create(request, response));
   return Context(std::move(state));
 }
 
@@ -210,7 +218,7 @@ absl::StatusOr<Stream> Context::CreateStream(int priority) const {
   request.set_stream(stream->record->id);
   request.set_priority(priority);
   v1::CreateStreamResponse response;
-  RETURN_IF_ERROR(stream->Call(request, response));
+  RETURN_IF_ERROR(stream->Create(request, response));
   return Stream(std::move(stream));
 }
 
@@ -253,8 +261,14 @@ absl::Status Stream::SetFailureMode(FailureMode mode) const {
   if (mode == FailureMode::kContinue) request.set_mode(v1::CONTINUE_ON_FAILURE);
   if (mode == FailureMode::kStop) request.set_mode(v1::STOP_ON_FAILURE);
   v1::SetFailureModeResponse response;
-  RETURN_IF_ERROR(state_->Call(request, response));
+  const internal::Connection& connection = state_->attachment->connection();
+  RETURN_IF_ERROR(internal::CheckNotForked());
+  ASSIGN_OR_RETURN(const auto line,
+                   connection.AwaitLine(internal::Clock::now() + internal::kControlTimeout));
+  RETURN_IF_ERROR(line->Call(request, response));
   state_->ledger().NoteMode(*state_->record, mode);
+  // The next daemon may have got the stream before that note.
+  if (line->HasEnded()) state_->Call(request, response).IgnoreError();
   return absl::OkStatus();
 }
 

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "client/core/replay.h"
 #include "proto/ipc/status_macros.h"
 
 namespace npulink::internal {
@@ -59,12 +60,15 @@ StreamLedger::StreamPointer StreamLedger::Add(std::shared_ptr<ContextRecord> con
   if (context == nullptr) {
     context = std::make_shared<ContextRecord>(ContextRecord{.id = id, .device = device});
   }
-  return context->streams[id] = std::make_shared<StreamRecord>(
-             StreamRecord{.id = id, .priority = priority, .context = context});
+  const auto stream = std::make_shared<StreamRecord>(
+      StreamRecord{.id = id, .priority = priority, .context = context});
+  streams_[id] = stream.get();
+  return context->streams[id] = stream;
 }
 
 std::vector<uint32_t> StreamLedger::Remove(const StreamRecord& stream) {
   const Lock lock = ring_.Acquire();
+  streams_.erase(stream.id);
   stream.context->streams.erase(stream.id);
   undestroyed_.push_back(stream.id);
   return std::exchange(undestroyed_, {});
@@ -78,6 +82,14 @@ void StreamLedger::RetryDestroying(const std::vector<uint32_t>& ids) {
 void StreamLedger::NoteMode(StreamRecord& stream, FailureMode mode) {
   const Lock lock = ring_.Acquire();
   stream.mode = mode;
+}
+
+void StreamLedger::Record(SessionRecord& record) {
+  const Lock lock = ring_.Acquire();
+  for (const auto& [id, stream] : streams_) {
+    const ContextRecord& context = *stream->context;
+    record.streams.push_back({id, context.id, context.device, stream->priority, stream->mode});
+  }
 }
 
 absl::Status StreamLedger::Queue(const StreamPointer& stream, ipc::Task task,
@@ -162,6 +174,24 @@ void StreamLedger::OnCompletion(const ipc::Task& task, const ipc::Completion& co
   if (result.ok()) return;
   NoteFailure(pending, task.kind, pending.result.ok() ? result : pending.result,
               completion.verdict == ipc::Verdict::kStoppedContext);
+}
+
+void StreamLedger::OnLost(const absl::Status& reason) {
+  const auto stops = [](const auto& entry) { return entry.second->mode == FailureMode::kStop; };
+  // A stream fails once, and a context in stop mode once. The other tasks are dropped.
+  for (const auto& [id, stream] : streams_) {
+    const ContextRecord& context = *stream->context;
+    if (stream->oldest != kNoTicket && context.failure.ok()) {
+      const bool stop_mode = std::ranges::any_of(context.streams, stops);
+      ring_.EndLocally(stream->oldest,
+                       stop_mode ? ipc::Verdict::kStoppedContext : ipc::Verdict::kEnded, reason);
+    }
+    while (stream->oldest != kNoTicket) {
+      ring_.EndLocally(stream->oldest, ipc::Verdict::kDropped, absl::OkStatus());
+    }
+    // The next daemon counts from 0.
+    stream->failures = stream->reported_failures = 0;
+  }
 }
 
 void StreamLedger::OnClosed() {

@@ -29,6 +29,7 @@ inline constexpr uint32_t kNoTicket = UINT32_MAX;
 using FailureHandler = std::function<void(const absl::Status&)>;
 using HostFunction = std::function<void(Stream::Resume)>;
 
+struct SessionRecord;
 struct StreamRecord;
 
 struct ContextRecord {
@@ -107,6 +108,7 @@ class StreamLedger : private TaskRing::Listener {
   std::vector<uint32_t> Remove(const StreamRecord& stream);
   void RetryDestroying(const std::vector<uint32_t>& ids);
   void NoteMode(StreamRecord& stream, FailureMode mode);
+  void Record(SessionRecord& record);
 
   // stream.h has the contracts of these.
   absl::Status Queue(const StreamPointer& stream, ipc::Task task, const TaskExtras& extras);
@@ -143,6 +145,7 @@ class StreamLedger : private TaskRing::Listener {
 
   void OnCompletion(const ipc::Task& task, const ipc::Completion& completion,
                     absl::Status result) override;
+  void OnLost(const absl::Status& reason) override;
   void OnClosed() override;
 
   // These need the lock.
@@ -167,6 +170,7 @@ class StreamLedger : private TaskRing::Listener {
   TaskRing& ring_;
   std::weak_ptr<StreamLedger> self_;
   uint32_t newest_stream_ = 0;
+  std::map<uint32_t, StreamRecord*> streams_;
   std::vector<uint32_t> undestroyed_;
   // By ticket.
   std::vector<Pending> pending_;

@@ -70,10 +70,16 @@ absl::Status TaskRing::Prepare(Lock& lock, ipc::Task& task, const Operand* sourc
     ASSIGN_OR_RETURN(task.transfer.source.words, EncodedWords(*source));
     ASSIGN_OR_RETURN(task.transfer.destination.words, EncodedWords(*destination));
   }
+  const uint64_t losses = losses_;
   while (true) {
     RETURN_IF_ERROR(closed_);
-    if (TryReserve(task, admits)) break;
-    if (Clock::now() >= limit()) {
+    // It may depend on a task that has failed with the daemon.
+    if (losses_ != losses) return loss_;
+    if (!absence_.reason.ok()) {
+      if (Clock::now() >= std::min(limit(), absence_.patience_ends)) return absence_.reason;
+    } else if (TryReserve(task, admits)) {
+      break;
+    } else if (Clock::now() >= limit()) {
       return absl::ResourceExhaustedError(
           absl::StrCat("the task queue stayed full for the whole time-out, with ",
                        entries_.size() - free_tickets_.size(), " tasks; try again later"));
@@ -87,6 +93,11 @@ absl::Status TaskRing::Prepare(Lock& lock, ipc::Task& task, const Operand* sourc
     if (!lock.owns_lock()) lock.lock();
   }
   if (regions_.AnyUnfenced()) RETURN_IF_ERROR(AwaitFenced(lock, task.ticket, limit()));
+  if (losses_ != losses) {
+    Recycle(task.ticket);
+    return loss_;
+  }
+  entries_[task.ticket].phase = Phase::kPending;
   ring_->tickets[task.ticket].store(ipc::TicketState::kQueued, std::memory_order_relaxed);
   return absl::OkStatus();
 }
@@ -101,10 +112,7 @@ void TaskRing::Send(Lock& lock, const ipc::Task& task) {
 }
 
 void TaskRing::Resume(Lock& lock, uint32_t ticket, const absl::Status& result) {
-  if (!result.ok()) {
-    auto& text = ring_->error_texts[ticket];
-    text[result.message().copy(text.data(), text.size() - 1)] = '\0';
-  }
+  if (!result.ok()) ipc::SetErrorText(*ring_, ticket, result.message());
   Send(lock, {.kind = ipc::TaskKind::kResume,
               .detail = static_cast<uint16_t>(result.code()),
               .ticket = ticket});
@@ -187,6 +195,36 @@ void TaskRing::Collect() {
   ReadCompletions();
 }
 
+void TaskRing::Suspend(Absence absence) {
+  const Lock lock = Acquire();
+  if (!std::exchange(absence_, std::move(absence)).reason.ok()) return;
+  loss_ = absence_.reason;
+  ++losses_;
+  if (listener_ != nullptr) listener_->OnLost(loss_);
+  for (uint32_t ticket = 0; ticket < entries_.size(); ++ticket) {
+    const Phase phase = entries_[ticket].phase;
+    if (phase != Phase::kPending && phase != Phase::kOrphaned) continue;
+    // What is left of a stream's is an abort or a recovery, whose work is done.
+    EndLocally(ticket, ipc::Verdict::kEnded,
+               entries_[ticket].task.stream != 0 ? absl::OkStatus() : loss_);
+  }
+  // The next daemon counts on from these.
+  ring_->tasks_taken.store(submitted_);
+  ring_->daemon_polling.store(0);
+  Interrupt(ring_->completions_posted);
+  completions_read_ = ring_->completions_posted.load();
+}
+
+void TaskRing::Reopen() {
+  const std::lock_guard lock(mutex_);
+  absence_ = {};
+}
+
+void TaskRing::EndLocally(uint32_t ticket, ipc::Verdict verdict, const absl::Status& result) {
+  ipc::SetErrorText(*ring_, ticket, result.message());
+  Complete({ticket, verdict, static_cast<uint16_t>(result.code())});
+}
+
 void TaskRing::Close(absl::Status reason) {
   const std::lock_guard lock(mutex_);
   ReadCompletions();
@@ -200,8 +238,8 @@ void TaskRing::Close(absl::Status reason) {
     if (entry.phase == Phase::kOrphaned) Recycle(ticket);
   }
   if (listener_ != nullptr) listener_->OnClosed();
-  InterruptForGood(ring_->completions_posted);
-  InterruptForGood(ring_->notices_posted);
+  Interrupt(ring_->completions_posted);
+  Interrupt(ring_->notices_posted);
 }
 
 bool TaskRing::TryReserve(ipc::Task& task, Admission admits) {
@@ -220,7 +258,7 @@ bool TaskRing::TryReserve(ipc::Task& task, Admission admits) {
   }
   task.ticket = free_tickets_.back();
   free_tickets_.pop_back();
-  entries_[task.ticket] = {.phase = Phase::kPending, .task = task};
+  entries_[task.ticket] = {.phase = Phase::kPreparing, .task = task};
   return true;
 }
 
@@ -257,25 +295,27 @@ void TaskRing::ReadCompletions() {
   if (!closed_.ok()) return;
   const uint32_t posted = ring_->completions_posted.load(std::memory_order_acquire);
   for (; completions_read_ != posted; ++completions_read_) {
-    const ipc::Completion completion =
-        ring_->completions[completions_read_ % ipc::kCompletionRingSize];
-    if (completion.ticket >= entries_.size()) continue;
-    Entry& entry = entries_[completion.ticket];
-    const auto code = static_cast<absl::StatusCode>(completion.code);
-    if (entry.phase != Phase::kFree && entry.task.stream != 0) {
-      listener_->OnCompletion(entry.task, completion, ResultOf(completion.ticket, code));
-      if (completion.verdict != ipc::Verdict::kClientsTurn) Recycle(completion.ticket);
-    } else if (entry.phase == Phase::kOrphaned) {
-      Recycle(completion.ticket);
-    } else if (entry.ended != nullptr) {
-      std::exchange(entry.ended, nullptr)(code == absl::StatusCode::kOk
-                                              ? absl::StatusOr<std::string>(ReplyTo(entry.task))
-                                              : ResultOf(completion.ticket, code));
-      Recycle(completion.ticket);
-    } else if (entry.phase == Phase::kPending) {
-      entry.phase = Phase::kCompleted;
-      entry.code = code;
-    }
+    Complete(ipc::Completion(ring_->completions[completions_read_ % ipc::kCompletionRingSize]));
+  }
+}
+
+void TaskRing::Complete(const ipc::Completion& completion) {
+  if (completion.ticket >= entries_.size()) return;
+  Entry& entry = entries_[completion.ticket];
+  const auto code = static_cast<absl::StatusCode>(completion.code);
+  if (entry.phase != Phase::kFree && entry.task.stream != 0) {
+    listener_->OnCompletion(entry.task, completion, ResultOf(completion.ticket, code));
+    if (completion.verdict != ipc::Verdict::kClientsTurn) Recycle(completion.ticket);
+  } else if (entry.phase == Phase::kOrphaned) {
+    Recycle(completion.ticket);
+  } else if (entry.ended != nullptr) {
+    std::exchange(entry.ended, nullptr)(code == absl::StatusCode::kOk
+                                            ? absl::StatusOr<std::string>(ReplyTo(entry.task))
+                                            : ResultOf(completion.ticket, code));
+    Recycle(completion.ticket);
+  } else if (entry.phase == Phase::kPending) {
+    entry.phase = Phase::kCompleted;
+    entry.code = code;
   }
 }
 

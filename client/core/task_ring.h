@@ -66,6 +66,8 @@ class TaskRing {
     virtual ~Listener() = default;
     virtual void OnCompletion(const ipc::Task& task, const ipc::Completion& completion,
                               absl::Status result) = 0;
+    // The daemon has gone. It is to end each task of a stream, with EndLocally.
+    virtual void OnLost(const absl::Status& reason) = 0;
     virtual void OnClosed() = 0;
   };
 
@@ -79,6 +81,11 @@ class TaskRing {
 
   // Reads the completions that nobody is waiting for, which may fence memory again.
   void Collect();
+
+  // The daemon has gone, and nothing touches the memory or the ring any more. Fails every
+  // unfinished task. Later ones wait for Reopen. A repeat only changes what they are told.
+  void Suspend(Absence absence);
+  void Reopen();
 
   // Gives every unfinished and later task this result. Nothing may touch their memory any more.
   void Close(absl::Status reason);
@@ -106,6 +113,8 @@ class TaskRing {
   void Resume(Lock& lock, uint32_t ticket, const absl::Status& result);
   // False if the deadline comes or the ring is closed before the completions make `done` true.
   bool Await(Lock& lock, Deadline deadline, absl::FunctionRef<bool()> done);
+  // As if the daemon had posted this completion.
+  void EndLocally(uint32_t ticket, ipc::Verdict verdict, const absl::Status& result);
   // False if the daemon has claimed the task. Its completion comes in either case.
   bool Withdraw(uint32_t ticket);
   // Both give the task up, so that nobody hears of that completion. The second is for a claimed
@@ -116,6 +125,8 @@ class TaskRing {
  private:
   enum class Phase {
     kFree,
+    // Its caller has not sent it yet.
+    kPreparing,
     kPending,
     kCompleted,
     // Its caller has gone. The ticket is free once the completion comes.
@@ -138,6 +149,7 @@ class TaskRing {
   // These need the lock.
   absl::Status ResultOf(uint32_t ticket, absl::StatusCode code) const;
   void ReadCompletions();
+  void Complete(const ipc::Completion& completion);
   std::string ReplyTo(const ipc::Task& task) const;
   // Nothing, if the task has not ended by `until`.
   std::optional<absl::Status> TakeResult(Lock& lock, uint32_t ticket, Deadline until,
@@ -152,6 +164,10 @@ class TaskRing {
   // Guards the rest, and is taken before the region table's lock.
   std::mutex mutex_;
   absl::Status closed_;
+  Absence absence_;
+  // The latest, and how many there have been.
+  absl::Status loss_;
+  uint64_t losses_ = 0;
   SpanAllocator arena_;
   // By ticket. It grows with the number of tasks in flight.
   std::vector<Entry> entries_;

@@ -60,7 +60,7 @@ void AwaitChange(const std::atomic<uint32_t>& counter, uint32_t seen,
   sleepers.fetch_sub(1);
 }
 
-void InterruptForGood(std::atomic<uint32_t>& counter) {
+void Interrupt(std::atomic<uint32_t>& counter) {
   // Waking alone would miss a thread that is about to sleep.
   counter.fetch_add(1);
   ipc::FutexWakeAll(counter);

@@ -17,6 +17,12 @@ namespace npulink::internal {
 using Clock = std::chrono::steady_clock;
 using Deadline = Clock::time_point;
 
+// A daemon that is away. Calls wait for it until `patience_ends`, and from then on fail at once.
+struct Absence {
+  absl::Status reason;
+  Deadline patience_ends;
+};
+
 // Rounded up, and at least 1 ms.
 std::chrono::milliseconds TimeLeft(Deadline deadline);
 
@@ -40,8 +46,8 @@ absl::StatusOr<std::thread> StartThread(const char* name, std::function<void()> 
 void AwaitChange(const std::atomic<uint32_t>& counter, uint32_t seen,
                  std::atomic<uint32_t>& sleepers, Deadline deadline);
 
-// Ends every AwaitChange on a counter, whose value means nothing from then on.
-void InterruptForGood(std::atomic<uint32_t>& counter);
+// Ends every AwaitChange on a counter by adding 1 to it, so no daemon may be using it.
+void Interrupt(std::atomic<uint32_t>& counter);
 
 }  // namespace npulink::internal
 

@@ -48,7 +48,8 @@ struct Channel {
   config::Route route = config::Route::kLocal;
   // Why it is not ready.
   absl::Status reason;
-  // Null while a keyed channel waits to be called, or to call again.
+  // Null while a keyed channel waits to be called, or to call again, and in a link that
+  // an earlier daemon had, until it asks to resume.
   std::shared_ptr<Peer> peer;
   // Outlives the channel's use only while transfers are still letting go of it.
   std::weak_ptr<Conduit> conduit;

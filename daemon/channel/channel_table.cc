@@ -69,12 +69,30 @@ Channel& ChannelTable::CreateKeyed(Endpoint& endpoint, bool client, uint64_t han
                  .name = std::move(key)});
 }
 
+Channel& ChannelTable::CreateSuspendedLink(Endpoint& endpoint, uint64_t cluster_id, bool client,
+                                           Channel::Remote remote, std::string name) {
+  Channel& channel = Create({.endpoint = &endpoint,
+                             .number = cluster_id,
+                             .kind = Kind::kLink,
+                             .client = client,
+                             .state = ChannelState::kSuspended,
+                             .reason = absl::UnavailableError("this node's daemon has restarted"),
+                             .remote = remote,
+                             .name = std::move(name)});
+  File(channel, cluster_id);
+  Publish(channel, Refusal(channel));
+  return channel;
+}
+
 void ChannelTable::Attach(Channel& channel, std::shared_ptr<Peer> peer,
                           std::shared_ptr<const Terms> terms) {
   auto conduit = std::make_shared<Conduit>();
   conduit->endpoint = channel.endpoint->id;
   conduit->channel = channel.id;
-  conduit->handle = channel.number;
+  if (channel.kind == Kind::kKeyed) conduit->handle = channel.number;
+  const Traffic before = TrafficOf(channel);
+  conduit->bytes_received = before.received;
+  conduit->bytes_sent = before.sent;
   conduit->terms = std::move(terms);
   conduit->path = peer->path();
   conduit->memory = channel.endpoint->owner.memory;

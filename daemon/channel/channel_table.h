@@ -41,11 +41,16 @@ class ChannelTable : public Peer::Observer {
   // Both make a connecting end. The caller has checked that its tenant has room for it.
   Channel& CreateLink(Endpoint& endpoint, std::shared_ptr<Peer> peer, bool client);
   Channel& CreateKeyed(Endpoint& endpoint, bool client, uint64_t handle, std::string key);
+  // One that an earlier daemon had. It is filed, and has no peer.
+  Channel& CreateSuspendedLink(Endpoint& endpoint, uint64_t cluster_id, bool client,
+                               Channel::Remote remote, std::string name);
   // The peer's transfers are served from then on, since they may overtake the word that the other
   // end is there.
   void Attach(Channel& channel, std::shared_ptr<Peer> peer, std::shared_ptr<const Terms> terms);
   // Undoes that, for an end that goes on connecting.
   void Detach(Channel& channel, const absl::Status& reason);
+  // The same for one that stays suspended.
+  void Withdraw(const Channel& channel) { Revoke(channel, channel.reason, nullptr); }
   // Lets the endpoint's tasks name the link. It must have no other link to that cluster.
   void File(Channel& channel, uint64_t cluster_id);
   // Both make it ready. The second is for the end that was called, and answers the call.

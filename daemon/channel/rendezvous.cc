@@ -113,6 +113,10 @@ absl::Status Rendezvous::Open(Endpoint& endpoint, const v1::OpenChannelsRequest&
     Channel& channel = channels_.CreateKeyed(endpoint, spec.dials(), spec.handle(), spec.key());
     last = channel.id;
     handles_.Add(channel);
+    if (request.lost()) {
+      channels_.Fail(channel, absl::UnavailableError("this node's daemon has restarted"));
+      continue;
+    }
     ends[i].deadline = deadline;
     pending_.emplace_hint(pending_.end(), channel.id, std::move(ends[i]));
     channel.client ? Dial(channel) : Expect(channel);

@@ -114,6 +114,15 @@ absl::StatusOr<std::shared_ptr<Side>> Desk::Grant(const std::shared_ptr<Conduit>
   return side;
 }
 
+void Desk::Republish(uint32_t endpoint, const std::string& name, const std::string& value) {
+  v1::Call::Label label;
+  label.set_name(name);
+  label.set_value(value);
+  loop_.Post([self = shared_from_this(), endpoint, label = std::move(label)] {
+    self->board_.Publish(endpoint, label).IgnoreError();
+  });
+}
+
 void Desk::Forget(uint32_t endpoint) {
   loop_.Post([self = shared_from_this(), endpoint] { self->board_.Forget(endpoint); });
 }

@@ -31,6 +31,8 @@ class Desk : public std::enable_shared_from_this<Desk> {
   // From any thread. The source of a pull whose parts all name a claim in place of a cache.
   absl::StatusOr<std::shared_ptr<Side>> Grant(const std::shared_ptr<Conduit>& conduit,
                                               absl::Span<const uint64_t> selection) const;
+  // From any thread. A label that an earlier daemon had.
+  void Republish(uint32_t endpoint, const std::string& name, const std::string& value);
   // From any thread. The endpoint is closed.
   void Forget(uint32_t endpoint);
   uint32_t offer_count() const { return offers_.offer_count(); }

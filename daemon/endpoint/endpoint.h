@@ -21,6 +21,7 @@
 namespace npulink::daemon {
 
 struct Channel;
+class LinkJournal;
 
 // What endpoints and channels need of their session.
 struct Owner {
@@ -32,6 +33,8 @@ struct Owner {
   uint64_t incarnation = 0;
   std::shared_ptr<ClientMemory> memory = std::make_shared<ClientMemory>();
   std::shared_ptr<ConduitTable> conduits = std::make_shared<ConduitTable>();
+  // Null once the session is ending, so that a daemon that stops leaves its links to the next.
+  std::shared_ptr<LinkJournal> journal;
   // True from the instant the process ends, before the control loop has heard of it.
   absl::AnyInvocable<bool() const> has_ended = [] { return false; };
 };

@@ -18,6 +18,7 @@ constexpr std::chrono::seconds kGreetingTimeout{10};
 // For each plan. The daemon that is called waits for the other to try them all.
 constexpr std::chrono::seconds kPlanTimeout{5};
 constexpr std::chrono::seconds kAllPlansTimeout{20};
+constexpr std::chrono::milliseconds kShortestSilenceLimit{100};
 
 }  // namespace
 
@@ -72,6 +73,7 @@ void Peer::SendHello() {
   hello.set_protocol_version(kPeerProtocols.oldest);
   hello.set_newest_protocol_version(kPeerProtocols.newest);
   hello.set_release(std::string(Release()));
+  hello.set_silence_limit_ms(context_.silence_limit.count());
   hello.set_boot(context_.boot);
   hello.set_node_id(context_.topology.local().node_id);
   if (const auto& address = context_.topology.listen_address())
@@ -89,6 +91,8 @@ void Peer::OnMessage(const v1::PeerMessage& message) {
     return Lose(absl::InternalError("it did not begin with one greeting"));
   }
   if (message.has_hello()) return OnHello(message.hello());
+  if (heartbeat_) heartbeat_->Heard();
+  if (message.has_beat()) return;
   if (message.has_lane_plan()) return OnPlan(message.lane_plan());
   if (!message.has_lane_offer()) return context_.observer.OnPeerMessage(*this, message);
   const v1::LaneOffer& offer = message.lane_offer();
@@ -113,6 +117,7 @@ void Peer::OnHello(const v1::Hello& hello) {
   state_ = State::kOpeningLane;
   node_id_ = hello.node_id();
   boot_ = hello.boot();
+  if (!is_self()) StartHeartbeat(hello);
   if (origin_ == Origin::kSelf) {
     plan_.set_transport("shm");
     OpenPath(context_.fabric.LocalLane(loop_));
@@ -128,6 +133,21 @@ void Peer::OnHello(const v1::Hello& hello) {
     TryNextPlan();
   }
   if (state_ != State::kLost) context_.observer.OnPeerMet(*this);
+}
+
+void Peer::StartHeartbeat(const v1::Hello& hello) {
+  const std::chrono::milliseconds others_limit(hello.silence_limit_ms());
+  heartbeat_.emplace(
+      context_.control, context_.silence_limit, std::max(others_limit, kShortestSilenceLimit),
+      [this] {
+        v1::PeerMessage message;
+        message.mutable_beat();
+        wire_->Send(std::move(message));
+      },
+      [this] {
+        Lose(absl::DeadlineExceededError(
+            absl::StrCat("it has been silent for ", context_.silence_limit.count(), " ms")));
+      });
 }
 
 void Peer::TryNextPlan() {
@@ -237,10 +257,10 @@ void Peer::Lose(const absl::Status& reason) {
   const absl::Status loss = absl::UnavailableError(
       absl::StrCat(before == State::kReady ? "lost the daemon" : "cannot reach the daemon",
                    address_.empty() ? "" : " at ", address_, ": ", reason.message()));
-  if (!is_self()) Log(Level::kWarning, loss.message());
   std::exchange(wire_, nullptr)->Close(reason);
   path_->Close(loss);
   patience_ = {};
+  heartbeat_.reset();
   held_back_ = {};
   context_.observer.OnPeerLost(*this, loss);
 }

@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "daemon/peer/heartbeat.h"
 #include "daemon/peer/topology.h"
 #include "daemon/peer/wire.h"
 #include "daemon/transfer/fabric.h"
@@ -36,6 +37,8 @@ class Peer : public std::enable_shared_from_this<Peer>, private Wire::Listener {
     uint64_t boot;
     // Where the description asks for RoCE, do without a peer rather than use TCP.
     bool strict_roce;
+    // A peer that is silent for this long is lost.
+    std::chrono::milliseconds silence_limit;
   };
 
   enum class Origin : uint8_t { kSelf, kDialled, kAccepted };
@@ -48,6 +51,8 @@ class Peer : public std::enable_shared_from_this<Peer>, private Wire::Listener {
   void Send(v1::PeerMessage message);
   void Lose(const absl::Status& reason);
 
+  // Whether it has said who it is, and is not lost.
+  bool met() const { return state_ == State::kOpeningLane || ready(); }
   bool ready() const { return state_ == State::kReady; }
   bool is_self() const { return origin_ == Origin::kSelf; }
   const std::shared_ptr<Path>& path() const { return path_; }
@@ -88,6 +93,7 @@ class Peer : public std::enable_shared_from_this<Peer>, private Wire::Listener {
   void Allow(std::chrono::seconds time);
   void SendHello();
   void OnHello(const v1::Hello& hello);
+  void StartHeartbeat(const v1::Hello& hello);
   void TryNextPlan();
   void OnPlan(const v1::LanePlan& plan);
   void Follow(const v1::LanePlan& plan);
@@ -105,6 +111,7 @@ class Peer : public std::enable_shared_from_this<Peer>, private Wire::Listener {
   const Origin origin_;
   State state_ = State::kGreeting;
   driver::Timer patience_;
+  std::optional<Heartbeat> heartbeat_;
   std::vector<v1::PeerMessage> held_back_;
 
   driver::EventLoop& loop_;

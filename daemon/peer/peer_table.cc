@@ -4,6 +4,7 @@
 
 #include "absl/random/random.h"
 #include "absl/strings/str_cat.h"
+#include "daemon/log.h"
 #include "proto/ipc/status_macros.h"
 
 namespace npulink::daemon {
@@ -27,39 +28,49 @@ class EchoWire final : public Wire, public std::enable_shared_from_this<EchoWire
   Listener* listener_ = nullptr;
 };
 
+constexpr size_t kRememberedLosses = 4096;
+
 absl::Status Stopping() { return absl::UnavailableError("this daemon is stopping"); }
 
 }  // namespace
 
 PeerTable::PeerTable(driver::Executor& control, Fabric& fabric, const Topology& topology,
-                     bool strict_roce, DialWire dial)
-    : context_{control,    fabric, topology, *this, absl::Uniform<uint64_t>(absl::BitGen()),
-               strict_roce},
+                     bool strict_roce, std::chrono::milliseconds silence_limit, DialWire dial)
+    : context_{control,     fabric,       topology, *this, absl::Uniform<uint64_t>(absl::BitGen()),
+               strict_roce, silence_limit},
       dial_(std::move(dial)),
       self_(Peer::Start(context_, std::make_shared<EchoWire>(control), Peer::Origin::kSelf, {})) {}
 
 absl::StatusOr<std::shared_ptr<Peer>> PeerTable::Reach(const config::IpAddress& ip) {
   ASSIGN_OR_RETURN(const std::optional<config::HostPort> address, context_.topology.Locate(ip));
-  return ReachAt(address);
+  if (closed_) return Stopping();
+  return address ? ReachAt(*address) : self_;
 }
 
 absl::StatusOr<std::shared_ptr<Peer>> PeerTable::ReachNode(int node_id) {
-  if (node_id == context_.topology.local().node_id) return ReachAt(std::nullopt);
+  if (closed_) return Stopping();
+  if (node_id == context_.topology.local().node_id) return self_;
   const auto address = context_.topology.description().FindNode(node_id)->control();
-  if (address) return ReachAt(address);
+  if (address) return ReachAt(*address);
   return absl::UnavailableError(absl::StrCat("node ", node_id, " has no known address"));
 }
 
-absl::StatusOr<std::shared_ptr<Peer>> PeerTable::ReachAt(
-    const std::optional<config::HostPort>& address) {
-  if (closed_) return Stopping();
-  if (!address) return self_;
-  const std::string wanted = address->ToString();
+std::shared_ptr<Peer> PeerTable::ReachAgain(int node_id, const std::string& address) {
+  const absl::StatusOr<config::HostPort> known = config::HostPort::Parse(address);
+  if (closed_ || !known.ok()) return nullptr;
+  if (context_.topology.FindPeer(node_id, address) != nullptr) return ReachAt(*known);
+  // The address may be a client's word, so it gets no further than a request to link would.
+  const std::shared_ptr<Peer> peer = Reach(known->ip).value_or(nullptr);
+  return peer == self_ ? nullptr : peer;
+}
+
+std::shared_ptr<Peer> PeerTable::ReachAt(const config::HostPort& address) {
+  const std::string wanted = address.ToString();
   for (const std::shared_ptr<Peer>& peer : others_) {
     if (peer->address() == wanted) return peer;
   }
   return others_.emplace_back(
-      Peer::Start(context_, dial_(*address), Peer::Origin::kDialled, address));
+      Peer::Start(context_, dial_(address), Peer::Origin::kDialled, address));
 }
 
 void PeerTable::Accept(std::shared_ptr<Wire> wire) {
@@ -74,6 +85,7 @@ void PeerTable::Close() {
 }
 
 void PeerTable::OnPeerMet(Peer& peer) {
+  last_losses_.erase(peer.address());
   // A machine that lost power closed nothing.
   for (const std::shared_ptr<Peer>& old : std::vector(others_)) {
     if (old->ready() && !old->address().empty() && old->address() == peer.address() &&
@@ -89,6 +101,10 @@ void PeerTable::OnPeerMessage(Peer& peer, const v1::PeerMessage& message) {
 }
 
 void PeerTable::OnPeerLost(Peer& peer, const absl::Status& reason) {
+  if (last_losses_.size() >= kRememberedLosses) last_losses_.clear();
+  if (!peer.is_self() && std::exchange(last_losses_[peer.address()], reason) != reason) {
+    Log(Level::kWarning, reason.message());
+  }
   std::erase_if(others_, [&peer](const auto& other) { return other.get() == &peer; });
   for (Peer::Observer* observer : observers_) observer->OnPeerLost(peer, reason);
 }

@@ -16,7 +16,7 @@ namespace npulink::daemon {
 class PeerTable : private Peer::Observer {
  public:
   PeerTable(driver::Executor& control, Fabric& fabric, const Topology& topology, bool strict_roce,
-            DialWire dial);
+            std::chrono::milliseconds silence_limit, DialWire dial);
 
   // Observers hear of every peer, in this order.
   void Subscribe(Peer::Observer& observer) { observers_.push_back(&observer); }
@@ -25,6 +25,8 @@ class PeerTable : private Peer::Observer {
   absl::StatusOr<std::shared_ptr<Peer>> Reach(const config::IpAddress& ip);
   // The same for a node that the cluster description has.
   absl::StatusOr<std::shared_ptr<Peer>> ReachNode(int node_id);
+  // One that was known by this node id and address. Null if there is no way to dial it.
+  std::shared_ptr<Peer> ReachAgain(int node_id, const std::string& address);
   // Takes a call from another daemon.
   void Accept(std::shared_ptr<Wire> wire);
   // Loses all peers, and takes no more.
@@ -37,9 +39,7 @@ class PeerTable : private Peer::Observer {
   const std::vector<std::shared_ptr<Peer>>& others() const { return others_; }
 
  private:
-  // No address means this daemon.
-  absl::StatusOr<std::shared_ptr<Peer>> ReachAt(const std::optional<config::HostPort>& address);
-
+  std::shared_ptr<Peer> ReachAt(const config::HostPort& address);
   void OnPeerMet(Peer& peer) override;
   void OnPeerMessage(Peer& peer, const v1::PeerMessage& message) override;
   void OnPeerLost(Peer& peer, const absl::Status& reason) override;
@@ -50,6 +50,8 @@ class PeerTable : private Peer::Observer {
   std::shared_ptr<Peer> self_;
   // Two daemons that dial each other at the same moment are here twice, which does no harm.
   std::vector<std::shared_ptr<Peer>> others_;
+  // By address, so that each attempt of a long outage is not logged.
+  std::map<std::string, absl::Status> last_losses_;
   bool closed_ = false;
 };
 

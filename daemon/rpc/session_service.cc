@@ -91,6 +91,7 @@ void AddSessionMethods(Core& core, Methods& methods) {
         reply(status);
       });
 
+  AddImmediate<v1::RestoreResponse>(core, methods, &Session::Restore);
   AddImmediate<v1::RegisterResponse>(core, methods, &Session::Register);
   AddImmediate<v1::OpenEndpointResponse>(core, methods, &Session::OpenEndpoint);
   AddImmediate<v1::ListenResponse>(core, methods, &Session::Listen);

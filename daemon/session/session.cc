@@ -8,6 +8,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "daemon/desk/desk.h"
+#include "daemon/link/journal.h"
+#include "daemon/log.h"
 #include "proto/ipc/mapping.h"
 #include "proto/ipc/status_macros.h"
 
@@ -65,6 +67,8 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Attach(const Context& context,
   owner.account = context.tenants.AccountOf(owner.tenant);
   ASSIGN_OR_RETURN(session->charge_, owner.account->Take(Quota::kSessions));
   owner.incarnation = request.incarnation();
+  owner.journal = std::make_shared<LinkJournal>(ring);
+  session->returning_ = request.returning();
   owner.has_ended = [self = session.get()] { return self->HasEnded(); };
   if (request.program().size() <= kMaxProgramBytes) session->program_ = request.program();
 
@@ -85,13 +89,44 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Attach(const Context& context,
 
 Session::~Session() {
   if (ring_server_ == nullptr) return;
+  owner_.journal = nullptr;
   const absl::Status notice = absl::AbortedError("the process at the other end has ended");
   // A client that lives on takes the closing of its socket as a fence.
   const Fence fence = AfterEarlier(MakeFence(context_.control, [socket = inbox_->Detach()] {}));
   for (auto& [id, endpoint] : endpoints_) Dismantle(endpoint, notice, fence);
   owner_.memory->space.RemoveEndpoint(0, fence);
   context_.fabric.Sweep();
-  ring_server_->Close();
+  ring_server_->Close(fence);
+}
+
+absl::Status Session::Restore(const v1::RestoreRequest& request) {
+  if (!std::exchange(returning_, false)) {
+    return absl::FailedPreconditionError("the session has nothing to restore");
+  }
+  for (const v1::RestoreRequest::Label& label : request.labels()) {
+    if (endpoints_.contains(label.endpoint())) {
+      owner_.memory->desk->Republish(label.endpoint(), label.name(), label.value());
+    }
+  }
+  size_t links = 0;
+  for (const auto& [slot, record] : owner_.journal->Load()) {
+    const auto endpoint = endpoints_.find(record.endpoint);
+    if (endpoint != endpoints_.end() && context_.resumer.Restore(endpoint->second, slot, record)) {
+      ++links;
+    } else {
+      owner_.journal->Erase(slot);
+    }
+  }
+  for (const auto& [id, name] : request.names()) {
+    v1::ListenRequest listen;
+    listen.set_endpoint(id);
+    listen.set_name(name);
+    if (const absl::Status refusal = Listen(listen); !refusal.ok()) {
+      Log(Level::kWarning, "session ", owner_.session, " has lost a name: ", refusal.message());
+    }
+  }
+  Log(Level::kInfo, "session ", owner_.session, " is back, with ", links, " links to resume");
+  return absl::OkStatus();
 }
 
 Fence Session::AfterEarlier(Fence fence) {

@@ -11,6 +11,7 @@
 
 #include "daemon/channel/channel_table.h"
 #include "daemon/endpoint/name_table.h"
+#include "daemon/link/resumer.h"
 #include "daemon/memory/devices.h"
 #include "daemon/peer/peer_table.h"
 #include "daemon/session/inbox.h"
@@ -31,6 +32,7 @@ class Session {
     NameTable& names;
     ChannelTable& channels;
     Tenants& tenants;
+    Resumer& resumer;
   };
 
   // `descriptors` are those of the first parcel. `on_exit` is to destroy the session.
@@ -40,6 +42,10 @@ class Session {
                                                          std::vector<ipc::UniqueFd> descriptors,
                                                          driver::Callback on_exit);
   ~Session();
+
+  absl::Status Restore(const v1::RestoreRequest& request);
+  // Whether it has come back from an earlier daemon, and has yet to restore its links.
+  bool returning() const { return returning_; }
 
   absl::Status Register(const v1::RegisterRequest& request);
   void Release(const v1::ReleaseRequest& request, const Fence& fence);
@@ -82,6 +88,7 @@ class Session {
   Owner owner_;
   Charge charge_;
   std::string program_;
+  bool returning_ = false;
   // The pidfd tells of death although a forked child holds the socket; the socket tells of exec.
   std::unique_ptr<Inbox> inbox_;
   ipc::UniqueFd pidfd_;

@@ -11,6 +11,8 @@ namespace npulink::daemon {
 namespace {
 
 constexpr std::chrono::seconds kAttachTimeout{30};
+// How long after its start the daemon takes the clients of an earlier one to be on their way.
+constexpr std::chrono::seconds kTimeToReturn{10};
 
 }  // namespace
 
@@ -76,6 +78,13 @@ absl::Status SessionTable::Attach(uid_t caller, const v1::AttachRequest& request
   return absl::UnavailableError(
       "no descriptors have come for this session; npulinkd may have reached its limit of open "
       "files");
+}
+
+bool SessionTable::Awaits(uint64_t incarnation) const {
+  for (const auto& [id, entry] : sessions_) {
+    if (entry.session->owner().incarnation == incarnation) return entry.session->returning();
+  }
+  return context_.control.Now() - started_ < kTimeToReturn;
 }
 
 absl::StatusOr<Session*> SessionTable::Find(uid_t caller, uint64_t token) {

@@ -33,6 +33,9 @@ class SessionTable {
   absl::StatusOr<Session*> Find(uid_t caller, uint64_t token);
 
   const Session::Context& context() const { return context_; }
+  // Whether a session of that incarnation may yet bring its links back from an earlier daemon.
+  bool Awaits(uint64_t incarnation) const;
+
   // By session id.
   const std::map<uint32_t, Entry>& all() const { return sessions_; }
 
@@ -48,6 +51,7 @@ class SessionTable {
 
   const Session::Context context_;
   Doorkeeper doorkeeper_{context_.tenants};
+  const driver::Clock::time_point started_ = context_.control.Now();
   std::unique_ptr<driver::Acceptor> acceptor_;
   // A connection's number becomes its session's id.
   uint32_t last_id_ = 0;

@@ -25,6 +25,9 @@ RingServer::RingServer(driver::EventLoop& loop, ipc::UniqueFd doorbell, TaskRunn
       memory_(parts.memory),
       account_(std::move(account)),
       doorbell_(std::move(doorbell)) {
+  taken_ = ring_->tasks_taken.load();
+  announced_ = completed_ = ring_->completions_posted.load();
+  notices_ = ring_->notices_posted.load();
   memory_->staging = std::make_shared<Staging>(loop, ring_, [this] { Wake(); });
   memory_->desk = std::make_shared<Desk>(loop);
   scheduler_ = std::make_shared<Scheduler>(loop, static_cast<Scheduler::Runner&>(*this), account_);
@@ -53,8 +56,8 @@ std::shared_ptr<RingServer> RingServer::Open(driver::EventLoop& loop, ipc::Uniqu
   return server;
 }
 
-void RingServer::Close() {
-  loop_.Post([this, self = shared_from_this()] {
+void RingServer::Close(Fence fence) {
+  loop_.Post([this, self = shared_from_this(), fence = std::move(fence)] {
     loop_.Deactivate(this);
     doorbell_watch_.reset();
     memory_->staging->Close();
@@ -186,10 +189,7 @@ void RingServer::Report(uint32_t ticket, ipc::Verdict verdict, const absl::Statu
     account_->Subtract(Quota::kRequests);
   }
   notice_due_ |= held_[ticket] || !cause.ok();
-  if (!cause.ok()) {
-    auto& text = ring.error_texts[ticket];
-    text[cause.message().copy(text.data(), text.size() - 1)] = '\0';
-  }
+  if (!cause.ok()) ipc::SetErrorText(ring, ticket, cause.message());
   ring.completions[completed_ % ipc::kCompletionRingSize] = {
       .ticket = ticket,
       .verdict = verdict,

@@ -25,7 +25,8 @@ class RingServer : public std::enable_shared_from_this<RingServer>,
   static std::shared_ptr<RingServer> Open(driver::EventLoop& loop, ipc::UniqueFd doorbell,
                                           TaskRunner::Parts parts,
                                           std::shared_ptr<Account> account);
-  void Close();
+  // The fence is held until the ring is left alone.
+  void Close(Fence fence);
 
   // Calls `visitor` on the loop, after all that the client has submitted so far was taken.
   void Visit(absl::AnyInvocable<void(Scheduler&)> visitor);

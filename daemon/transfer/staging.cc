@@ -23,6 +23,7 @@ uint32_t BytesInSlot(const driver::Chunk& chunk, uint32_t index) {
 Staging::Staging(driver::Executor& loop, std::shared_ptr<ipc::SessionRing> ring,
                  driver::Callback wake)
     : loop_(loop), ring_(std::move(ring)), wake_(std::move(wake)) {
+  published_ = served_ = ring_->orders_served.load();
   for (uint32_t slot = ipc::kStagingSlots; slot-- > 0;) {
     free_[ipc::IsFilledByClient(slot) ? kFromClient : kToClient].push_back(slot);
   }

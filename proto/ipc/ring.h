@@ -1,6 +1,7 @@
 // The memory through which a session's tasks, their results and its staged bytes pass.
 //
-// It starts as zeros. Counters only grow and wrap around; an entry's place is its counter modulo
+// It starts as zeros, and outlasts a restart of the daemon, which counts on from what it finds.
+// Counters only grow and wrap around; an entry's place is its counter modulo
 // the ring's size. The client can write to all of it at any time, so the daemon copies whatever it
 // reads before checking it, and never trusts a value that it wrote there itself.
 
@@ -11,6 +12,9 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+
+#include "absl/strings/string_view.h"
+#include "proto/ipc/link_record.h"
 
 namespace npulink::ipc {
 
@@ -193,6 +197,7 @@ struct SessionRing {
   Counter orders_posted;
   Counter order_sleepers;
   Counter orders_served;
+  Counter journal_slots_used;
 
   std::array<Task, kTaskRingSize> tasks;
   std::array<std::atomic<TicketState>, kTickets> tickets;
@@ -203,9 +208,16 @@ struct SessionRing {
   // Slot numbers, in the order in which they are to be served.
   std::array<std::atomic<uint32_t>, kStagingSlots> order_queue;
   std::array<StagingOrder, kStagingSlots> orders;
+  // Only daemons write and read it.
+  std::array<LinkRecord, kJournalSlots> journal;
   // Aligned to the largest page size, which also makes the whole a number of pages.
   alignas(65536) std::array<std::array<std::byte, kStagingSlotBytes>, kStagingSlots> slots;
 };
+
+inline void SetErrorText(SessionRing& ring, uint32_t ticket, absl::string_view text) {
+  auto& place = ring.error_texts[ticket];
+  place[text.copy(place.data(), place.size() - 1)] = '\0';
+}
 
 }  // namespace npulink::ipc
 

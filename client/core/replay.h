@@ -1,0 +1,60 @@
+// Tells a restarted daemon all that a session has, from the session's own records.
+
+#ifndef NPULINK_CLIENT_CORE_REPLAY_H_
+#define NPULINK_CLIENT_CORE_REPLAY_H_
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "client/core/connection.h"
+#include "client/core/labels.h"
+#include "client/core/region_table.h"
+#include "npulink/endpoint.h"
+#include "npulink/stream.h"
+
+namespace npulink::v1 {
+class RegisterRequest;
+class Region;
+class CacheId;
+class Segment;
+}  // namespace npulink::v1
+
+namespace npulink::internal {
+
+struct SessionRecord {
+  struct Stream {
+    uint32_t id = 0;
+    uint32_t context = 0;
+    int device = 0;
+    int priority = 0;
+    std::optional<FailureMode> mode;
+  };
+
+  // By id. Nothing is reclaimed while they are replayed.
+  std::map<uint64_t, const SharedMemory*> segments;
+  std::vector<Region> allocations;
+  std::map<uint32_t, EndpointOptions> endpoints;
+  std::vector<Registration> registrations;
+  // In the order of their ids.
+  std::vector<Stream> streams;
+  // By endpoint. They have all failed with the daemon.
+  std::map<uint32_t, std::vector<ChannelId>> channels;
+  Labels::Values labels;
+};
+
+// Peers reach the session only after the last call, which brings back its names and links.
+absl::Status Replay(const SessionRecord& record, const Connection& connection, const Line& line);
+
+// The same messages serve when the objects are first made.
+void Describe(const Region& region, uint32_t endpoint, v1::Region& out);
+void Describe(const Registration::Key& key, v1::CacheId& out);
+void Describe(const Registration& registration, v1::RegisterRequest& out);
+void Describe(uint64_t segment, const SharedMemory& memory, v1::Segment& out);
+
+}  // namespace npulink::internal
+
+#endif  // NPULINK_CLIENT_CORE_REPLAY_H_

@@ -1,0 +1,35 @@
+// What a daemon writes down of a link, in its client's memory, for the daemon that comes after it.
+// Later releases read what earlier ones wrote, so fields only ever take the place of `reserved`.
+
+#ifndef NPULINK_PROTO_IPC_LINK_RECORD_H_
+#define NPULINK_PROTO_IPC_LINK_RECORD_H_
+
+#include <array>
+#include <cstdint>
+
+namespace npulink::ipc {
+
+// A session's further links work, but do not outlast the daemon.
+inline constexpr uint32_t kJournalSlots = 65536;
+
+struct LinkRecord {
+  // 0 in a free slot. It is written last, so a crash leaves no half of a record.
+  uint32_t endpoint;
+  uint8_t client;
+  // Whether the other end is on this node.
+  uint8_t local;
+  uint16_t unused;
+  uint64_t remote_cluster_id;
+  uint64_t remote_incarnation;
+  uint32_t remote_endpoint;
+  int32_t remote_node_id;
+  // Each ends with a NUL, and may be empty.
+  std::array<char, 64> remote_name;
+  std::array<char, 64> daemon_address;
+  std::array<uint64_t, 12> reserved;
+};
+static_assert(sizeof(LinkRecord) == 256);
+
+}  // namespace npulink::ipc
+
+#endif  // NPULINK_PROTO_IPC_LINK_RECORD_H_
