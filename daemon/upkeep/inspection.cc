@@ -22,7 +22,7 @@ namespace {
 namespace fs = std::filesystem;
 
 // Empty if it cannot be read.
-std::vector<fs::path> Listing(const fs::path& folder) {
+std::vector<fs::path> EntriesOf(const fs::path& folder) {
   std::vector<fs::path> entries;
   std::error_code error;
   for (fs::directory_iterator next(folder, error); !error && next != fs::directory_iterator();
@@ -52,8 +52,8 @@ void InspectDescription(const Topology::Source& source, v1::InspectResponse& rep
 }
 
 void InspectRdmaPorts(v1::InspectResponse& report) {
-  for (const fs::path& device : Listing("/sys/class/infiniband")) {
-    for (const fs::path& port : Listing(device / "ports")) {
+  for (const fs::path& device : EntriesOf("/sys/class/infiniband")) {
+    for (const fs::path& port : EntriesOf(device / "ports")) {
       // Such as "4: ACTIVE".
       std::string number;
       std::string state;
@@ -108,7 +108,7 @@ void InspectFiles(const Topology::Source& source, v1::InspectResponse& report) {
   getrlimit(RLIMIT_NOFILE, &descriptors);
   report.set_descriptor_limit(descriptors.rlim_cur);
   // Listing them takes one more, so it fails just when none is left.
-  const size_t open = Listing("/proc/self/fd").size();
+  const size_t open = EntriesOf("/proc/self/fd").size();
   report.set_descriptors(open == 0 && errno == EMFILE ? descriptors.rlim_cur : open);
   report.set_locked_bytes(PinnedBytes());
   if (const auto limit = ipc::LockedMemoryLimit()) {

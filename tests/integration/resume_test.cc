@@ -70,7 +70,7 @@ TEST_CASE(
     return LinksIn(cluster[0], v1::SUSPENDED) == 1;
   }));
   CHECK(Clock::now() - silent < 3s + kNoise);
-  const absl::Status refusal = decode.endpoint->Pull(1, Only(first.All()), Only(to.All()), kLong);
+  const absl::Status refusal = decode.endpoint->Pull(uint64_t{1}, Only(first.All()), Only(to.All()), kLong);
   CHECK(refusal.code() == Code::kUnavailable);
   CHECK_THAT(refusal.ToString(), Contains("suspended") && Contains("silent for 3000 ms"));
 
