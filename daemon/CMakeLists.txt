@@ -16,6 +16,7 @@ add_library(npulink_data_plane STATIC
   stream/task_runner.cc
   transfer/checksums.cc
   transfer/conduit.cc
+  transfer/data_plane.cc
   transfer/fabric.cc
   transfer/failure_log.cc
   transfer/ledger.cc

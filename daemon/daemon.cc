@@ -28,7 +28,7 @@ std::vector<Watchdog::Loop> LoopsOf(driver::EventLoop& control, const Fabric& fa
 absl::StatusOr<std::unique_ptr<Daemon>> Daemon::Start(const Settings& settings, Topology topology,
                                                       std::unique_ptr<driver::Device> device,
                                                       std::unique_ptr<SocketFiles> inherited,
- std::shared_ptr<const Tls> tls) {
+                                                      std::shared_ptr<const Tls> tls) {
   std::unique_ptr<Daemon> daemon(new Daemon);
   daemon->device_ = std::move(device);
   daemon->socket_files_ = std::move(inherited);

@@ -7,8 +7,8 @@
 
 #include "absl/status/statusor.h"
 #include "daemon/core.h"
-#include "daemon/metrics/metrics_server.h"
 #include "daemon/discovery/discovery.h"
+#include "daemon/metrics/metrics_server.h"
 #include "daemon/rpc/methods.h"
 #include "daemon/rpc/server.h"
 #include "daemon/service/watchdog.h"
@@ -23,7 +23,7 @@ class Daemon {
   static absl::StatusOr<std::unique_ptr<Daemon>> Start(const Settings& settings, Topology topology,
                                                        std::unique_ptr<driver::Device> device,
                                                        std::unique_ptr<SocketFiles> inherited,
- std::shared_ptr<const Tls> tls);
+                                                       std::shared_ptr<const Tls> tls);
   ~Daemon();
 
   // New channels follow it from now on, and those that there are stay.

@@ -114,8 +114,8 @@ int Run(Settings settings) {
     settings.product = config::Product::OfSoc(hardware->soc_name);
   }
   const int node_id = topology->local().node_id;
-  const auto daemon =
-      Daemon::Start(settings, *std::move(topology), *std::move(device), *std::move(inherited), *tls);
+  const auto daemon = Daemon::Start(settings, *std::move(topology), *std::move(device),
+                                    *std::move(inherited), *tls);
   if (!daemon.ok()) return Refuse(kFailed, daemon.status());
   const std::string serving =
       absl::StrCat("npulinkd " NPULINK_VERSION " serves node ", node_id, " at ", settings.socket);

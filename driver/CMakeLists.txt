@@ -20,6 +20,7 @@ add_library(npulink_driver STATIC
   tcp/data_port.cc
   tcp/frame_reader.cc
   tcp/frame_writer.cc
+  tcp/page_lender.cc
   tcp/tcp_transport.cc)
 target_link_libraries(npulink_driver PUBLIC npulink_ipc absl::flat_hash_map absl::any_invocable)
 pkg_check_modules(VERBS REQUIRED IMPORTED_TARGET libibverbs)

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <csignal>
 
 namespace npulink::driver {
 namespace {
@@ -114,6 +115,12 @@ void EventLoop::RemoveTimer(TimerKey key) { const auto timer = timers_.extract(k
 
 void EventLoop::Run() {
   this_threads_loop = this;
+  // splice has no MSG_NOSIGNAL.
+  sigset_t broken_pipe;
+  sigemptyset(&broken_pipe);
+  sigaddset(&broken_pipe, SIGPIPE);
+  pthread_sigmask(SIG_BLOCK, &broken_pipe, nullptr);
+
   while (!stopping_) {
     RunTimers();
     bool busy = RunPosted();

@@ -40,6 +40,9 @@ struct Window {
   std::shared_ptr<void> hold;
   // The view of the back end in which to copy, if the transfer has one. `hold` keeps it.
   Device* device = nullptr;
+  // Of a source: whether a lane may go on reading it after it was cancelled, provided that such a
+  // chunk never arrives. Not so for a buffer that other transfers use next.
+  bool lendable = false;
 };
 
 // Created, used and destroyed on one event loop.

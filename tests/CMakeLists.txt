@@ -1,15 +1,17 @@
 find_package(Catch2 2 REQUIRED)
 include(Catch)
+add_custom_target(core_tests)
 
 # npulink_add_test(<name> SOURCES <file>... [LIBRARIES <target>...] [DEPENDS <program>...]
-#                  [TIMEOUT <seconds>] [LONG])
+#                  [TIMEOUT <seconds>] [LONG] [CORE])
 #
 # Builds the Catch2 program <build>/tests/<name>, linked with tests/support. Each of its cases is a
 # ctest test, "<name>:<case>", that runs in a process of its own, beside others, for at most
 # TIMEOUT seconds (60). DEPENDS names the programs that the cases run, such as npulinkd. The cases
 # of a LONG program are left to `tests/run --full`. A case's name must not hold a semicolon.
+# A CORE program starts no daemon and is linked without gRPC, so ThreadSanitizer can run it.
 function(npulink_add_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "LONG" "TIMEOUT" "SOURCES;LIBRARIES;DEPENDS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "LONG;CORE" "TIMEOUT" "SOURCES;LIBRARIES;DEPENDS")
   if(NOT arg_TIMEOUT)
     set(arg_TIMEOUT 60)
   endif()
@@ -20,6 +22,12 @@ function(npulink_add_test name)
 
   add_executable(${name} ${arg_SOURCES})
   target_link_libraries(${name} PRIVATE npulink_test_main ${arg_LIBRARIES})
+  if(arg_CORE)
+    list(APPEND properties LABELS core)
+    add_dependencies(core_tests ${name})
+  else()
+    target_link_libraries(${name} PRIVATE npulink_test_support)
+  endif()
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
   if(arg_DEPENDS)
     add_dependencies(${name} ${arg_DEPENDS})
@@ -56,6 +64,7 @@ add_compile_options(-Og)
 add_subdirectory(support)
 add_subdirectory(unit)
 add_subdirectory(integration)
+add_subdirectory(sim)
 add_subdirectory(abi)
 add_subdirectory(deploy)
 add_subdirectory(conformance)

@@ -218,6 +218,7 @@ absl::Status StreamLedger::Synchronize(const StreamPointer& stream, bool whole_c
                                        Deadline deadline) {
   Lock lock = ring_.Acquire();
   const std::vector<Span> spans = SpansOf(stream, whole_context);
+  const uint64_t losses = ring_.losses();
   for (const Span& span : spans) {
     if (ring_.Await(lock, deadline, [&] { return HasEnded(span); })) continue;
     RETURN_IF_ERROR(ring_.closed());
@@ -234,6 +235,8 @@ absl::Status StreamLedger::Synchronize(const StreamPointer& stream, bool whole_c
   }
   absl::Status first;
   for (const Span& span : spans) first.Update(TakeUnreported(*span.stream));
+  // Another thread may have taken the failure, but this one's tasks were dropped too.
+  first.Update(ring_.LossSince(losses));
   return first;
 }
 
@@ -298,6 +301,7 @@ absl::Status StreamLedger::Synchronize(const EventRecord& event, Deadline deadli
   const ContextRecord& context = *event.context;
   if (!event.recorded && context.failure.ok()) return NeverRecorded();
   const std::shared_ptr<Mark> mark = event.latest;
+  const uint64_t losses = ring_.losses();
   ++mark->waiters;
   const bool ended = ring_.Await(
       lock, deadline, [&] { return mark->record >= ipc::kTickets || !context.failure.ok(); });
@@ -309,7 +313,9 @@ absl::Status StreamLedger::Synchronize(const EventRecord& event, Deadline deadli
   const bool reached = mark->record == ipc::kRecordReached;
   if (!context.failure.ok()) RETURN_IF_ERROR(AwaitHandler(lock, context, deadline));
   RETURN_IF_ERROR(context.failure);
-  return reached ? absl::OkStatus() : RecordDropped();
+  if (reached) return absl::OkStatus();
+  RETURN_IF_ERROR(ring_.LossSince(losses));
+  return RecordDropped();
 }
 
 absl::StatusOr<std::optional<StreamLedger::Time>> StreamLedger::Query(const EventRecord& event) {

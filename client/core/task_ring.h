@@ -100,6 +100,11 @@ class TaskRing {
 
   // These need the lock, and those that take it may drop it for a while.
   const absl::Status& closed() const { return closed_; }
+  // How often the daemon has gone; and why, if it has again since it had gone so often.
+  uint64_t losses() const { return losses_; }
+  absl::Status LossSince(uint64_t losses) const {
+    return losses == losses_ ? absl::OkStatus() : loss_;
+  }
   // Gives the task its ticket and, unless they are null, its operands. It waits as Run does;
   // without a deadline, for as long as a control call would. Send must follow a success.
   absl::Status Prepare(

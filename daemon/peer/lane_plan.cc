@@ -70,7 +70,8 @@ absl::StatusOr<v1::LanePlan> PlanRoce(const Topology& topology, const config::No
 
 }  // namespace
 
-v1::Addresses UsableAddresses(const Topology& topology, const config::Node* peer, Fabric& fabric) {
+v1::Addresses UsableAddresses(const Topology& topology, const config::Node* peer,
+                              DataPlane& data_plane) {
   std::vector<config::IpAddress> candidates;
   const auto consider = [&candidates](const config::Address& address) {
     if (address.ip && std::ranges::count(candidates, *address.ip) == 0)
@@ -86,9 +87,9 @@ v1::Addresses UsableAddresses(const Topology& topology, const config::Node* peer
   if (!wants_roce) usable.set_roce_failure("its cluster description does not ask for RoCE");
   for (const config::IpAddress& candidate : candidates) {
     const std::string ip = candidate.ToString();
-    if (fabric.Prepare("tcp", ip).ok()) usable.add_tcp(ip);
+    if (data_plane.Prepare("tcp", ip).ok()) usable.add_tcp(ip);
     if (!wants_roce) continue;
-    const absl::Status roce = fabric.Prepare("roce", ip);
+    const absl::Status roce = data_plane.Prepare("roce", ip);
     if (roce.ok()) {
       usable.add_roce(ip);
     } else if (usable.roce_failure().empty()) {

@@ -6,14 +6,15 @@
 #include <vector>
 
 #include "daemon/peer/topology.h"
-#include "daemon/transfer/fabric.h"
+#include "daemon/transfer/data_plane.h"
 #include "npulink/v1/peer.pb.h"
 
 namespace npulink::daemon {
 
 // Opens the transports on this node's addresses, and says which work. `peer` is null if the cluster
 // description does not have it.
-v1::Addresses UsableAddresses(const Topology& topology, const config::Node* peer, Fabric& fabric);
+v1::Addresses UsableAddresses(const Topology& topology, const config::Node* peer,
+                              DataPlane& data_plane);
 
 // What to try, in order: RoCE if the description asks for it, TCP between the cards' addresses, and
 // TCP between the daemons' own. `dialled` is the other daemon's.

@@ -51,7 +51,7 @@ void Peer::Allow(std::chrono::seconds time) {
                               ? absl::StrCat("it did not answer within ", time.count(), " s")
                               : absl::StrCat("no ", transport(), " rail came up");
     if (!rails_.empty()) {
-      const Fabric::Rail& first = rails_.front();
+      const DataPlane::Rail& first = rails_.front();
       absl::StrAppend(&failure, ": ", first.report->health().reason);
     }
     if (untried_.empty()) return Lose(absl::DeadlineExceededError(failure));
@@ -80,7 +80,7 @@ void Peer::SendHello() {
     hello.set_address(address->ToString());
   if (origin_ == Origin::kAccepted) {
     usable_ = *hello.mutable_usable() =
-        UsableAddresses(context_.topology, Described(), context_.fabric);
+        UsableAddresses(context_.topology, Described(), context_.data_plane);
   }
   wire_->Send(std::move(message));
 }
@@ -120,7 +120,7 @@ void Peer::OnHello(const v1::Hello& hello) {
   if (!is_self()) StartHeartbeat(hello);
   if (origin_ == Origin::kSelf) {
     plan_.set_transport("shm");
-    OpenPath(context_.fabric.LocalLane(loop_));
+    OpenPath(context_.data_plane.LocalLane(*path_));
   } else if (origin_ == Origin::kAccepted) {
     const auto address = config::HostPort::Parse(hello.address());
     if (address.ok() && !address->ip.is_wildcard()) address_ = address->ToString();
@@ -128,7 +128,7 @@ void Peer::OnHello(const v1::Hello& hello) {
     Allow(kAllPlansTimeout);
   } else {
     untried_ = PlanLanes(context_.topology, Described(),
-                         UsableAddresses(context_.topology, Described(), context_.fabric),
+                         UsableAddresses(context_.topology, Described(), context_.data_plane),
                          hello.usable(), config::HostPort::Parse(address_)->ip);
     TryNextPlan();
   }
@@ -193,7 +193,7 @@ void Peer::Follow(const v1::LanePlan& plan) {
   const bool dials = origin_ == Origin::kDialled;
   rails_.clear();
   for (const v1::LanePlan::Rail& planned : plan_.rails()) {
-    Fabric::Rail rail{planned.caller_ip(), planned.callee_ip()};
+    DataPlane::Rail rail{planned.caller_ip(), planned.callee_ip()};
     if (!dials) std::swap(rail.local_ip, rail.remote_ip);
     // The caller may know this daemon by another address than the one that it listens on.
     if (!dials && rail.remote_ip.empty())
@@ -207,20 +207,20 @@ void Peer::Follow(const v1::LanePlan& plan) {
         });
     rails_.push_back(std::move(rail));
   }
-  OpenPath(context_.fabric.RemoteLane(loop_, transport(), dials, rails_));
+  OpenPath(context_.data_plane.RemoteLane(*path_, transport(), dials, rails_));
 }
 
 void Peer::OpenPath(Path::MakeLane make_lane) {
   label_ = is_self() ? "local" : absl::StrCat(node_id_);
   if (Described() == nullptr && !address_.empty()) label_ = address_;
   path_->Open(std::move(make_lane), origin_ == Origin::kDialled,
-              Meter(context_.fabric.ledger(), label_, transport()),
+              Meter(context_.data_plane.ledger(), label_, transport()),
               {.described = OnControl(&Peer::OfferLane),
                .up = OnControl(&Peer::OnLaneUp),
-               .down = OnControl(&Peer::Lose)});
+               .down = OnControl(&Peer::OnLaneDown)});
 }
 
-Ledger::RailName Peer::NameOf(const Fabric::Rail& rail) const {
+Ledger::RailName Peer::NameOf(const DataPlane::Rail& rail) const {
   const auto shown = [](const std::string& ip) { return ip.empty() ? "*" : ip; };
   return {label_, transport(), absl::StrCat(shown(rail.local_ip), "-", shown(rail.remote_ip))};
 }
@@ -236,10 +236,15 @@ void Peer::OnLaneUp() {
   state_ = State::kReady;
   patience_ = {};
   untried_.clear();
-  for (const Fabric::Rail& rail : rails_)
-    context_.fabric.ledger().Follow(NameOf(rail), rail.report);
+  for (const DataPlane::Rail& rail : rails_)
+    context_.data_plane.ledger().Follow(NameOf(rail), rail.report);
   if (!is_self()) Log(Level::kInfo, "met node ", node_id_, " at ", address_, " over ", transport());
   for (v1::PeerMessage& message : std::exchange(held_back_, {})) wire_->Send(std::move(message));
+}
+
+void Peer::OnLaneDown(const absl::Status& reason) {
+  // RoCE that lacks locked memory gives way to the next plan.
+  if (ready() || transport() != "roce") Lose(reason);
 }
 
 void Peer::Send(v1::PeerMessage message) {
@@ -254,9 +259,15 @@ void Peer::Lose(const absl::Status& reason) {
   const State before = std::exchange(state_, State::kLost);
   if (before == State::kLost) return;
   const std::shared_ptr<Peer> self = shared_from_this();
-  const absl::Status loss = absl::UnavailableError(
-      absl::StrCat(before == State::kReady ? "lost the daemon" : "cannot reach the daemon",
-                   address_.empty() ? "" : " at ", address_, ": ", reason.message()));
+  const std::string whom = absl::StrCat("the daemon", address_.empty() ? "" : " at ", address_);
+  // A wire or a lane gives this code only for its own end, and the peer may be in good health.
+  const absl::Status loss =
+      absl::IsResourceExhausted(reason)
+          ? absl::ResourceExhaustedError(
+                absl::StrCat("this node's npulinkd lacks the means to call ", whom, " (",
+                             reason.message(), "); try again, or raise its limits"))
+          : absl::UnavailableError(absl::StrCat(before == State::kReady ? "lost " : "cannot reach ",
+                                                whom, ": ", reason.message()));
   std::exchange(wire_, nullptr)->Close(reason);
   path_->Close(loss);
   patience_ = {};

@@ -12,7 +12,7 @@
 #include "daemon/peer/heartbeat.h"
 #include "daemon/peer/topology.h"
 #include "daemon/peer/wire.h"
-#include "daemon/transfer/fabric.h"
+#include "daemon/transfer/data_plane.h"
 
 namespace npulink::daemon {
 
@@ -31,7 +31,7 @@ class Peer : public std::enable_shared_from_this<Peer>, private Wire::Listener {
 
   struct Context {
     driver::Executor& control;
-    Fabric& fabric;
+    DataPlane& data_plane;
     const Topology& topology;
     Observer& observer;
     uint64_t boot;
@@ -67,10 +67,10 @@ class Peer : public std::enable_shared_from_this<Peer>, private Wire::Listener {
   const std::string& transport() const { return plan_.transport(); }
   // Why the transport is not the one that the cluster description asks for; else empty.
   const std::string& fallback() const { return plan_.fallback(); }
-  const std::vector<Fabric::Rail>& rails() const { return rails_; }
+  const std::vector<DataPlane::Rail>& rails() const { return rails_; }
   // What metrics and logs call it: "local", its node id, or its address if it is not described.
   const std::string& label() const { return label_; }
-  Ledger::RailName NameOf(const Fabric::Rail& rail) const;
+  Ledger::RailName NameOf(const DataPlane::Rail& rail) const;
 
   // An error says why there may be no channel between the two.
   absl::StatusOr<config::Route> RouteTo(int local_device, int remote_device) const;
@@ -82,8 +82,7 @@ class Peer : public std::enable_shared_from_this<Peer>, private Wire::Listener {
       : context_(context),
         wire_(std::move(wire)),
         origin_(origin),
-        loop_(context.fabric.NextLoop()),
-        path_(context.fabric.AddPath(loop_)) {}
+        path_(context.data_plane.AddPath()) {}
 
   void OnMessage(const v1::PeerMessage& message) override;
   void OnClosed(const absl::Status& reason) override { Lose(reason); }
@@ -100,6 +99,7 @@ class Peer : public std::enable_shared_from_this<Peer>, private Wire::Listener {
   void OpenPath(Path::MakeLane make_lane);
   void OfferLane(std::string description);
   void OnLaneUp();
+  void OnLaneDown(const absl::Status& reason);
 
   // For another thread: calls the method on the control loop, unless the peer is lost by then
   // or follows another plan.
@@ -114,13 +114,12 @@ class Peer : public std::enable_shared_from_this<Peer>, private Wire::Listener {
   std::optional<Heartbeat> heartbeat_;
   std::vector<v1::PeerMessage> held_back_;
 
-  driver::EventLoop& loop_;
   const std::shared_ptr<Path> path_;
   // What the daemon that was called has offered, and what the caller has yet to try.
   v1::Addresses usable_;
   std::vector<v1::LanePlan> untried_;
   v1::LanePlan plan_;
-  std::vector<Fabric::Rail> rails_;
+  std::vector<DataPlane::Rail> rails_;
 
   std::string label_;
   std::string address_;

@@ -34,9 +34,9 @@ absl::Status Stopping() { return absl::UnavailableError("this daemon is stopping
 
 }  // namespace
 
-PeerTable::PeerTable(driver::Executor& control, Fabric& fabric, const Topology& topology,
+PeerTable::PeerTable(driver::Executor& control, DataPlane& data_plane, const Topology& topology,
                      bool strict_roce, std::chrono::milliseconds silence_limit, DialWire dial)
-    : context_{control,     fabric,       topology, *this, absl::Uniform<uint64_t>(absl::BitGen()),
+    : context_{control,     data_plane,   topology, *this, absl::Uniform<uint64_t>(absl::BitGen()),
                strict_roce, silence_limit},
       dial_(std::move(dial)),
       self_(Peer::Start(context_, std::make_shared<EchoWire>(control), Peer::Origin::kSelf, {})) {}

@@ -15,8 +15,8 @@ namespace npulink::daemon {
 // Lives on the control loop.
 class PeerTable : private Peer::Observer {
  public:
-  PeerTable(driver::Executor& control, Fabric& fabric, const Topology& topology, bool strict_roce,
-            std::chrono::milliseconds silence_limit, DialWire dial);
+  PeerTable(driver::Executor& control, DataPlane& data_plane, const Topology& topology,
+            bool strict_roce, std::chrono::milliseconds silence_limit, DialWire dial);
 
   // Observers hear of every peer, in this order.
   void Subscribe(Peer::Observer& observer) { observers_.push_back(&observer); }
@@ -33,7 +33,7 @@ class PeerTable : private Peer::Observer {
   void Close();
 
   // Why there may be no new channel with any daemon, this one included.
-  absl::Status AdmitChannel() const { return context_.fabric.gate().AdmitChannel(); }
+  absl::Status AdmitChannel() const { return context_.data_plane.gate().AdmitChannel(); }
 
   const std::shared_ptr<Peer>& self() const { return self_; }
   const std::vector<std::shared_ptr<Peer>>& others() const { return others_; }

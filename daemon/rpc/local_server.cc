@@ -16,6 +16,7 @@ namespace {
 using google::protobuf::MethodDescriptor;
 
 constexpr int kMaxRequestBytes = 256 << 20;
+constexpr int kMaxCallsPerConnection = 1024;
 
 class GrpcLocalServer final : public LocalServer {
  public:
@@ -26,6 +27,8 @@ class GrpcLocalServer final : public LocalServer {
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
     builder.SetMaxReceiveMessageSize(kMaxRequestBytes);
+    // Each holds memory until its reply is read. An honest client queues further ones.
+    builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, kMaxCallsPerConnection);
     // Its pings would wake an idle daemon, and a Unix socket has no delay to probe.
     builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
     builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 16 << 20);

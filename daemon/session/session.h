@@ -17,6 +17,7 @@
 #include "daemon/session/inbox.h"
 #include "daemon/stream/ring_server.h"
 #include "daemon/tenant/tenants.h"
+#include "daemon/transfer/fabric.h"
 #include "npulink/v1/session.pb.h"
 
 namespace npulink::daemon {

@@ -1,5 +1,8 @@
 #include "daemon/session/session_table.h"
 
+#include <sys/eventfd.h>
+#include <sys/resource.h>
+
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -13,6 +16,19 @@ namespace {
 constexpr std::chrono::seconds kAttachTimeout{30};
 // How long after its start the daemon takes the clients of an earlier one to be on their way.
 constexpr std::chrono::seconds kTimeToReturn{10};
+// Sessions leave these for peers, allocations and operators, and for telling a newcomer why not.
+constexpr rlim_t kSpareDescriptors = 64;
+
+absl::Status CheckDescriptorRoom() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  // The kernel gives the lowest number that is free.
+  const ipc::UniqueFd probe(eventfd(0, EFD_CLOEXEC));
+  if (probe.valid() && probe.get() + kSpareDescriptors < limit.rlim_cur) return absl::OkStatus();
+  return absl::ResourceExhaustedError(
+      absl::StrCat("npulinkd is at its limit of ", limit.rlim_cur,
+                   " open files; try again when other clients have ended, or raise LimitNOFILE"));
+}
 
 }  // namespace
 
@@ -66,6 +82,7 @@ absl::Status SessionTable::Attach(uid_t caller, const v1::AttachRequest& request
     const uint32_t id = number;
     std::unique_ptr<Inbox> inbox = std::move(newcomer.inbox);
     newcomers_.erase(id);
+    RETURN_IF_ERROR(CheckDescriptorRoom());
     ASSIGN_OR_RETURN(std::unique_ptr<Session> session,
                      Session::Attach(context_, id, request, std::move(inbox),
                                      *std::move(descriptors), [this, id] { End(id); }));
@@ -75,9 +92,8 @@ absl::Status SessionTable::Attach(uid_t caller, const v1::AttachRequest& request
     sessions_[id] = {request.session(), std::move(session)};
     return absl::OkStatus();
   }
-  return absl::UnavailableError(
-      "no descriptors have come for this session; npulinkd may have reached its limit of open "
-      "files");
+  RETURN_IF_ERROR(CheckDescriptorRoom());
+  return absl::UnavailableError("no descriptors have come for this session");
 }
 
 bool SessionTable::Awaits(uint64_t incarnation) const {

@@ -169,7 +169,9 @@ bool RingServer::Claim(uint32_t ticket) {
 }
 
 std::optional<absl::Status> RingServer::Start(const ipc::Task& task) {
-  if (!Count(task.ticket)) return account_->Refusal(Quota::kRequests);
+  // A call to the own desk ends here and now, and an offer that was admitted needs it.
+  if (task.kind != ipc::TaskKind::kOwnCall && !Count(task.ticket))
+    return account_->Refusal(Quota::kRequests);
   if (task.kind == ipc::TaskKind::kHostFunction) {
     Report(task.ticket, ipc::Verdict::kClientsTurn, absl::OkStatus());
   }

@@ -1,13 +1,18 @@
 #include "daemon/transfer/fabric.h"
 
+#include <algorithm>
 #include <utility>
 
-#include "driver/rails/bundle.h"
+#include "absl/random/random.h"
 #include "proto/ipc/status_macros.h"
 
 namespace npulink::daemon {
 
-using NewLane = absl::StatusOr<std::unique_ptr<driver::Lane>>;
+Fabric::Fabric(driver::EventLoop& control, driver::Device& device, driver::MemoryDirectory& memory,
+               const Options& options)
+    : DataPlane(control, absl::Uniform<uint64_t>(absl::BitGen())),
+      workers_(options.copy_threads),
+      context_{control, device, workers_, memory, options.network} {}
 
 absl::StatusOr<std::unique_ptr<Fabric>> Fabric::Start(driver::EventLoop& control,
                                                       driver::Device& device,
@@ -47,42 +52,15 @@ absl::Status Fabric::Prepare(const std::string& transport, const std::string& lo
   return opened->Prepare(local_ip);
 }
 
-std::shared_ptr<Path> Fabric::AddPath(driver::EventLoop& loop) {
-  auto path = std::make_shared<Path>(loop);
-  std::erase_if(paths_, [](const std::weak_ptr<Path>& old) { return old.expired(); });
-  paths_.push_back(path);
-  return path;
-}
-
-Path::MakeLane Fabric::LocalLane(driver::EventLoop& loop) {
-  return [&loop, opened = Open("shm")](driver::Lane::Listener& listener) -> NewLane {
-    RETURN_IF_ERROR(opened.status());
-    return (*opened)->NewLane(loop, listener, {});
-  };
-}
-
-Path::MakeLane Fabric::RemoteLane(driver::EventLoop& loop, const std::string& transport, bool dials,
-                                  std::vector<Rail> rails) {
-  return [&loop, opened = Open(transport), dials,
-          rails = std::move(rails)](driver::Lane::Listener& listener) -> NewLane {
-    RETURN_IF_ERROR(opened.status());
-    driver::Transport& carrier = **opened;
-    driver::Bundle::Options bundle{.dials = dials, .max_chunk_bytes = carrier.max_chunk_bytes()};
-    for (const Rail& rail : rails) {
-      const driver::LaneOptions options{dials, rail.local_ip, rail.remote_ip};
-      bundle.rails.push_back({[&loop, &carrier, options](driver::Lane::Listener& own) {
-                                return carrier.NewLane(loop, own, options);
-                              },
-                              rail.report});
-    }
-    return std::make_unique<driver::Bundle>(loop, listener, std::move(bundle));
-  };
-}
-
-void Fabric::Sweep() {
-  for (const std::weak_ptr<Path>& weak : paths_) {
-    if (const std::shared_ptr<Path> path = weak.lock()) path->Sweep();
-  }
+absl::StatusOr<DataPlane::Carrier> Fabric::CarrierOf(const std::string& transport,
+                                                     driver::Executor& loop) {
+  ASSIGN_OR_RETURN(driver::Transport * opened, Open(transport));
+  driver::EventLoop& own =
+      **std::ranges::find_if(loops_, [&loop](const auto& one) { return one.get() == &loop; });
+  return Carrier{opened->max_chunk_bytes(), [opened, &own](driver::Lane::Listener& listener,
+                                                           const driver::LaneOptions& options) {
+                   return opened->NewLane(own, listener, options);
+                 }};
 }
 
 }  // namespace npulink::daemon

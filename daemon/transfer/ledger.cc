@@ -16,6 +16,12 @@ void AddReport(const driver::RailReport& report, Ledger::RailTotals& totals) {
 
 }  // namespace
 
+uint64_t Ledger::FirstTransferId(bool dials) {
+  constexpr uint64_t kPlaces = uint64_t{1} << 46;
+  const std::lock_guard lock(mutex_);
+  return 2 * (random_() % kPlaces) + (dials ? 1 : 0);
+}
+
 Tally& Ledger::Open(const Tally::Name& name) {
   const std::lock_guard lock(mutex_);
   return EntryOrOthers(tallies_, name, {kOthers, kOthers, kNoUser});

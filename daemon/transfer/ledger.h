@@ -7,6 +7,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <random>
 #include <string>
 #include <utility>
 #include <vector>
@@ -38,7 +39,11 @@ class Ledger {
     uint64_t failures = 0;
   };
 
-  explicit Ledger(driver::Executor& control) : failures_(control) {}
+  Ledger(driver::Executor& control, uint64_t seed) : failures_(control), random_(seed) {}
+
+  // Each end of each lane counts on from a random place. So the id that the two ends use between
+  // them is also a name that no other lane, daemon or restart is likely to give.
+  uint64_t FirstTransferId(bool dials);
 
   // Tallies and their names last as long as the ledger.
   Tally& Open(const Tally::Name& name);
@@ -60,6 +65,7 @@ class Ledger {
 
   FailureLog failures_;
   mutable std::mutex mutex_;  // Guards the rest.
+  std::mt19937_64 random_;
   std::map<Tally::Name, Tally> tallies_;
   std::map<RailName, RailHistory> rails_;
 };
@@ -70,6 +76,7 @@ class Meter {
   Meter(Ledger& ledger, std::string peer, std::string transport)
       : ledger_(&ledger), peer_(std::move(peer)), transport_(std::move(transport)) {}
 
+  uint64_t FirstTransferId(bool dials) const { return ledger_->FirstTransferId(dials); }
   Tally& TallyOf(uid_t user);
   // Counts and logs it.
   void Fail(const Progress& transfer, const absl::Status& cause, driver::Clock::time_point now);

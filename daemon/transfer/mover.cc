@@ -339,10 +339,13 @@ void Mover::EndWhere(Verdict verdict) {
 void Mover::Sweep() {
   // The other end may have had all, and closed. Word of that, which comes by the control plane, can
   // overtake its word of success on the lane.
-  for (auto& [id, transfer] : transfers(Role::kSource)) {
-    if (!transfer.own || !transfer.side->LostOnlyOtherEnd() || transfer.linger) continue;
-    transfer.linger = loop_.After(kLastWordPatience, [this, late = id] {
-      End(Role::kSource, late, Find(Role::kSource, late)->side->CheckHeld());
+  std::set<uint64_t> lingering;
+  for (const auto& [id, transfer] : transfers(Role::kSource)) {
+    if (transfer.own && transfer.side->LostOnlyOtherEnd() && !transfer.linger) lingering.insert(id);
+  }
+  for (const uint64_t id : lingering) {
+    Find(Role::kSource, id)->linger = loop_.After(kLastWordPatience, [this, id] {
+      End(Role::kSource, id, Find(Role::kSource, id)->side->CheckHeld());
     });
   }
   EndWhere([](const Transfer& transfer) {

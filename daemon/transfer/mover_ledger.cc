@@ -2,21 +2,10 @@
 
 #include <utility>
 
-#include "absl/random/random.h"
 #include "absl/strings/str_cat.h"
 #include "daemon/transfer/mover.h"
 
 namespace npulink::daemon {
-namespace {
-
-// Each end of each lane counts on from a random place. So the id that the two ends use between them
-// is also a name that no other lane, daemon or restart is likely to give.
-uint64_t FirstTransferId(bool dials) {
-  constexpr uint64_t kPlaces = uint64_t{1} << 46;
-  return 2 * absl::Uniform<uint64_t>(absl::BitGen(), 0, kPlaces) + (dials ? 1 : 0);
-}
-
-}  // namespace
 
 Mover::Mover(driver::Executor& loop, driver::Lane& lane, bool dials, FindConduit find_conduit,
              Meter meter)
@@ -24,7 +13,7 @@ Mover::Mover(driver::Executor& loop, driver::Lane& lane, bool dials, FindConduit
       lane_(lane),
       find_conduit_(std::move(find_conduit)),
       meter_(std::move(meter)),
-      last_id_(FirstTransferId(dials)) {}
+      last_id_(meter_.FirstTransferId(dials)) {}
 
 void Mover::Enter(Role role, uint64_t id, Transfer& transfer) {
   const Side& side = *transfer.side;

@@ -29,6 +29,8 @@ class Path : public std::enable_shared_from_this<Path>, private driver::Lane::Li
 
   explicit Path(driver::Executor& loop) : loop_(loop) {}
 
+  driver::Executor& loop() const { return loop_; }
+
   // Opening it again replaces the lane. A path that was opened must be closed, and its transfers
   // then fail with `reason`.
   void Open(MakeLane make_lane, bool dials, Meter meter, Events events);

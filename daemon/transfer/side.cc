@@ -50,6 +50,7 @@ driver::Window Side::WindowOn(const std::shared_ptr<Side>& side, const driver::C
   }
   const Extents& extents = side->extents_;
   window.hold = side;
+  window.lendable = true;
   window.device = side->device_.get();
   window.spans.reserve(chunk.length / (extents.size() / extents.pieces()) + 2);
   extents.Slice(chunk.offset, chunk.length, SIZE_MAX, window.spans);

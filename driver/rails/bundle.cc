@@ -53,6 +53,10 @@ void Bundle::OnRailDown(Rail& rail, const absl::Status& reason) {
   Member& member = members_[rail.index()];
   member.use = {};
   last_failure_ = reason;
+  // Waiting would make a shortage at this end look like a silent peer.
+  if (!was_up_ && absl::IsResourceExhausted(reason)) {
+    grace_ = loop_.After({}, [this, reason] { listener_.OnDown(reason); });
+  }
   for (auto& [key, asked] : asked_) {
     if (asked.member == &member) asked.member = nullptr;
   }

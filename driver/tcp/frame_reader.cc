@@ -15,7 +15,11 @@ bool MayFollow(FrameKind previous, const FrameHeader& header) {
            header.length == 0;
   }
   if (header.kind == FrameKind::kMessage) return header.length <= kMaxMessageBytes;
-  return (header.kind == FrameKind::kRead || header.kind == FrameKind::kData) &&
+  if (header.kind == FrameKind::kReceipt || header.kind == FrameKind::kConfirmed) {
+    return header.length == 0;
+  }
+  return (header.kind == FrameKind::kRead || header.kind == FrameKind::kData ||
+          header.kind == FrameKind::kLent) &&
          header.length > 0 && header.length <= kMaxDataBytes;
 }
 
@@ -28,8 +32,9 @@ void FrameReader::Expect(const Chunk& chunk, Window destination) {
 }
 
 void FrameReader::Cancel(uint64_t transfer) {
-  expected_.erase(expected_.lower_bound({transfer, 0}),
-                  expected_.upper_bound({transfer, UINT64_MAX}));
+  for (auto* chunks : {&expected_, &unconfirmed_}) {
+    chunks->erase(chunks->lower_bound({transfer, 0}), chunks->upper_bound({transfer, UINT64_MAX}));
+  }
   if (destination_.hold != nullptr && frame_.transfer == transfer) DiscardPayload();
 }
 
@@ -98,9 +103,15 @@ absl::Status FrameReader::ParseInbox() {
 void FrameReader::AdvancePayload(size_t bytes) {
   Consume(unfilled_, bytes);
   payload_left_ -= bytes;
-  if (payload_left_ == 0 && frame_.kind == FrameKind::kMessage) {
+  if (payload_left_ > 0) return;
+  if (frame_.kind == FrameKind::kMessage) {
     listener_.OnMessage(message_);
     std::string().swap(message_);
+  } else if (frame_.kind == FrameKind::kLent) {
+    writer_.AddReceipt(frame_.transfer, frame_.offset);
+    if (destination_.hold == nullptr) return;
+    unconfirmed_[{frame_.transfer, frame_.offset}] = {frame_.length,
+                                                      std::exchange(destination_, {})};
   }
 }
 
@@ -118,6 +129,18 @@ absl::Status FrameReader::BeginFrame(const FrameHeader& header) {
     case FrameKind::kRead:
       listener_.OnRead({header.transfer, header.offset, header.length});
       return absl::OkStatus();
+    case FrameKind::kReceipt:
+      writer_.OnReceipt(header.transfer, header.offset);
+      return absl::OkStatus();
+
+    case FrameKind::kConfirmed:
+      if (auto chunk = unconfirmed_.extract({header.transfer, header.offset})) {
+        listener_.OnArrived({header.transfer, header.offset, chunk.mapped().length},
+                            std::move(chunk.mapped().destination), absl::OkStatus());
+      }
+      return absl::OkStatus();
+
+    case FrameKind::kLent:
     case FrameKind::kData: {
       payload_left_ = header.length;
       auto expected = expected_.extract({header.transfer, header.offset});

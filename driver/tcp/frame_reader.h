@@ -9,14 +9,16 @@
 #include <utility>
 
 #include "absl/status/statusor.h"
-#include "driver/tcp/frame.h"
+#include "driver/tcp/frame_writer.h"
 #include "driver/transport.h"
 
 namespace npulink::driver::tcp {
 
 class FrameReader {
  public:
-  explicit FrameReader(Lane::Listener& listener) : listener_(listener) {}
+  // `writer` is the lane's other half, which gives and takes the receipts of lent chunks.
+  FrameReader(Lane::Listener& listener, FrameWriter& writer)
+      : listener_(listener), writer_(writer) {}
 
   // Says where a chunk goes when it comes. Any other is read into scratch memory.
   void Expect(const Chunk& chunk, Window destination);
@@ -39,7 +41,10 @@ class FrameReader {
   void AdvancePayload(size_t bytes);
 
   Lane::Listener& listener_;
+  FrameWriter& writer_;
+  // Both by transfer and offset. The second are in place, but were lent.
   std::map<std::pair<uint64_t, uint64_t>, Expected> expected_;
+  std::map<std::pair<uint64_t, uint64_t>, Expected> unconfirmed_;
 
   // The frame being received. It stays kData until its verdict comes.
   FrameHeader frame_;

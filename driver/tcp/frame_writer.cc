@@ -5,12 +5,21 @@
 #include <array>
 #include <cerrno>
 #include <climits>
+#include <utility>
+
+#include "proto/ipc/status_macros.h"
 
 namespace npulink::driver::tcp {
 namespace {
 
 // Never written, so it takes no memory.
 std::array<std::byte, kMaxDataBytes> padding;
+
+// A small chunk is copied sooner than confirmed, and tiny pieces sooner than pinned.
+bool IsWorthLending(const Chunk& chunk, const Window& source) {
+  return source.lendable && chunk.length >= (128 << 10) &&
+         chunk.length / source.spans.size() >= (2 << 10);
+}
 
 }  // namespace
 
@@ -32,16 +41,29 @@ void FrameWriter::AddData(const Chunk& chunk, Window source) {
   replies_.Push(owner, {chunk, std::move(source)});
 }
 
+void FrameWriter::AddReceipt(uint64_t transfer, uint64_t offset) {
+  AddControl({FrameKind::kReceipt, 0, transfer, offset});
+}
+
+void FrameWriter::OnReceipt(uint64_t transfer, uint64_t offset) {
+  // One for the frame that is still on its way is a lie, and must not free that frame's memory.
+  const bool sending =
+      !payload_.empty() && data_header_.transfer == transfer && data_header_.offset == offset;
+  if (sending || lent_.erase({transfer, offset}) == 0) return;
+  AddControl({FrameKind::kConfirmed, 0, transfer, offset});
+}
+
 void FrameWriter::Cancel(uint64_t transfer) {
   replies_.EraseIf([transfer](const Reply& reply) { return reply.chunk.transfer == transfer; });
-  if (source_.hold == nullptr || data_header_.transfer != transfer) return;
-  // The batch ends with the payload's spans and the verdict.
-  const size_t payload_spans = std::min(source_.spans.size(), unsent_.size() - 1);
-  for (iovec& span : unsent_.subspan(unsent_.size() - 1 - payload_spans, payload_spans)) {
-    span.iov_base = padding.data();
-    verdict_.kind = FrameKind::kSpoiled;
+  if (data_header_.transfer == transfer) {
+    for (iovec& span : payload_) {
+      if (span.iov_len == 0) continue;
+      span.iov_base = padding.data();
+      verdict_.kind = FrameKind::kSpoiled;
+    }
+    copied_source_ = nullptr;
   }
-  source_ = {};
+  lent_.erase(lent_.lower_bound({transfer, 0}), lent_.upper_bound({transfer, UINT64_MAX}));
 }
 
 void FrameWriter::StartBatch() {
@@ -50,31 +72,59 @@ void FrameWriter::StartBatch() {
     batch_control_ = std::exchange(control_, {});
     batch_.push_back({batch_control_.data(), batch_control_.size()});
   }
-  if (!replies_.empty()) {
-    auto [chunk, source] = replies_.Pop();
-    source_ = std::move(source);
-    data_header_ = {FrameKind::kData, chunk.length, chunk.transfer, chunk.offset};
-    verdict_ = {.kind = FrameKind::kHeld};
-    batch_.push_back({&data_header_, sizeof(data_header_)});
-    batch_.insert(batch_.end(), source_.spans.begin(), source_.spans.end());
-    batch_.push_back({&verdict_, sizeof(verdict_)});
-  }
   unsent_ = absl::MakeSpan(batch_);
+  if (replies_.empty()) return;
+
+  auto [chunk, source] = replies_.Pop();
+  const bool lends = IsWorthLending(chunk, source) && lender_.Works();
+  data_header_ = {lends ? FrameKind::kLent : FrameKind::kData, chunk.length, chunk.transfer,
+                  chunk.offset};
+  verdict_ = {.kind = FrameKind::kHeld};
+  batch_.push_back({&data_header_, sizeof(data_header_)});
+  const size_t headers = batch_.size();
+  batch_.insert(batch_.end(), source.spans.begin(), source.spans.end());
+  if (!lends) batch_.push_back({&verdict_, sizeof(verdict_)});
+  unsent_ = absl::MakeSpan(batch_);
+  payload_ = unsent_.subspan(headers, source.spans.size());
+  (lends ? lent_[{chunk.transfer, chunk.offset}] : copied_source_) = std::move(source.hold);
+  if (!lends) return;
+  unsent_ = unsent_.first(headers);
+  unlent_ = payload_;
 }
 
 absl::StatusOr<bool> FrameWriter::Write(int socket) {
-  if (unsent_.empty()) StartBatch();
-  if (unsent_.empty()) return true;
+  if (idle()) return true;
+  if (between_batches()) StartBatch();
+  bool has_room = true;
+  if (!unsent_.empty()) {
+    ASSIGN_OR_RETURN(has_room, Copy(socket));
+  }
+  if (unsent_.empty() && !between_batches()) {
+    ASSIGN_OR_RETURN(has_room, Lend(socket));
+  }
+  if (between_batches()) {
+    payload_ = {};
+    copied_source_ = nullptr;
+    std::string().swap(batch_control_);
+  }
+  return has_room;
+}
+
+absl::StatusOr<bool> FrameWriter::Copy(int socket) {
   const msghdr message{.msg_iov = unsent_.data(),
                        .msg_iovlen = std::min<size_t>(unsent_.size(), IOV_MAX)};
-  const ssize_t sent = sendmsg(socket, &message, MSG_NOSIGNAL);
+  const ssize_t sent = sendmsg(socket, &message, MSG_NOSIGNAL | (unlent_.empty() ? 0 : MSG_MORE));
   if (sent < 0 && errno == EAGAIN) return false;
   if (sent < 0) return absl::ErrnoToStatus(errno, "cannot send");
   Consume(unsent_, sent);
-  if (unsent_.empty()) {
-    source_ = {};
-    std::string().swap(batch_control_);
-  }
+  return true;
+}
+
+absl::StatusOr<bool> FrameWriter::Lend(int socket) {
+  if (lender_.empty()) lender_.Take(unlent_);
+  if (!lender_.empty()) return lender_.Pour(socket);
+  // The other end cannot tell a copy from a loan.
+  unsent_ = std::exchange(unlent_, {});
   return true;
 }
 

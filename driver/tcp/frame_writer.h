@@ -3,12 +3,14 @@
 #ifndef NPULINK_DRIVER_TCP_FRAME_WRITER_H_
 #define NPULINK_DRIVER_TCP_FRAME_WRITER_H_
 
+#include <map>
 #include <string>
+#include <utility>
 
 #include "absl/status/statusor.h"
-#include "absl/strings/string_view.h"
 #include "driver/fair_queue.h"
 #include "driver/tcp/frame.h"
+#include "driver/tcp/page_lender.h"
 #include "driver/transport.h"
 
 namespace npulink::driver::tcp {
@@ -19,13 +21,15 @@ class FrameWriter {
   void AddMessage(absl::string_view message);
   void AddRead(const Chunk& chunk);
   void AddData(const Chunk& chunk, Window source);
+  // For a lent chunk: this end has it; and the other end has it, which frees its window.
+  void AddReceipt(uint64_t transfer, uint64_t offset);
+  void OnReceipt(uint64_t transfer, uint64_t offset);
 
-  // Drops the transfer's windows. A frame that is half sent is padded and marked as spoiled.
+  // Drops the transfer's windows. A frame that is half sent is padded, and never counts.
   void Cancel(uint64_t transfer);
 
-  bool idle() const { return unsent_.empty() && control_.empty() && replies_.empty(); }
-
-  // Makes one system call, unless idle. False if the socket is full.
+  bool idle() const { return between_batches() && control_.empty() && replies_.empty(); }
+  // Sends at most one batch. False if the socket is full.
   absl::StatusOr<bool> Write(int socket);
 
  private:
@@ -34,19 +38,28 @@ class FrameWriter {
     Window source;
   };
 
+  bool between_batches() const { return unsent_.empty() && unlent_.empty() && lender_.empty(); }
   void AddControl(const FrameHeader& header);
   void StartBatch();
+  absl::StatusOr<bool> Copy(int socket);
+  absl::StatusOr<bool> Lend(int socket);
 
   std::string control_;
   FairQueue<Reply> replies_;
+  // The sources of lent chunks that have no receipt yet, by transfer and offset.
+  std::map<std::pair<uint64_t, uint64_t>, std::shared_ptr<void>> lent_;
 
-  // The batch on its way: control frames, then at most one data frame and its verdict.
+  // The batch on its way: control frames, then at most one data frame.
   std::string batch_control_;
   FrameHeader data_header_;
   FrameHeader verdict_;
-  Window source_;
+  std::shared_ptr<void> copied_source_;
   Spans batch_;
+  // Parts of it. What is to be lent follows what is to be copied.
+  absl::Span<iovec> payload_;
   absl::Span<iovec> unsent_;
+  absl::Span<iovec> unlent_;
+  PageLender lender_;
 };
 
 }  // namespace npulink::driver::tcp

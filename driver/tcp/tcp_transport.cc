@@ -28,7 +28,7 @@ struct Invitation {
 class TcpLane final : public Lane, EventLoop::Poller {
  public:
   TcpLane(EventLoop& loop, Listener& listener, LaneOptions options)
-      : loop_(loop), listener_(listener), options_(std::move(options)), reader_(listener) {}
+      : loop_(loop), listener_(listener), options_(std::move(options)) {}
 
   ~TcpLane() override {
     *alive_ = false;
@@ -142,7 +142,7 @@ class TcpLane final : public Lane, EventLoop::Poller {
     return absl::OkStatus();
   }
 
-  // One call each way, so that neither direction, and no other lane, has to wait long.
+  // One step each way, so that neither direction, and no other lane, has to wait long.
   absl::Status Pump() {
     if (readable_) {
       ASSIGN_OR_RETURN(readable_, reader_.Read(socket_.get()));
@@ -170,8 +170,8 @@ class TcpLane final : public Lane, EventLoop::Poller {
   bool readable_ = false;
   bool writable_ = false;
   bool hung_up_ = false;
-  FrameReader reader_;
   FrameWriter writer_;
+  FrameReader reader_{listener_, writer_};
 };
 
 class TcpTransport final : public Transport {

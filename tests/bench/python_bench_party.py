@@ -33,7 +33,7 @@ class Cpp:
 
     def __init__(self, side, name, blocks):
         self.tensors = allocate_on_device(side, blocks)
-        self.library = ctypes.CDLL(str(BUILD / "lib/libpython_bench_cpp.so"))
+        self.library = ctypes.CDLL(str(BUILD / "tests/libpython_bench_cpp.so"))
         for function in ("Open", "Register", "Link", "Pull"):
             getattr(self.library, function).restype = ctypes.c_bool
         self.name = name.encode()

@@ -161,7 +161,7 @@ TEST_CASE("A pull that times out writes nothing afterwards") {
 TEST_CASE("Without a daemon every call names the socket") {
   const TempDir folder;
   const std::string socket = folder.Path("absent.sock");
-  Party party({{"NPULINK_SOCKET", socket}}, kP);
+  Party party({{"NPULINK_SOCKET", socket}, {"NPULINK_WAIT_MS", "100"}}, kP);
 
   const Outcome initialized = IN(party, app.dist->Initialize(app.ServerOptions()));
   CHECK(initialized == Error{LLM_FAILED, socket});

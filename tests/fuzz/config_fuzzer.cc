@@ -8,15 +8,12 @@
 #include "config/reader.h"
 #include "config/route.h"
 #include "config/text.h"
+#include "tests/fuzz/demand.h"
 
 namespace npulink::config {
 namespace {
 
-void Demand(bool condition, const char* claim) {
-  if (condition) return;
-  std::fprintf(stderr, "It is not so that %s\n", claim);
-  std::abort();
-}
+using fuzz::Demand;
 
 void CheckMessages(const Reading<Description>& reading) {
   bool any_error = false;

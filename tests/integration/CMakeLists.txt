@@ -14,8 +14,14 @@ npulink_add_test(hand_over_test
           operation_test.cc
   LIBRARIES npulink
   DEPENDS npulinkd)
-npulink_add_test(recovery_test SOURCES reattach_test.cc resume_test.cc LIBRARIES npulink
-  DEPENDS npulinkd TIMEOUT 120)
+npulink_add_test(recovery_test
+  SOURCES hostile_test.cc load_test.cc outage_test.cc reattach_test.cc resume_test.cc
+          shortage_test.cc
+  LIBRARIES npulink npulink_driver
+  DEPENDS npulinkd npulink_cli
+  TIMEOUT 240)
+npulink_add_test(chaos_test SOURCES chaos_client.cc chaos_test.cc LIBRARIES npulink
+  DEPENDS npulinkd TIMEOUT 2400)
 npulink_add_test(channel_test SOURCES channel_test.cc topology_test.cc LIBRARIES npulink DEPENDS npulinkd npulink_cli)
 npulink_add_test(stream_test
   SOURCES stream_operator_test.cc stream_property_test.cc stream_test.cc stream_transfer_test.cc

@@ -47,7 +47,7 @@ def held(daemon):
 def one_node(folder, **more):
     path = folder / "one.json"
     path.write_text(json.dumps({**more, "cluster": [{"cluster_nodes": [{
-        "node_id": 0, "node_type": "box", "ipaddr": "192.0.2.1",
+        "node_id": 0, "node_type": "box", "ipaddr": "192.0.2.1", "port": 2509,
         "item_list": [{"item_id": 0, "device_id": 0}]}]}]}))
     return path
 

@@ -67,8 +67,8 @@ def test_an_offer_holds_the_drain_is_named_and_can_be_claimed_layer_by_layer(pai
     assert late.returncode == 1
     assert "0 transfers, 1 offer and 0 claims" in late.stderr
     assert "OFFERS" in late.stdout
-    with refused(0):
-        pair.offer("another").wait()
+    another = pair.offer("another")
+    assert another.wait() != Outcome.DONE and "node 0 is draining" in str(another.error)
 
     with subprocess.Popen([NPULINK, "drain", "--socket", daemon.socket]) as waiting:
         claim = pair.claim(timeout=PATIENCE)

@@ -54,7 +54,8 @@ class Installation {
 
 TEST_CASE("What is installed needs neither the checkout nor the build folder") {
   const Installation installed;
-  CHECK_THAT(installed.Shell("find prefix -type f \\( -path '*/bin/*' -o -name '*.so*' \\) |"
+  CHECK_THAT(installed.Shell("find prefix -type f \\( -path '*/bin/*' -o -name '*.so' -o "
+                             "-name '*.so.*' \\) |"
                              "xargs ldd"),
              Contains("libllm_datadist") && !Contains("not found") && !Contains(BuildPath("")));
   CHECK_THAT(installed.Shell("cat prefix/lib/pkgconfig/* prefix/lib/cmake/npulink/*"),

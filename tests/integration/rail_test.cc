@@ -1,31 +1,22 @@
 // Rails that fail and return under real transfers: tcp in network namespaces, and roce in the
 // guest.
 
-#include <fcntl.h>
-#include <sched.h>
-
 #include <atomic>
 #include <filesystem>
 #include <future>
 #include <thread>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_split.h"
 #include "absl/strings/substitute.h"
 #include "npulink/v1/operator.pb.h"
 #include "tests/integration/native_pair.h"
+#include "tests/support/namespaces.h"
 
 namespace npulink::test {
 namespace {
 
 using namespace std::chrono_literals;
 using Catch::Matchers::Contains;
-
-void Ip(const std::string& arguments) {
-  const Finished finished = Run(absl::StrSplit("ip " + arguments, ' '));
-  INFO(finished);
-  REQUIRE(finished.exit_code == 0);
-}
 
 struct Wiring {
   std::string protocol;
@@ -57,7 +48,7 @@ class Railway {
 
   explicit Railway(
       const Wiring& wiring, const std::function<void(int)>& enter = [](int) {},
-      const std::vector<std::string>& more_flags = {})
+      const std::vector<std::string>& more_flags = kPatientPeers)
       : name_(wiring.addresses[1][0] + ":26000") {
     const std::string path = folder_.Write("numa_config.json", wiring.Description());
     for (const int node : {1, 0}) {
@@ -175,19 +166,17 @@ TEST_CASE(
 }
 
 TEST_CASE("Tcp rails that flap lose no transfer and no byte") {
-  // This thread, and so each process that it starts, is in one of two namespaces of the test's own.
-  std::array<ipc::UniqueFd, 2> namespaces;
-  for (const int node : {1, 0}) {
-    if (unshare(CLONE_NEWNET) != 0) SKIP_TEST("making network namespaces needs root");
-    namespaces[node].reset(open("/proc/thread-self/ns/net", O_RDONLY | O_CLOEXEC));
-  }
-  const auto enter = [&](int node) { REQUIRE(setns(namespaces[node].get(), CLONE_NEWNET) == 0); };
+  const std::array namespaces = {NetworkNamespace::Create(), NetworkNamespace::Create()};
+  if (!namespaces[0]) SKIP_TEST("making network namespaces needs root");
+  const auto enter = [&](int node) { namespaces[node]->Enter(); };
+  enter(0);
+
   const std::array<std::array<std::string, 3>, 2> addresses = {
       {{"203.0.113.1", "192.0.2.1", "198.51.100.1"}, {"203.0.113.2", "192.0.2.2", "198.51.100.2"}}};
   const std::array<std::string, 3> cables = {"control", "rail0", "rail1"};
   for (const std::string& cable : cables) {
-    Ip(absl::Substitute("link add $0a type veth peer name $0b netns /proc/$1/fd/$2", cable,
-                        getpid(), namespaces[1].get()));
+    Ip(absl::Substitute("link add $0a type veth peer name $0b netns $1", cable,
+                        namespaces[1]->path()));
   }
   for (const int node : {1, 0}) {
     enter(node);

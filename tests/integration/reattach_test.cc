@@ -10,8 +10,6 @@
 namespace npulink::test {
 namespace {
 
-using namespace std::chrono_literals;
-
 TEST_CASE("After a restart of either daemon or both, memory, caches, names and links are back") {
   const Lane lane = GENERATE(from_range(kLanes));
   const Memory memory = GENERATE(Memory::kShared, Memory::kPrivate);

@@ -7,12 +7,6 @@
 namespace npulink::test {
 namespace {
 
-using namespace std::chrono_literals;
-using Clock = std::chrono::steady_clock;
-
-// On top of a promised time, for a noisy machine.
-constexpr std::chrono::seconds kNoise{3};
-
 TEST_CASE("A daemon with 64 links is killed and restarted, and all work again") {
   constexpr int kLinks = 64;
   const int killed = GENERATE(0, 1);
@@ -50,7 +44,7 @@ TEST_CASE("A daemon with 64 links is killed and restarted, and all work again") 
 
 TEST_CASE(
     "One of two peers is frozen: its links are suspended, the other's go on, and it returns") {
-  Cluster cluster({.nodes = 3});
+  Cluster cluster({.nodes = 3, .patient = false});
   Party decode(cluster[0], {});
   Party frozen(cluster[1], {.cluster_id = 1, .name = Cluster::Ip(1) + ":26000"});
   Party healthy(cluster[2], {.cluster_id = 2, .name = Cluster::Ip(2) + ":26000"});
@@ -70,7 +64,8 @@ TEST_CASE(
     return LinksIn(cluster[0], v1::SUSPENDED) == 1;
   }));
   CHECK(Clock::now() - silent < 3s + kNoise);
-  const absl::Status refusal = decode.endpoint->Pull(uint64_t{1}, Only(first.All()), Only(to.All()), kLong);
+  const absl::Status refusal =
+      decode.endpoint->Pull(uint64_t{1}, Only(first.All()), Only(to.All()), kLong);
   CHECK(refusal.code() == Code::kUnavailable);
   CHECK_THAT(refusal.ToString(), Contains("suspended") && Contains("silent for 3000 ms"));
 

@@ -283,7 +283,7 @@ TEST_CASE("A dead daemon ends every wait") {
   rig.daemon.Kill();
   for (auto& wait : waits) CHECK(absl::IsUnavailable(wait.get()));
   CHECK(absl::IsUnavailable(rig.stream.AddValue(rig.word, 1)));
-  CHECK(absl::IsUnavailable(rig.stream.Query().status()));
+  CHECK(Unwrap(rig.stream.Query()));
   CHECK_OK(rig.stream.Abort());
   CHECK(Eventually([&] { return token.use_count() == 1; }));
 }

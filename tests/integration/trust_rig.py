@@ -6,7 +6,7 @@ import socket
 import tempfile
 from pathlib import Path
 
-from npulink_testing import BUILD, Daemon, run
+from npulink_testing import BUILD, PATIENT, Daemon, run
 
 
 def certs(*arguments):
@@ -66,4 +66,5 @@ class Site(contextlib.ExitStack):
         return "--config", path, "--node-id", str(node)
 
     def start(self, node, *flags, knows=(0, 1, 2)):
-        return self.enter_context(Daemon(*self.flags(node, knows), *flags, ip=self.ips[node]))
+        return self.enter_context(Daemon(*self.flags(node, knows), *PATIENT, *flags,
+                                         ip=self.ips[node]))

@@ -37,8 +37,8 @@ def logged_fixture(capfd):
 class Link:
     """From an endpoint of the caller to one of the callee."""
 
-    def __init__(self, site, caller, callee):
-        self._source = site.enter_context(npulink.Endpoint(f"{callee.ip}:7000",
+    def __init__(self, site, caller, callee, port=7000):
+        self._source = site.enter_context(npulink.Endpoint(f"{callee.ip}:{port}",
                                                            socket=callee.socket))
         self._sink = site.enter_context(npulink.Endpoint(socket=caller.socket))
         self._round = 0
@@ -75,7 +75,7 @@ def frame(message):
 
 def hello(node, address, more=""):
     return frame(f'hello {{ protocol_version: 1 boot: 7 node_id: {node} address: "{address}" '
-                 f'{more} }}')
+                 f'silence_limit_ms: 600000 {more} }}')
 
 
 def identity(folder, certificate=None):
@@ -216,7 +216,7 @@ def test_certificates_are_renewed_under_a_live_link(site, logged):
     own = site.tls(1)
     zero, one = (site.start(node, "--tls-dir", site.tls(node)) for node in (0, 1))
     two = site.start(2, "--tls-dir", site.tls(2, "next"))
-    link, later = Link(site, zero, one).open(), Link(site, two, one)
+    link, later = Link(site, zero, one).open(), Link(site, two, one, port=7001)
     assert "CA" in later.refusal()
 
     (own / "cert.pem").write_text("half a file")
@@ -297,7 +297,8 @@ def test_a_data_connection_needs_a_secret_that_is_unused(site):
     with call(site, 1, hello(0, site.address(0)), identity(site.tls(0))) as (frames, send):
         next(frames)
         send(frame('lane_plan { attempt: 1 transport: "tcp" rails { callee_ip: "127.0.0.2" } }'))
-        [offer] = re.findall('description: (".*")', protoc("decode", next(frames)).decode())
+        offer = next(found for each in frames for found in
+                     re.findall('description: (".*")', protoc("decode", each).decode()))
         secret, port = struct.unpack("<16x16sQ", literal_eval("b" + offer))
 
         def present(first):

@@ -142,6 +142,7 @@ Cluster::Cluster(const ClusterOptions& options) : config_(options) {
     std::vector<std::string> flags = {"--config",         config_.path(), "--node-id",
                                       absl::StrCat(node), "--io-threads", "2"};
     if (UsesGuestRails(options)) flags.emplace_back("--strict-roce");
+    if (options.patient) flags.insert(flags.end(), kPatientPeers.begin(), kPatientPeers.end());
     flags.insert(flags.end(), options.flags.begin(), options.flags.end());
     daemons_.push_back(std::make_unique<Daemon>(flags));
   }

@@ -78,6 +78,9 @@ class Daemon {
   bool ended_by_test_ = false;
 };
 
+// So that a peer which a test freezes, or a loaded machine holds up, is not lost meanwhile.
+inline const std::vector<std::string> kPatientPeers = {"--peer-timeout", "60000"};
+
 struct ClusterOptions {
   int nodes = 2;
   int devices = 8;
@@ -85,6 +88,8 @@ struct ClusterOptions {
   std::string protocol = "TCP";
   // For every daemon.
   std::vector<std::string> flags;
+  // False for the daemon's own limit on silence.
+  bool patient = true;
 };
 
 // A numa_config.json for nodes on loopback: node N is 127.0.0.(N+1), with a reserved control port.

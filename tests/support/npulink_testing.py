@@ -21,6 +21,8 @@ SOURCE = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ["NPULINK_BUILD"])
 # Seconds to wait for what must happen.
 PATIENCE = 30
+# For daemons whose peers a test freezes, or a loaded machine holds up.
+PATIENT = ("--peer-timeout", "60000")
 
 
 def eventually(condition, timeout=PATIENCE):
@@ -146,8 +148,8 @@ class Cluster(contextlib.ExitStack):
                 "nodes_topology": {"type": "star", "protocol": "TCP", "topos": []}}]}))
             self._daemons = [
                 self.enter_context(Daemon("--config", self.config, "--node-id", str(node),
-                                          *flags, *node_flags(node), ip=described[node]["ipaddr"],
-                                          programs=programs))
+                                          *PATIENT, *flags, *node_flags(node),
+                                          ip=described[node]["ipaddr"], programs=programs))
                 for node in range(nodes)]
         except BaseException:
             self.close()

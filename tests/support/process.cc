@@ -82,6 +82,11 @@ Resources ResourcesOf(pid_t pid) {
   return resources;
 }
 
+int64_t MemoryOf(pid_t pid, const std::string& kind) {
+  const std::string status = ReadFile(absl::StrCat("/proc/", pid, "/status"));
+  return std::stoll(status.substr(status.find(kind + ":") + kind.size() + 1)) * 1024;
+}
+
 int ThreadsOf(pid_t pid) {
   return static_cast<int>(ListFolder(absl::StrCat("/proc/", pid, "/task")).size());
 }

@@ -31,6 +31,8 @@ std::ostream& operator<<(std::ostream& out, const Resources& resources);
 
 Resources ResourcesOf(pid_t pid);
 int ThreadsOf(pid_t pid);
+// A line of /proc/PID/status, such as "RssAnon", in bytes.
+int64_t MemoryOf(pid_t pid, const std::string& kind);
 
 class Process {
  public:

@@ -205,7 +205,7 @@ size_t Relay::AwaitPassage(const Connection& connection, int toward, size_t byte
   return bytes;
 }
 
-RelayedCluster::RelayedCluster() {
+RelayedCluster::RelayedCluster(const std::vector<std::string>& more_flags) {
   for (int node = 0; node < 2; ++node) {
     const int other = 1 - node;
     // The other's true address is given to a device, so that names at it lead to that node.
@@ -221,8 +221,10 @@ RelayedCluster::RelayedCluster() {
         node, Cluster::Ip(node), control_.port(node), data_.port(node), other, Relay::Ip(other),
         control_.port(other), Cluster::Ip(other));
     const std::string path = folder_.Write(absl::StrCat("node", node, ".json"), description);
-    daemons_.push_back(std::make_unique<Daemon>(std::vector<std::string>{
-        "--config", path, "--node-id", absl::StrCat(node), "--io-threads", "2"}));
+    std::vector<std::string> flags = {"--config",         path,           "--node-id",
+                                      absl::StrCat(node), "--io-threads", "2"};
+    flags.insert(flags.end(), more_flags.begin(), more_flags.end());
+    daemons_.push_back(std::make_unique<Daemon>(flags));
   }
 }
 

@@ -90,7 +90,7 @@ class Relay {
 // description in which the other's address is the relays'.
 class RelayedCluster {
  public:
-  RelayedCluster();
+  explicit RelayedCluster(const std::vector<std::string>& more_flags = kPatientPeers);
 
   Daemon& operator[](int node) const { return *daemons_.at(node); }
   // Links, unlinks and the opening of lanes.

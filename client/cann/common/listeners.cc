@@ -10,6 +10,10 @@ namespace npulink::cann {
 std::optional<aclError> TaskCodeOf(const absl::Status& status) {
   const std::optional<TaskFailure> failure = FailedTask(status);
   if (!failure) return std::nullopt;
+  // It is the daemon that has gone.
+  if (absl::IsUnavailable(status) && failure->kind != TaskFailure::Kind::kChannel) {
+    return ACL_ERROR_RT_DRV_INTERNAL_ERROR;
+  }
   switch (failure->kind) {
     case TaskFailure::Kind::kMemory:
       return ACL_ERROR_RT_SYS_DMA;

@@ -50,7 +50,7 @@ class MemcpyMover final : public Mover {
 class SocketMover final : public Mover {
  public:
   static absl::StatusOr<std::unique_ptr<Mover>> Open(const Party& party) {
-    ASSIGN_OR_RETURN(BoundSocket bound, BoundSocket::On(NodeIp(party.scenario.NodeOf(party.side))));
+    ASSIGN_OR_RETURN(BoundSocket bound, BoundSocket::On(party.ip(party.side)));
     if (party.side == Side::kPrefill) {
       if (listen(bound.fd.get(), 1) != 0) return Failure();
       RETURN_IF_ERROR(party.peer.Send(bound.address));

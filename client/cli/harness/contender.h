@@ -3,7 +3,9 @@
 #ifndef NPULINK_CLIENT_CLI_HARNESS_CONTENDER_H_
 #define NPULINK_CLIENT_CLI_HARNESS_CONTENDER_H_
 
+#include <array>
 #include <memory>
+#include <string>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -31,11 +33,15 @@ struct Scenario {
 
 // The prefill or the decode process. It outlives its movers.
 struct Party {
+  // The address of that side's node.
+  const std::string& ip(Side of) const { return ips[scenario.NodeOf(of)]; }
+
   Scenario scenario;
   Side side;
   Pool pool;
   // To the other party, for addresses and the like.
   Wire peer;
+  std::array<std::string, 2> ips;
 };
 
 // One party's half of a contender. Both parties make each call at the same moment, and the slower
@@ -44,6 +50,8 @@ class Mover {
  public:
   virtual ~Mover() = default;
 
+  // Of one that needs memory of a special kind: the pool that takes the place of the party's.
+  virtual const Pool* own_pool() const { return nullptr; }
   virtual absl::Status Link() { return absl::OkStatus(); }
   // When both have returned, the blocks are in decode's pool.
   virtual absl::Status Move(const BlockTable& table) = 0;

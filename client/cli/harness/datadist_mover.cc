@@ -5,7 +5,6 @@
 
 #include "absl/strings/str_cat.h"
 #include "client/cli/harness/contender.h"
-#include "client/cli/harness/loopback.h"
 #include "client/cli/harness/vendor_status.h"
 #include "llm_datadist/llm_datadist.h"
 #include "proto/ipc/status_macros.h"
@@ -30,7 +29,7 @@ class DataDistMover final : public Mover {
                   prefill_ ? llm::LlmRole::kPrompt : llm::LlmRole::kDecoder) {}
 
   absl::Status Initialize() {
-    const std::string ip = NodeIp(party_.scenario.NodeOf(Side::kPrefill));
+    const std::string& ip = party_.ip(Side::kPrefill);
     std::map<llm::AscendString, llm::AscendString> options = {
         {llm::OPTION_DEVICE_ID, absl::StrCat(Scenario::DeviceOf(party_.side)).c_str()},
         {llm::OPTION_SYNC_CACHE_WAIT_TIME, absl::StrCat(kTimeoutMs).c_str()}};

@@ -19,7 +19,8 @@ const char* RoleOf(Side side) { return side == Side::kPrefill ? "prefill" : "dec
 
 // Refuses what would otherwise wake the kernel's out-of-memory killer.
 absl::Status CheckMemory(const Plan& plan) {
-  const uint64_t pools = 2 + std::ranges::count(plan.rivals, std::string(kMemcpy.name));
+  const uint64_t pools =
+      2 + plan.rivals.size() - std::ranges::count(plan.rivals, std::string(kSocket.name));
   const uint64_t needed_mib = pools * plan.scenario.workload.pool_bytes() >> 20;
   std::ifstream meminfo("/proc/meminfo");
   std::string key;
@@ -40,11 +41,16 @@ class Conductor {
 
   absl::StatusOr<Measurement> Run() {
     RETURN_IF_ERROR(StartWorkers());
-    Measurement measurement{.figures = {{.contender = kNpulink.name}}};
-    for (const std::string& rival : plan_.rivals) measurement.figures.push_back({rival});
+    const Operation operation = plan_.scenario.operation;
+    Measurement measurement{.figures = {{kNpulink.name, operation}}};
+    for (const std::string& rival : plan_.rivals) measurement.figures.push_back({rival, operation});
+    const size_t contenders = measurement.figures.size();
     for (Figures& figures : measurement.figures) {
-      RETURN_IF_ERROR(Do(Step::kOpen, figures.contender).status());
-      ASSIGN_OR_RETURN(figures.link_seconds, Do(Step::kLink, figures.contender));
+      RETURN_IF_ERROR(Do(Step::kOpen, figures).status());
+      ASSIGN_OR_RETURN(figures.link_seconds, Do(Step::kLink, figures));
+    }
+    for (const std::string& name : plan_.also_pushing) {
+      measurement.figures.push_back({name, Operation::kPush});
     }
     const int node = plan_.scenario.NodeOf(Side::kDecode);
     ASSIGN_OR_RETURN(measurement.transport, testbed_.TransportInUse(node));
@@ -56,9 +62,9 @@ class Conductor {
     }
     RETURN_IF_ERROR(measurement.verdict);
 
-    for (Figures& figures : measurement.figures) {
-      std::ranges::sort(figures.gb_per_second);
-      ASSIGN_OR_RETURN(figures.unlink_seconds, Do(Step::kUnlink, figures.contender));
+    for (Figures& figures : measurement.figures) std::ranges::sort(figures.gb_per_second);
+    for (Figures& figures : absl::MakeSpan(measurement.figures).first(contenders)) {
+      ASSIGN_OR_RETURN(figures.unlink_seconds, Do(Step::kUnlink, figures));
     }
     return measurement;
   }
@@ -82,17 +88,23 @@ class Conductor {
 
  private:
   absl::StatusOr<std::unique_ptr<Process>> Spawn(Side side, const Wire& peer) const {
-    return Process::Spawn({.name = absl::StrCat("the ", RoleOf(side), " process"),
-                           .command = plan_.programs.Helper(RoleOf(side)),
-                           .socket = testbed_.socket(plan_.scenario.NodeOf(side)),
-                           .peer = &peer});
+    const int node = plan_.scenario.NodeOf(side);
+    return Process::Spawn(
+        {.name = absl::StrCat("the ", RoleOf(side), " process"),
+         .command = testbed_.host(node).Command(plan_.programs.Helper(RoleOf(side))),
+         .socket = testbed_.socket(node),
+         .peer = &peer});
   }
 
   absl::Status StartWorkers() {
     ASSIGN_OR_RETURN(const auto peers, Wire::Pair());
     ASSIGN_OR_RETURN(prefill_, Spawn(Side::kPrefill, peers.first));
     ASSIGN_OR_RETURN(decode_, Spawn(Side::kDecode, peers.second));
-    return AskBoth(plan_.scenario).status();
+    Briefing briefing{plan_.scenario};
+    for (int node = 0; node <= plan_.scenario.NodeOf(Side::kDecode); ++node) {
+      briefing.ips.at(node) = FixedText<64>(testbed_.host(node).ip);
+    }
+    return AskBoth(briefing).status();
   }
 
   absl::Status TakeTurns(std::vector<Figures>& contenders) {
@@ -104,21 +116,34 @@ class Conductor {
     report();
     for (uint32_t run = 0; run < runs; ++run) {
       for (Figures& figures : contenders) {
-        ASSIGN_OR_RETURN(const double seconds, Do(Step::kMove, figures.contender, run));
-        if (const absl::Status check = Do(Step::kCheckDestination, "", run).status(); !check.ok()) {
+        const double cpu_before = CpuSeconds();
+        ASSIGN_OR_RETURN(const double seconds, Do(Step::kMove, figures, run));
+        const double cpu = CpuSeconds() - cpu_before;
+        if (const absl::Status check = Do(Step::kCheckDestination, figures, run).status();
+            !check.ok()) {
           return {check.code(), absl::StrCat("after run ", run + 1, " of ", figures.contender, ": ",
                                              check.message())};
         }
-        const auto bytes = static_cast<double>(plan_.scenario.workload.run_bytes());
-        if (run >= kRunsPerPass) figures.gb_per_second.push_back(bytes / seconds / 1e9);
+        const double gb = static_cast<double>(plan_.scenario.workload.run_bytes()) / 1e9;
+        if (run >= kRunsPerPass) {
+          figures.gb_per_second.push_back(gb / seconds);
+          figures.cpu_seconds_per_gb += cpu / gb / plan_.runs;
+        }
         report();
       }
     }
-    return Do(Step::kCheckSource, "").status();
+    for (const Figures& figures : contenders) {
+      RETURN_IF_ERROR(Do(Step::kCheckSource, figures).status());
+    }
+    return absl::OkStatus();
   }
 
-  absl::StatusOr<double> Do(Step step, const std::string& contender, uint32_t run = 0) {
-    return AskBoth(Order{step, decltype(Order::contender)(contender), run});
+  double CpuSeconds() const {
+    return prefill_->CpuSeconds() + decode_->CpuSeconds() + testbed_.CpuSeconds();
+  }
+
+  absl::StatusOr<double> Do(Step step, const Figures& of, uint32_t run = 0) {
+    return AskBoth(Order{step, decltype(Order::contender)(of.contender), run, of.operation});
   }
 
   // Gives the slower worker's seconds.
@@ -147,9 +172,11 @@ double Figures::MedianGbPerSecond() const {
 absl::StatusOr<Measurement> Measure(const Plan& plan) {
   RETURN_IF_ERROR(CheckMemory(plan));
   const DeferredSignals signals;
-  ASSIGN_OR_RETURN(
-      const auto testbed,
-      Testbed::Start(plan.programs, plan.scenario.NodeOf(Side::kDecode) + 1, plan.rail));
+  std::vector<Host> hosts = plan.hosts;
+  while (std::ssize(hosts) <= plan.scenario.NodeOf(Side::kDecode)) {
+    hosts.push_back({NodeIp(static_cast<int>(hosts.size()))});
+  }
+  ASSIGN_OR_RETURN(const auto testbed, Testbed::Start(plan.programs, std::move(hosts), plan.rail));
   Conductor conductor(plan, *testbed);
   absl::StatusOr<Measurement> measurement = conductor.Run();
   if (!measurement.ok()) return conductor.Explain(measurement.status());

@@ -26,8 +26,12 @@ struct Plan {
   Scenario scenario;
   // With Transport::kRoce, and only then.
   std::optional<RoceRail> rail;
+  // By node. Empty for loopback.
+  std::vector<Host> hosts;
   // The names of those to measure beside npulink.
   std::vector<std::string> rivals;
+  // Those of the contenders to measure a second time, pushing.
+  std::vector<std::string> also_pushing;
   // Those that count, for each contender. At least one.
   uint32_t runs = 0;
   // Optional. Called before the first run, and after each.
@@ -39,14 +43,17 @@ struct Figures {
   double MedianGbPerSecond() const;
 
   std::string contender;
+  Operation operation = Operation::kPull;
   double link_seconds = 0;
   double unlink_seconds = 0;
   // For each run that counts, from the slowest to the fastest. A GB is 10^9 bytes.
   std::vector<double> gb_per_second;
+  // Of both parties and their daemons, over those runs.
+  double cpu_seconds_per_gb = 0;
 };
 
 struct Measurement {
-  // npulink's, then each rival's.
+  // npulink's, each rival's, and then those of `also_pushing`.
   std::vector<Figures> figures;
   // What the daemon says that it used.
   std::string transport;

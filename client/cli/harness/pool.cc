@@ -67,11 +67,15 @@ absl::StatusOr<std::shared_ptr<std::byte>> Allocate(Memory memory, size_t bytes)
 }  // namespace
 
 absl::StatusOr<Pool> Pool::Create(const Workload& workload, Side side, Memory memory) {
+  return Create(workload, side, [memory](size_t bytes) { return Allocate(memory, bytes); });
+}
+
+absl::StatusOr<Pool> Pool::Create(const Workload& workload, Side side, Allocator allocate) {
   Pool pool(workload.pool_blocks, side);
   for (const size_t block_bytes : workload.caches()) {
     for (uint32_t layer = 0; layer < workload.layers; ++layer) {
       Tensor tensor{.block_bytes = block_bytes};
-      ASSIGN_OR_RETURN(tensor.memory, Allocate(memory, block_bytes * pool.blocks_));
+      ASSIGN_OR_RETURN(tensor.memory, allocate(block_bytes * pool.blocks_));
       for (uint32_t block = 0; block < pool.blocks_; ++block) {
         Pattern(side, pool.tensors_.size(), block).Write(tensor.block(block), block_bytes);
       }

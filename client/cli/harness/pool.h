@@ -8,6 +8,7 @@
 #include <memory>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "client/cli/harness/workload.h"
@@ -31,6 +32,8 @@ class Pool {
 
   // Fills each block with bytes that no other block, on either side, has.
   static absl::StatusOr<Pool> Create(const Workload& workload, Side side, Memory memory);
+  using Allocator = absl::FunctionRef<absl::StatusOr<std::shared_ptr<std::byte>>(size_t bytes)>;
+  static absl::StatusOr<Pool> Create(const Workload& workload, Side side, Allocator allocate);
 
   // Cache by cache, and layer by layer within each.
   const std::vector<Tensor>& tensors() const { return tensors_; }

@@ -112,6 +112,13 @@ Process::~Process() {
   TEMP_FAILURE_RETRY(waitpid(pid_, nullptr, 0));
 }
 
+double Process::CpuSeconds() const {
+  clockid_t clock{};
+  timespec used{};
+  if (clock_getcpuclockid(pid_, &clock) == 0) clock_gettime(clock, &used);
+  return static_cast<double>(used.tv_sec) + static_cast<double>(used.tv_nsec) / 1e9;
+}
+
 absl::Status Process::CheckRunning(std::chrono::milliseconds grace) {
   return WaitForEnd(grace) ? DescribeEnd() : absl::OkStatus();
 }

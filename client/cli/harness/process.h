@@ -68,6 +68,8 @@ class Process {
   ~Process();
 
   const Wire& wire() const { return wire_; }
+  // Of all its threads so far, in the kernel too.
+  double CpuSeconds() const;
 
   // Fails if it has ended or ends within `grace`, saying how, with the last of its output.
   absl::Status CheckRunning(std::chrono::milliseconds grace);

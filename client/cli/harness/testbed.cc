@@ -53,6 +53,12 @@ std::vector<std::string> Programs::Helper(const std::string& role) const {
   return command;
 }
 
+std::vector<std::string> Host::Command(const std::vector<std::string>& command) const {
+  std::vector<std::string> words = launcher;
+  words.insert(words.end(), command.begin(), command.end());
+  return words;
+}
+
 absl::Status RunJanitor(const Wire& parent) {
   for (const int ignored : {SIGINT, SIGTERM, SIGHUP}) std::signal(ignored, SIG_IGN);
   std::string folder = TemporaryRoot() + "/npulink-XXXXXX";
@@ -67,9 +73,12 @@ absl::Status RunJanitor(const Wire& parent) {
   return RemoveFolder(folder);
 }
 
-absl::StatusOr<std::unique_ptr<Testbed>> Testbed::Start(const Programs& programs, int nodes,
+absl::StatusOr<std::unique_ptr<Testbed>> Testbed::Start(const Programs& programs,
+                                                        std::vector<Host> hosts,
                                                         const std::optional<RoceRail>& rail) {
   std::unique_ptr<Testbed> testbed(new Testbed);
+  testbed->hosts_ = std::move(hosts);
+  const auto nodes = static_cast<int>(testbed->hosts_.size());
   ASSIGN_OR_RETURN(testbed->janitor_, Process::Spawn({.name = "the set-up",
                                                       .command = programs.Helper(kJanitorRole),
                                                       .outlives_parent = true}));
@@ -79,9 +88,10 @@ absl::StatusOr<std::unique_ptr<Testbed>> Testbed::Start(const Programs& programs
   ASSIGN_OR_RETURN(const std::string description, testbed->DescribeCluster(nodes, rail));
   for (int node = 0; node < nodes; ++node) {
     const Process::Options options{
-        .name = "the daemon on " + NodeIp(node),
-        .command = {programs.daemon, "--config", description, "--node-id", absl::StrCat(node),
-                    "--socket", testbed->socket(node), "--driver", "host", "--strict-roce"}};
+        .name = "the daemon on " + testbed->host(node).ip,
+        .command = testbed->host(node).Command(
+            {programs.daemon, "--config", description, "--node-id", absl::StrCat(node), "--socket",
+             testbed->socket(node), "--driver", "host", "--strict-roce"})};
     ASSIGN_OR_RETURN(testbed->daemons_.emplace_back(), Process::Spawn(options));
   }
   for (int node = 0; node < nodes; ++node) RETURN_IF_ERROR(testbed->WaitUntilServing(node));
@@ -99,12 +109,18 @@ absl::StatusOr<std::string> Testbed::TransportInUse(int node) const {
   v1::ListLinksResponse response;
   RETURN_IF_ERROR(Call(socket(node), v1::ListLinksRequest(), response));
   if (!response.links().empty()) return response.links(0).transport();
-  return absl::InternalError(absl::StrCat("the daemon on ", NodeIp(node), " lists no link"));
+  return absl::InternalError(absl::StrCat("the daemon on ", host(node).ip, " lists no link"));
 }
 
 absl::Status Testbed::CheckRunning(std::chrono::milliseconds grace) const {
   for (const auto& daemon : daemons_) RETURN_IF_ERROR(daemon->CheckRunning(grace));
   return absl::OkStatus();
+}
+
+double Testbed::CpuSeconds() const {
+  double seconds = 0;
+  for (const auto& daemon : daemons_) seconds += daemon->CpuSeconds();
+  return seconds;
 }
 
 absl::Status Testbed::Stop() const {
@@ -121,7 +137,7 @@ absl::StatusOr<std::string> Testbed::DescribeCluster(int nodes,
     entries.push_back(absl::Substitute(
         R"({"node_id": $0, "node_type": "host", "ipaddr": "$1", "port": $2, "item_list": )"
         R"([{"item_id": 0, "device_id": 0$3}, {"item_id": 1, "device_id": 1}]})",
-        node, NodeIp(node), control_ports_.back().port(), card));
+        node, host(node).ip, control_ports_.back().port(), card));
   }
   std::string path = folder_ + "/numa_config.json";
   std::ofstream file(path);

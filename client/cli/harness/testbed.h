@@ -1,4 +1,4 @@
-// Daemons of our own on loopback, in a private temporary folder.
+// Daemons of our own on this machine, in a private temporary folder.
 
 #ifndef NPULINK_CLIENT_CLI_HARNESS_TESTBED_H_
 #define NPULINK_CLIENT_CLI_HARNESS_TESTBED_H_
@@ -26,6 +26,15 @@ struct Programs {
   std::vector<std::string> Helper(const std::string& role) const;
 };
 
+// Where a node's processes run.
+struct Host {
+  std::vector<std::string> Command(const std::vector<std::string>& command) const;
+
+  std::string ip;
+  // A program that runs a command there, such as `ip netns exec NAME`; or nothing.
+  std::vector<std::string> launcher;
+};
+
 inline constexpr char kJanitorRole[] = "janitor";
 
 // The janitor makes the folder, and removes it when its parent is done or dead. So not even SIGKILL
@@ -35,7 +44,8 @@ absl::Status RunJanitor(const Wire& parent);
 class Testbed {
  public:
   // Returns when every daemon answers. With a rail, the two nodes use RoCE on it, or fail.
-  static absl::StatusOr<std::unique_ptr<Testbed>> Start(const Programs& programs, int nodes,
+  static absl::StatusOr<std::unique_ptr<Testbed>> Start(const Programs& programs,
+                                                        std::vector<Host> hosts,
                                                         const std::optional<RoceRail>& rail);
 
   Testbed(const Testbed&) = delete;
@@ -43,7 +53,10 @@ class Testbed {
   // Returns when the daemons and the folder are gone.
   ~Testbed();
 
+  const Host& host(int node) const { return hosts_.at(node); }
   std::string socket(int node) const;
+  // Of the daemons.
+  double CpuSeconds() const;
 
   // The transport that carries the node's first link.
   absl::StatusOr<std::string> TransportInUse(int node) const;
@@ -59,6 +72,7 @@ class Testbed {
 
   std::unique_ptr<Process> janitor_;
   std::string folder_;
+  std::vector<Host> hosts_;
   std::vector<BoundSocket> control_ports_;
   std::vector<std::unique_ptr<Process>> daemons_;
 };

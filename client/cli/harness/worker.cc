@@ -13,15 +13,20 @@
 namespace npulink::harness {
 namespace {
 
-absl::StatusOr<Party> NewParty(const Scenario& scenario, Side side, Wire peer) {
+absl::StatusOr<Party> NewParty(const Briefing& briefing, Side side, Wire peer) {
+  const auto& [scenario, ips] = briefing;
   RETURN_IF_ERROR(FromVendor(aclrtSetDevice(Scenario::DeviceOf(side))));
   ASSIGN_OR_RETURN(Pool pool, Pool::Create(scenario.workload, side, scenario.memory));
-  return Party{scenario, side, std::move(pool), std::move(peer)};
+  return Party{scenario,
+               side,
+               std::move(pool),
+               std::move(peer),
+               {std::string(ips[0].view()), std::string(ips[1].view())}};
 }
 
 class Worker {
  public:
-  Worker(const Party& party, absl::Span<const Contender> contenders)
+  Worker(Party& party, absl::Span<const Contender> contenders)
       : party_(party), contenders_(contenders) {}
 
   Reply Obey(const Order& order) {
@@ -34,11 +39,12 @@ class Worker {
       case Order::Step::kLink:
         return Timed([&] { return movers_.at(name)->Link(); });
       case Order::Step::kMove:
+        party_.scenario.operation = order.operation;
         return Timed([&] { return movers_.at(name)->Move(table); });
       case Order::Step::kCheckDestination:
-        return decode ? Reply(party_.pool.CheckAndRestore(table)) : Reply();
+        return decode ? Reply(PoolOf(name).CheckAndRestore(table)) : Reply();
       case Order::Step::kCheckSource:
-        return decode ? Reply() : Reply(party_.pool.CheckAndRestore({}));
+        return decode ? Reply() : Reply(PoolOf(name).CheckAndRestore({}));
       case Order::Step::kUnlink:
         return Timed([&] { return movers_.at(name)->Unlink(); });
     }
@@ -46,6 +52,11 @@ class Worker {
   }
 
  private:
+  const Pool& PoolOf(const std::string& name) const {
+    const Pool* const own = movers_.at(name)->own_pool();
+    return own != nullptr ? *own : party_.pool;
+  }
+
   absl::Status Open(const std::string& name) {
     const auto* const found = std::ranges::find(contenders_, name, &Contender::name);
     if (found == contenders_.end()) return absl::NotFoundError("there is no contender " + name);
@@ -65,7 +76,7 @@ class Worker {
     return reply;
   }
 
-  const Party& party_;
+  Party& party_;
   absl::Span<const Contender> contenders_;
   std::map<std::string, std::unique_ptr<Mover>> movers_;
 };
@@ -74,8 +85,8 @@ class Worker {
 
 absl::Status RunWorker(Side side, const Wire& parent, Wire peer,
                        absl::Span<const Contender> contenders) {
-  ASSIGN_OR_RETURN(const auto scenario, parent.Receive<Scenario>());
-  const absl::StatusOr<Party> party = NewParty(scenario, side, std::move(peer));
+  ASSIGN_OR_RETURN(const auto briefing, parent.Receive<Briefing>());
+  absl::StatusOr<Party> party = NewParty(briefing, side, std::move(peer));
   RETURN_IF_ERROR(parent.Send(Reply(party.status())));
   // To end now would look like a crash.
   if (!party.ok()) return parent.Receive<Order>().status();

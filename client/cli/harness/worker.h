@@ -1,4 +1,4 @@
-// The prefill and decode processes. Each takes a Scenario from its parent, then orders, and answers
+// The prefill and decode processes. Each takes a Briefing from its parent, then orders, and answers
 // every message with a Reply.
 
 #ifndef NPULINK_CLIENT_CLI_HARNESS_WORKER_H_
@@ -13,6 +13,12 @@
 
 namespace npulink::harness {
 
+struct Briefing {
+  Scenario scenario;
+  // By node.
+  std::array<FixedText<64>, 2> ips;
+};
+
 // Both workers get every order.
 struct Order {
   enum class Step { kOpen, kLink, kMove, kCheckDestination, kCheckSource, kUnlink };
@@ -20,6 +26,7 @@ struct Order {
   Step step = Step::kOpen;
   FixedText<64> contender;
   uint32_t run = 0;
+  Operation operation = Operation::kPull;
 };
 
 // Returns when the parent closes the wire.

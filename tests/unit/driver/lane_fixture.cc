@@ -99,8 +99,11 @@ std::shared_ptr<driver::DeviceMemory> Scatter::ListIn(driver::MemoryDirectory& d
   return listed;
 }
 
-driver::Window Scatter::Lend(uint64_t owner) {
-  return {spans_, owner, std::shared_ptr<Scatter>(this, [](Scatter* self) { self->Drop(); })};
+driver::Window Scatter::Lend(uint64_t owner, bool lendable) {
+  return {.spans = spans_,
+          .owner = owner,
+          .hold = std::shared_ptr<Scatter>(this, [](Scatter* self) { self->Drop(); }),
+          .lendable = lendable};
 }
 
 void Scatter::Drop() {

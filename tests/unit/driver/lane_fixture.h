@@ -47,7 +47,7 @@ class Scatter {
   // Lists all of it in the directory, as a client's memory is, for as long as the result is held.
   std::shared_ptr<driver::DeviceMemory> ListIn(driver::MemoryDirectory& directory);
   // At most once.
-  driver::Window Lend(uint64_t owner);
+  driver::Window Lend(uint64_t owner, bool lendable = false);
 
   bool dropped() const { return dropped_; }
   // These two only once it is dropped.

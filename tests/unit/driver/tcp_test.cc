@@ -66,7 +66,8 @@ struct Wire {
   ipc::UniqueFd sending;
   ipc::UniqueFd receiving;
   Recorder recorder;
-  driver::tcp::FrameReader reader{recorder};
+  driver::tcp::FrameWriter replies;
+  driver::tcp::FrameReader reader{recorder, replies};
 };
 
 TEST_CASE("tcp: only the first connection with the whole secret becomes the lane") {
@@ -162,14 +163,52 @@ TEST_CASE("tcp: a half-sent frame whose source is cancelled never arrives") {
   CHECK(cut.source.CanariesAreIntact());
 }
 
+TEST_CASE("tcp: lent pages count only if their source is still held when the receipt comes") {
+  enum class Taken { kNever, kHalfWay, kOnceSent };
+  const Taken taken = GENERATE(Taken::kNever, Taken::kHalfWay, Taken::kOnceSent);
+  CAPTURE(taken);
+  Random random(1);
+  Parcel parcel(random, {1, 0, driver::tcp::kMaxDataBytes}, 100'000);
+  Wire wire;
+  const int room = 16 << 10;
+  REQUIRE(setsockopt(wire.sending.get(), SOL_SOCKET, SO_SNDBUF, &room, sizeof(room)) == 0);
+  Recorder sender;
+  driver::tcp::FrameWriter writer;
+  driver::tcp::FrameReader receipts(sender, writer);
+  const auto send_all = [&] {
+    while (!writer.idle()) {
+      Unwrap(writer.Write(wire.sending.get()));
+      REQUIRE_OK(wire.Drain());
+    }
+  };
+  wire.reader.Expect(parcel.chunk, parcel.destination.Lend(1));
+  writer.AddData(parcel.chunk, parcel.source.Lend(1, /*lendable=*/true));
+
+  Unwrap(writer.Write(wire.sending.get()));
+  if (taken == Taken::kHalfWay) writer.Cancel(1);
+  send_all();
+  CHECK(wire.recorder.heard().arrivals.empty());
+  if (taken == Taken::kOnceSent) writer.Cancel(1);
+  CHECK(parcel.source.dropped() == (taken != Taken::kNever));
+
+  REQUIRE(Unwrap(wire.replies.Write(wire.receiving.get())));
+  Unwrap(receipts.Read(wire.sending.get()));
+  send_all();
+  CHECK(parcel.source.dropped());
+  CHECK(wire.recorder.heard().arrivals.size() == (taken == Taken::kNever ? 1 : 0));
+  CHECK(parcel.Delivered() == (taken == Taken::kNever));
+  wire.reader.Cancel(1);
+  CHECK(parcel.destination.CanariesAreIntact());
+}
+
 TEST_CASE("tcp: a malformed frame is an error, and nothing arrives") {
   Random random(1);
   Parcel parcel(random, {1, 0, 8}, 8);
   const std::string stream = GENERATE_REF(
       as<std::string>(),  //
-      Bytes({}), Bytes({FrameKind{6}, 1}), Bytes({FrameKind::kHeld}),
-      Bytes({FrameKind::kMessage, driver::kMaxMessageBytes + 1}), Bytes({FrameKind::kRead, 0}),
-      Bytes({FrameKind::kRead, driver::tcp::kMaxDataBytes + 1}),
+      Bytes({}), Bytes({FrameKind{9}, 1}), Bytes({FrameKind::kReceipt, 1}),
+      Bytes({FrameKind::kHeld}), Bytes({FrameKind::kMessage, driver::kMaxMessageBytes + 1}),
+      Bytes({FrameKind::kRead, 0}), Bytes({FrameKind::kRead, driver::tcp::kMaxDataBytes + 1}),
       Bytes({FrameKind::kData, driver::tcp::kMaxDataBytes + 1}),
       Bytes({FrameKind::kData, 9, 1, 0}) + "too long.", DataFrame(parcel, FrameKind::kMessage));
   Wire wire;

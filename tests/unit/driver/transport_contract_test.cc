@@ -37,8 +37,8 @@ class Contract {
   LanePair& Open() {
     const std::string transport = GENERATE(from_range(TransportsUnderTest()));
     const bool reader_dials = GENERATE(false, true);
-    // Who dials makes no difference to roce, and where the memory is from does.
-    lends_ = transport == "roce" && reader_dials;
+    // Who dials makes little difference, and where the memory is from makes much.
+    lends_ = transport != "shm" && reader_dials;
     context_.emplace(Catch::MessageBuilder("INFO", CATCH_INTERNAL_LINEINFO, Catch::ResultWas::Info)
                      << transport << (reader_dials ? ", the reader dials" : ", the server dials")
                      << (lends_ ? ", registered memory" : ""));
@@ -78,7 +78,7 @@ class Contract {
   void Serve(const Parcels& parcels) {
     lanes_->server().With([&](Lane& lane) {
       for (Parcel* parcel : parcels) {
-        lane.Serve(parcel->chunk, parcel->source.Lend(parcel->chunk.transfer));
+        lane.Serve(parcel->chunk, parcel->source.Lend(parcel->chunk.transfer, lends_));
       }
     });
   }

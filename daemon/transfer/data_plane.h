@@ -1,0 +1,68 @@
+// What peers need of the data plane: paths, and lanes for them. Fabric makes it of threads and
+// transports, and the simulation of neither.
+
+#ifndef NPULINK_DAEMON_TRANSFER_DATA_PLANE_H_
+#define NPULINK_DAEMON_TRANSFER_DATA_PLANE_H_
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "daemon/transfer/path.h"
+#include "driver/rails/rail.h"
+
+namespace npulink::daemon {
+
+// Created and used on the control loop.
+class DataPlane {
+ public:
+  struct Rail {
+    std::string local_ip;
+    std::string remote_ip;
+    std::shared_ptr<driver::RailReport> report;
+  };
+
+  virtual ~DataPlane() = default;
+
+  // The I/O loops take turns.
+  virtual driver::Executor& NextLoop() = 0;
+  // Readies the transport for lanes at an address of this node, or says why it cannot be used.
+  virtual absl::Status Prepare(const std::string& transport, const std::string& local_ip) = 0;
+
+  std::shared_ptr<Path> AddPath();
+  // For one of its paths: the lane to this daemon itself, and one to another.
+  Path::MakeLane LocalLane(const Path& path);
+  Path::MakeLane RemoteLane(const Path& path, const std::string& transport, bool dials,
+                            std::vector<Rail> rails);
+  // Has every path end the transfers whose memory was revoked.
+  void Sweep();
+
+  Ledger& ledger() { return ledger_; }
+  Gate& gate() { return gate_; }
+
+ protected:
+  using NewLane = absl::StatusOr<std::unique_ptr<driver::Lane>>;
+
+  // A transport, on one loop.
+  struct Carrier {
+    uint32_t max_chunk_bytes = 0;
+    std::function<NewLane(driver::Lane::Listener&, const driver::LaneOptions&)> new_lane;
+  };
+
+  // The seed decides the ids of transfers.
+  DataPlane(driver::Executor& control, uint64_t seed) : ledger_(control, seed) {}
+
+  virtual absl::StatusOr<Carrier> CarrierOf(const std::string& transport,
+                                            driver::Executor& loop) = 0;
+
+ private:
+  Ledger ledger_;
+  Gate gate_;
+  std::vector<std::weak_ptr<Path>> paths_;
+};
+
+}  // namespace npulink::daemon
+
+#endif  // NPULINK_DAEMON_TRANSFER_DATA_PLANE_H_

@@ -1,0 +1,208 @@
+// Whatever a peer sends on a tcp lane, through the frames, the bundle and the transfer protocol,
+// the daemon touches only the channel's memory, and lets go of it when the lane closes.
+
+#include <sys/socket.h>
+
+#include "daemon/desk/desk.h"
+#include "daemon/transfer/path.h"
+#include "daemon/transfer/staging.h"
+#include "driver/rails/bundle.h"
+#include "driver/tcp/frame_reader.h"
+#include "tests/fuzz/input.h"
+#include "tests/fuzz/victim.h"
+#include "tests/unit/fake_executor.h"
+
+namespace npulink::fuzz {
+namespace {
+
+using driver::rails::Encode;
+using driver::tcp::FrameHeader;
+using driver::tcp::FrameKind;
+
+// The two halves of a tcp lane, on a socket whose other end the fuzzer has.
+class FedLane final : public driver::Lane {
+ public:
+  FedLane(Listener& listener, FedLane*& self, std::vector<driver::Chunk>& chunks)
+      : listener_(listener), self_(self), chunks_(chunks) {
+    std::array<int, 2> ends{};
+    Demand(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends.data()) == 0, "sockets exist");
+    own_.reset(ends[0]);
+    other_.reset(ends[1]);
+    self_ = this;
+  }
+  ~FedLane() override { self_ = nullptr; }
+
+  void Feed(const std::string& bytes) {
+    if (std::exchange(opening_, false)) listener_.OnUp();
+    if (down_) return;
+    send(other_.get(), bytes.data(), bytes.size(), 0);
+    absl::StatusOr<bool> more = true;
+    while (more.ok() && *more) more = reader_.Read(own_.get());
+    down_ = !more.ok();
+    if (down_) return listener_.OnDown(more.status());
+    writer_.Write(own_.get()).IgnoreError();
+  }
+
+  std::string Describe() const override { return ""; }
+  void Connect(absl::string_view /*remote_description*/) override {}
+  uint32_t max_chunk_bytes() const override { return driver::tcp::kMaxDataBytes; }
+  void Send(absl::string_view message) override { writer_.AddMessage(message); }
+  void Read(const driver::Chunk& chunk, driver::Window destination) override {
+    chunks_.push_back(chunk);
+    reader_.Expect(chunk, std::move(destination));
+  }
+  void Serve(const driver::Chunk& chunk, driver::Window source) override {
+    writer_.AddData(chunk, std::move(source));
+  }
+  void CancelReads(uint64_t transfer) override { reader_.Cancel(transfer); }
+  void CancelServes(uint64_t transfer) override { writer_.Cancel(transfer); }
+
+ private:
+  Listener& listener_;
+  FedLane*& self_;
+  std::vector<driver::Chunk>& chunks_;
+  ipc::UniqueFd own_;
+  ipc::UniqueFd other_;
+  driver::tcp::FrameWriter writer_;
+  driver::tcp::FrameReader reader_{listener_, writer_};
+  bool opening_ = true;
+  bool down_ = false;
+};
+
+class LaneUnderTest {
+ public:
+  LaneUnderTest() {
+    daemon::ClientMemory& memory = *victim_.memory;
+    memory.desk = std::make_shared<daemon::Desk>(loop_);
+    memory.staging = std::make_shared<daemon::Staging>(loop_, ring_, [] {});
+    const auto make_bundle = [this](driver::Lane::Listener& listener) {
+      driver::Bundle::Options options{.max_chunk_bytes = driver::tcp::kMaxDataBytes};
+      options.rails.push_back(
+          {[this](auto& rail) { return std::make_unique<FedLane>(rail, lane_, chunks_); },
+           std::make_shared<driver::RailReport>([](const auto&) {})});
+      return std::make_unique<driver::Bundle>(loop_, listener, std::move(options));
+    };
+    path_->Open(make_bundle, false, daemon::Meter(ledger_, "1", "tcp"),
+                {[](const std::string&) {}, [] {}, [](const absl::Status&) {}});
+    path_->Admit(conduit_);
+    path_->Connect(Encode(driver::rails::Offer{.epoch = 1, .open = 1}));
+    loop_.Advance();
+  }
+
+  ~LaneUnderTest() {
+    path_->Expel(conduit_->channel);
+    path_->Close(absl::UnavailableError("the end"));
+    victim_.memory->staging->Close();
+    victim_.memory->desk->Close();
+    loop_.Advance();
+    Demand(running_ == 0, "each transfer has ended once");
+  }
+
+  void Step(Input& input) {
+    const uint8_t choice = input.Below(16);
+    if (choice < 12) {
+      const std::string bytes = choice == 0  ? input.Bytes(input.Below(128))
+                                : choice < 7 ? NewMessage(input)
+                                             : NewFrame(input);
+      if (lane_ != nullptr) lane_->Feed(bytes);
+    } else if (choice == 12) {
+      StartOwn(input);
+    } else if (choice == 13) {
+      path_->Connect(Encode(driver::rails::Offer{input.Below(2), input.Below(4), input.Below(2)}));
+    } else if (choice == 14) {
+      victim_.memory->space.Remove({input.Number()}, {}, nullptr);
+      path_->Sweep();
+    } else {
+      ring_->orders_served.store(ring_->orders_posted.load());
+      victim_.memory->staging->Poll();
+      loop_.Advance(std::chrono::milliseconds(input.Take<uint8_t>()));
+    }
+    loop_.Advance();
+  }
+
+ private:
+  // The peer's ids are small, and this end's follow from the ledger's seed.
+  uint64_t AnyTransfer(Input& input) const {
+    return input.Below(2) == 0 ? input.Number() : first_own_ + 2 * input.Below(4);
+  }
+
+  std::string NewFrame(Input& input) {
+    FrameHeader header{static_cast<FrameKind>(input.Below(10))};
+    if (!chunks_.empty() && input.Below(4) != 0) {
+      const driver::Chunk& chunk = chunks_[input.Take<uint8_t>() % chunks_.size()];
+      header = {header.kind, chunk.length, chunk.transfer, chunk.offset};
+    } else {
+      header = {header.kind, static_cast<uint32_t>(input.Number()), AnyTransfer(input),
+                input.Number()};
+    }
+    const bool has_payload = header.kind == FrameKind::kData || header.kind == FrameKind::kLent;
+    if (!has_payload && header.kind != FrameKind::kRead) header.length = 0;
+    return Encode(header, std::string(has_payload ? header.length % (32 << 10) : 0, '\1'));
+  }
+
+  std::string NewMessage(Input& input) {
+    daemon::MessageHeader header{.kind = static_cast<daemon::MessageKind>(input.Below(10)),
+                                 .code = static_cast<uint16_t>(input.Number()),
+                                 .flags = input.Below(16),
+                                 .transfer = AnyTransfer(input),
+                                 .channel = 1U + input.Below(17) / 16,
+                                 .amount = input.Number()};
+    std::string body;
+    if (header.kind == daemon::MessageKind::kCall) {
+      v1::Call call;
+      input.Fill(call);
+      body = call.SerializeAsString();
+      header.amount = daemon::Digest(body, header.transfer);
+    } else if (input.Below(4) == 0) {
+      body = input.Bytes(input.Below(16));
+    } else {
+      test::Words words = input.Selection();
+      if ((header.flags & ipc::Task::kChecksum) != 0) {
+        words.push_back(daemon::DigestOfRequest(header, words));
+      }
+      body.assign(reinterpret_cast<const char*>(words.data()), words.size() * sizeof(uint64_t));
+    }
+    using driver::rails::Frame;
+    const Frame frame = input.Below(8) != 7 ? Frame{Frame::Kind::kMessage, ++sequence_}
+                                            : Frame{static_cast<Frame::Kind>(input.Below(6)),
+                                                    input.Number(), input.Number()};
+    const std::string message = Encode(frame, Encode(header, body));
+    return Encode(FrameHeader{FrameKind::kMessage, static_cast<uint32_t>(message.size())}, message);
+  }
+
+  void StartOwn(Input& input) {
+    auto extents = victim_.memory->space.Resolve(input.Selection(), conduit_->ScopeFor("local"));
+    if (!extents.ok()) return;
+    ++running_;
+    path_->Start(
+        {.action = input.Below(2) == 0 ? daemon::Action::kPull : daemon::Action::kPush,
+         .side = std::make_shared<daemon::Side>(*std::move(extents), victim_.memory, conduit_,
+                                                [this](const absl::Status&) { --running_; }),
+         .flags = static_cast<uint16_t>(input.Below(2) * ipc::Task::kChecksum),
+         .timeout = std::chrono::milliseconds(input.Take<uint8_t>())});
+  }
+
+  static inline const std::shared_ptr<ipc::SessionRing> ring_ = test::NewRing();
+  test::FakeExecutor loop_;
+  Victim victim_;
+  daemon::Ledger ledger_{loop_, 1};
+  const uint64_t first_own_ = daemon::Ledger(loop_, 1).FirstTransferId(false);
+  FedLane* lane_ = nullptr;
+  // Those that this end has asked for.
+  std::vector<driver::Chunk> chunks_;
+  const std::shared_ptr<daemon::Path> path_ = std::make_shared<daemon::Path>(loop_);
+  const std::shared_ptr<daemon::Conduit> conduit_ = victim_.NewConduit(1, 1, path_);
+  uint64_t sequence_ = 0;
+  int running_ = 0;
+};
+
+}  // namespace
+}  // namespace npulink::fuzz
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  npulink::fuzz::MuteLog();
+  npulink::fuzz::Input input(data, size);
+  npulink::fuzz::LaneUnderTest lane;
+  while (!input.empty()) lane.Step(input);
+  return 0;
+}

@@ -1,0 +1,38 @@
+add_library(npulink_world STATIC
+  application.cc attachment.cc daemon.cc network.cc timeline.cc world.cc)
+target_link_libraries(npulink_world PUBLIC npulink_control_plane)
+target_compile_options(npulink_world PRIVATE -O1)
+
+add_library(simulation_main OBJECT main.cc)
+target_link_libraries(simulation_main PUBLIC npulink_world)
+
+add_executable(simulation)
+target_link_libraries(simulation PRIVATE simulation_main)
+set_target_properties(simulation PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+add_test(NAME "simulation:5,000 seeds" COMMAND simulation 1 5000)
+if(NOT NPULINK_SANITIZE)
+  add_test(NAME "simulation:A million seeds" COMMAND simulation 1 1000000)
+  set_tests_properties("simulation:A million seeds" PROPERTIES LABELS long TIMEOUT 7200)
+endif()
+
+# The same with one file of the daemon replaced by a copy that has a bug of plant.cmake.
+function(npulink_plant bug source finding)
+  set(planted ${CMAKE_CURRENT_BINARY_DIR}/${bug}.cc)
+  add_custom_command(OUTPUT ${planted}
+    COMMAND ${CMAKE_COMMAND} -DBUG=${bug} -DSOURCE=${PROJECT_SOURCE_DIR}/${source}
+            -DPLANTED=${planted} -P ${CMAKE_CURRENT_SOURCE_DIR}/plant.cmake
+    DEPENDS plant.cmake ${PROJECT_SOURCE_DIR}/${source})
+  add_executable(${bug} ${planted})
+  target_link_libraries(${bug} PRIVATE simulation_main)
+  # A unity build has the right definitions too, and the linker takes the first.
+  target_link_options(${bug} PRIVATE LINKER:--allow-multiple-definition)
+  set_target_properties(${bug} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  add_test(NAME "simulation:It finds ${bug}" COMMAND ${bug} 1 5000)
+  set_tests_properties("simulation:It finds ${bug}" PROPERTIES PASS_REGULAR_EXPRESSION ${finding})
+endfunction()
+
+if(NOT NPULINK_SANITIZE)
+  npulink_plant(last_chunk_ends_it daemon/transfer/mover.cc "succeeded with wrong bytes")
+  npulink_plant(late_answer_stays daemon/channel/channel_table.cc "has no other half")
+  npulink_plant(one_rank_for_all daemon/desk/offer_table.cc "before all of its claims")
+endif()
