@@ -1,7 +1,6 @@
 #include "driver/event_loop.h"
 
 #include <pthread.h>
-#include <sched.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 
@@ -10,12 +9,14 @@
 #include <cerrno>
 #include <csignal>
 
+#include "proto/ipc/yielder.h"
+
 namespace npulink::driver {
 namespace {
 
-constexpr std::chrono::microseconds kSpinTime{50};
 // A chain of posts runs without a system call in between, but cannot starve the descriptors.
 constexpr int kPostRoundsPerTurn = 16;
+constexpr std::chrono::microseconds kLongestTurn{40};
 constexpr uint64_t kWakeUpId = 0;
 
 thread_local const EventLoop* this_threads_loop = nullptr;
@@ -105,7 +106,7 @@ void EventLoop::Deactivate(Poller* poller) {
   if (std::exchange(poller->active_, false)) std::ranges::replace(pollers_, poller, nullptr);
 }
 
-void EventLoop::StayAwake() { awake_until_ = Now() + kSpinTime; }
+void EventLoop::StayAwake() { awake_until_ = Now() + ipc::kSpinTime; }
 
 Executor::TimerKey EventLoop::AddTimer(Clock::time_point due, Callback callback) {
   return timers_.emplace(TimerKey(due, ++last_id_), std::move(callback)).first->first;
@@ -121,19 +122,17 @@ void EventLoop::Run() {
   sigaddset(&broken_pipe, SIGPIPE);
   pthread_sigmask(SIG_BLOCK, &broken_pipe, nullptr);
 
+  ipc::Yielder yielder;
+  Clock::time_point busy_since = Now();
   while (!stopping_) {
     RunTimers();
     bool busy = RunPosted();
     busy |= RunPollers();
     busy |= RunPosted();
-    int timeout_ms = 0;
-    if (!busy && Now() < awake_until_) {
-      // Whoever is to give us work may be waiting for this very core.
-      sched_yield();
-    } else if (!busy) {
-      timeout_ms = PrepareToSleep();
-    }
-    RunHandlers(timeout_ms);
+    const bool long_busy = busy && Now() - busy_since > kLongestTurn;
+    if (long_busy) yielder.Yield();
+    RunHandlers(busy || yielder.SpinUntil(awake_until_) ? 0 : PrepareToSleep());
+    if (!busy || long_busy) busy_since = Now();
   }
 }
 

@@ -1,7 +1,6 @@
 #include "client/core/threads.h"
 
 #include <pthread.h>
-#include <sched.h>
 
 #include <algorithm>
 #include <system_error>
@@ -9,14 +8,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "proto/ipc/futex.h"
+#include "proto/ipc/yielder.h"
 
 namespace npulink::internal {
-namespace {
-
-// A few times the cost of going to sleep and being woken.
-constexpr std::chrono::microseconds kSpin{50};
-
-}  // namespace
 
 std::chrono::milliseconds TimeLeft(Deadline deadline) {
   return std::max(std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now()),
@@ -48,12 +42,11 @@ absl::StatusOr<std::thread> StartThread(const char* name, std::function<void()> 
 
 void AwaitChange(const std::atomic<uint32_t>& counter, uint32_t seen,
                  std::atomic<uint32_t>& sleepers, Deadline deadline) {
-  const Deadline spin_end = std::min(deadline, Clock::now() + kSpin);
+  thread_local ipc::Yielder yielder;
+  const Deadline spin_end = std::min(deadline, Clock::now() + ipc::kSpinTime);
   do {
     if (counter.load(std::memory_order_acquire) != seen) return;
-    // The daemon may need this very core.
-    sched_yield();
-  } while (Clock::now() < spin_end);
+  } while (yielder.SpinUntil(spin_end));
 
   sleepers.fetch_add(1);
   if (counter.load() == seen) ipc::FutexWait(counter, seen, deadline - Clock::now());

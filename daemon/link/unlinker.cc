@@ -11,6 +11,8 @@ namespace {
 
 // For the transfers that a forced unlink cancels at its deadline to let go.
 constexpr std::chrono::milliseconds kFenceGrace{50};
+// Of a conduit with no transfer: its path, its session's table and whoever asks.
+constexpr int kHoldersWhenIdle = 3;
 
 absl::Status CannotUnlink(absl::string_view other, absl::string_view cause) {
   return absl::UnavailableError(
@@ -77,6 +79,7 @@ void Unlinker::Drain(uint64_t id, driver::Clock::time_point deadline) {
   Fence drained = MakeFence(control_, [this, id] { Ask(id); });
   if (conduit == nullptr) return;
   ++conduit->unlinks;
+  if (conduit.use_count() == kHoldersWhenIdle) return;
   conduit->path->Drain(conduit->channel, deadline, std::move(drained));
 }
 

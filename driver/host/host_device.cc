@@ -3,17 +3,20 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include <functional>
+#include <utility>
 
 #include "proto/ipc/bulk_copy.h"
 #include "proto/ipc/mapping.h"
 #include "proto/ipc/status_macros.h"
+#include "proto/ipc/yielder.h"
 
 namespace npulink::driver {
 namespace {
 
 // More than a staging slot holds, since a slot is read again at once.
 constexpr size_t kStreamedBytes = 512 << 10;
+// A long copy gives way after so many, so that a small one need not wait for a core.
+constexpr size_t kTurnBytes = 256 << 10;
 
 class HostMemory final : public DeviceMemory {
  public:
@@ -49,7 +52,19 @@ class HostDevice final : public Device {
     for (const iovec& span : to) bytes += span.iov_len;
     using enum ipc::BulkCopy::Destination;
     const ipc::BulkCopy copy(bytes >= kStreamedBytes ? kStreamed : kCached);
-    ForEachStretch(to, from, std::cref(copy));
+    thread_local ipc::Yielder yielder;
+    size_t turn_left = kTurnBytes;
+    ForEachStretch(to, from, [&](std::byte* out, const std::byte* in, size_t left) {
+      while (left > turn_left) {
+        copy(out, in, turn_left);
+        out += turn_left;
+        in += turn_left;
+        left -= std::exchange(turn_left, kTurnBytes);
+        yielder.Yield();
+      }
+      copy(out, in, left);
+      turn_left -= left;
+    });
     return absl::OkStatus();
   }
 

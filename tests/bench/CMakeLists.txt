@@ -38,4 +38,5 @@ if(UCX_FOUND)
   set_target_properties(transfer_bench PROPERTIES
     RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
   add_dependencies(transfer_bench npulinkd)
+  npulink_add_python_test(comparison_test TIMEOUT 400)
 endif()

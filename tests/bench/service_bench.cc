@@ -27,8 +27,8 @@ void Report(const std::string& name, double value) {
   std::cout << name << ' ' << value << std::endl;
 }
 
-// A small request and a reply of 4 KiB, between two threads that block.
-double BareRoundTrip() {
+// A small request and a reply of 4 KiB, between two threads that block or poll.
+double BareRoundTrip(bool polling) {
   const harness::BoundSocket listener = Expect(harness::BoundSocket::On(harness::NodeIp(0)));
   const ipc::UniqueFd client = Expect(harness::BoundSocket::On(harness::NodeIp(1))).fd;
   Expect(listen(listener.fd.get(), 1) == 0 &&
@@ -40,17 +40,26 @@ double BareRoundTrip() {
   for (const int end : {client.get(), server.get()}) {
     setsockopt(end, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
   }
+  const auto receive = [polling](const ipc::UniqueFd& end, char* to, ssize_t bytes) {
+    while (bytes > 0) {
+      const ssize_t got = recv(end.get(), to, bytes, polling ? MSG_DONTWAIT : 0);
+      if (got == 0 || (got < 0 && errno != EAGAIN)) return false;
+      if (got < 0) sched_yield();
+      bytes -= std::max<ssize_t>(got, 0);
+    }
+    return true;
+  };
   const std::jthread answering([&] {
     std::array<char, 4096> bytes{};
-    while (recv(server.get(), bytes.data(), 64, MSG_WAITALL) > 0) {
+    while (receive(server, bytes.data(), 64)) {
       send(server.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
     }
   });
   std::array<char, 4096> bytes{};
-  const double median = MedianOf(10'001, [&] {
+  const double median = MedianOf(3001, [&] {
     return Seconds([&] {
       send(client.get(), bytes.data(), 64, MSG_NOSIGNAL);
-      recv(client.get(), bytes.data(), bytes.size(), MSG_WAITALL);
+      receive(client, bytes.data(), std::ssize(bytes));
     });
   });
   shutdown(client.get(), SHUT_WR);
@@ -114,16 +123,18 @@ class Bench {
     const ServiceParty& server = site.Server(256);
     ServiceParty& client = site.ClientOf(server, 256);
     const Echo echo;
-    std::array<std::vector<double>, 3> rounds;
+    std::array<std::vector<double>, 4> rounds;
     for (int round = 0; round <= 4 / shrink_; ++round) {
       client.StartPulls(server, 1, 300 / shrink_);
       rounds[0].push_back(client.AwaitPulls().median_seconds);
       rounds[1].push_back(echo.EmptyRoundTrip());
-      rounds[2].push_back(BareRoundTrip());
+      rounds[2].push_back(BareRoundTrip(false));
+      rounds[3].push_back(BareRoundTrip(true));
     }
     Report("small_pull", Median(rounds[0]));
     Report("grpc_round_trip", Median(rounds[1]));
     Report("socket_round_trip", Median(rounds[2]));
+    Report("polled_round_trip", Median(rounds[3]));
   }
 
   void Links() const {
@@ -131,11 +142,17 @@ class Bench {
     const ServiceParty& server = site.Server(1, 4096, 64);
     ServiceParty& client = site.ClientOf(server);
     client.Unlink(server);
-    for (const int count : {1, 64}) {
-      const auto [link, unlink] = client.Cycle(server, count, 1 + 400 / shrink_);
-      Report(absl::StrCat("link_", count), link);
-      Report(absl::StrCat("unlink_", count), unlink);
+    const Echo echo;
+    std::map<std::string, std::vector<double>> rounds;
+    for (int round = 0; round <= 6 / shrink_; ++round) {
+      for (const int count : {1, 64}) {
+        const auto [link, unlink] = client.Cycle(server, count, 1 + 100 / shrink_);
+        rounds[absl::StrCat("link_", count)].push_back(link);
+        rounds[absl::StrCat("unlink_", count)].push_back(unlink);
+      }
+      rounds["grpc_beside_links"].push_back(echo.EmptyRoundTrip());
     }
+    for (const auto& [name, samples] : rounds) Report(name, Median(samples));
   }
 
   void Fairness() const {
@@ -157,7 +174,9 @@ class Bench {
     for (int round = 0; round <= 2 / shrink_; ++round) {
       bulk.StartPulls(bulk_server, pool_blocks / 4, 1200 / shrink_);
       small.StartPulls(small_server, 1, 1000 / shrink_, 300);
-      rounds["small_beside_bulk_p99"].push_back(small.AwaitPulls().p99_seconds);
+      const ServiceParty::Pulls beside = small.AwaitPulls();
+      rounds["small_beside_bulk"].push_back(beside.median_seconds);
+      rounds["small_beside_bulk_p99"].push_back(beside.p99_seconds);
       rounds["bulk_beside_small"].push_back(bulk.AwaitPulls().bytes_per_second);
 
       bulk.StartPulls(bulk_server, pull_blocks, 1000 / shrink_);

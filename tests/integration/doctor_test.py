@@ -11,6 +11,7 @@ import signal
 import socket
 import struct
 import subprocess
+import sys
 import termios
 from pathlib import Path
 
@@ -210,11 +211,14 @@ def test_nearly_out_of_descriptors():
 def test_a_device_that_is_nearly_full(tmp_path):
     config = one_node(tmp_path, node_def=[{"node_type": "box", "item_type": "card"}],
                       item_def=[{"item_type": "card", "memory": "[HBM:1GB]"}])
-    with Daemon("--config", config) as daemon, npulink.Endpoint(socket=daemon.socket) as endpoint:
+    holder = "import acl; acl.rt.set_device(0); print(acl.rt.malloc(1000 << 20, 0)[1]); input()"
+    with Daemon("--config", config) as daemon:
         Report(daemon.socket, code=0).text("memory", "ok")
-        tensor = endpoint.allocate(1000 << 20)
-        assert "device 0" in Report(daemon.socket, code=0).text("memory", "warning")
-        del tensor
+        with subprocess.Popen([sys.executable, "-u", "-c", holder], stdin=subprocess.PIPE,
+                              stdout=subprocess.PIPE,
+                              env={**os.environ, "NPULINK_SOCKET": str(daemon.socket)}) as process:
+            assert process.stdout and process.stdout.readline() == b"0\n"
+            assert "device 0" in Report(daemon.socket, code=0).text("memory", "warning")
 
 
 def test_a_quota_that_is_used_up(tmp_path):
