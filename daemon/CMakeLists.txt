@@ -14,6 +14,8 @@ add_library(npulink_data_plane STATIC
   stream/ring_server.cc
   stream/scheduler.cc
   stream/task_runner.cc
+  tenant/account.cc
+  tenant/tenants.cc
   transfer/checksums.cc
   transfer/conduit.cc
   transfer/data_plane.cc
@@ -33,20 +35,12 @@ target_link_libraries(npulink_data_plane
   PUBLIC npulink_config npulink_driver npulink_proto absl::btree absl::node_hash_map absl::time
   PRIVATE PkgConfig::XXHASH absl::random_random)
 
-# Tenants and their quotas, which both planes charge.
-add_library(npulink_tenants STATIC tenant/account.cc tenant/tenants.cc)
-target_link_libraries(npulink_tenants PUBLIC npulink_config)
-target_link_libraries(npulink_data_plane PUBLIC npulink_tenants)
-
-# Who gets in, and the file that says so.
-add_library(npulink_admission STATIC diagnostics.cc settings_file.cc tenant/doorkeeper.cc)
-target_link_libraries(npulink_admission PUBLIC npulink_data_plane)
-
 # What the control loop runs. It does not know gRPC either.
 add_library(npulink_control_plane STATIC
   channel/channel_table.cc
   channel/handles.cc
   channel/rendezvous.cc
+  diagnostics.cc
   endpoint/directory.cc
   endpoint/name_table.cc
   link/journal.cc
@@ -55,14 +49,17 @@ add_library(npulink_control_plane STATIC
   link/unlinker.cc
   peer/lane_plan.cc
   peer/peer.cc
+  peer/peer_lane.cc
   peer/peer_table.cc
   peer/topology.cc
   session/inbox.cc
   session/session.cc
   session/session_table.cc
+  settings_file.cc
+  tenant/doorkeeper.cc
   trust/identity.cc)
-target_link_libraries(npulink_control_plane PUBLIC npulink_admission npulink_data_plane
-                                                   absl::flat_hash_set absl::random_random)
+target_link_libraries(npulink_control_plane PUBLIC npulink_data_plane absl::flat_hash_set
+                                                   absl::random_random)
 
 add_library(npulink_metrics STATIC metrics/metrics_server.cc metrics/page.cc metrics/scrape.cc)
 pkg_check_modules(PROMETHEUS REQUIRED IMPORTED_TARGET prometheus-cpp-core)
@@ -103,13 +100,10 @@ add_executable(npulinkd
   rpc/status_service.cc
   rpc/stream_service.cc
   rpc/transfer_service.cc)
-target_link_libraries(npulinkd PRIVATE npulink_metrics npulink_trust)
 target_compile_definitions(npulinkd PRIVATE NPULINK_VERSION="${PROJECT_VERSION}")
-target_link_libraries(npulinkd PRIVATE npulink_control_plane grpc++_reflection PkgConfig::GRPC
-                                       absl::str_format)
-target_link_libraries(npulinkd PRIVATE npulink_upkeep)
-target_link_libraries(npulinkd PRIVATE npulink_service)
-target_link_libraries(npulinkd PRIVATE npulink_discovery)
+target_link_libraries(npulinkd PRIVATE
+  npulink_discovery npulink_metrics npulink_service npulink_trust npulink_upkeep
+  npulink_control_plane grpc++_reflection PkgConfig::GRPC absl::str_format)
 
 # gRPC serves health checks without their descriptor, which clients of reflection need.
 find_path(GRPC_PROTO_DIR grpc/health/v1/health.proto PATH_SUFFIXES share/grpc-proto REQUIRED)

@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "client/core/attachment.h"
 #include "client/core/fork_guard.h"
+#include "client/core/offered_calls.h"
 #include "proto/ipc/status_macros.h"
 
 namespace npulink {
@@ -47,8 +48,12 @@ const std::vector<DeviceInfo>& Session::devices() const {
 
 const std::string& Session::soc_name() const { return attachment_->connection().soc_name(); }
 
-absl::Status Session::CheckOffered(const std::string& vendor_call) const {
-  const auto& refusals = attachment_->connection().refusals();
+struct internal::SessionAccess {
+  static const Attachment& Of(const Session& session) { return *session.attachment_; }
+};
+
+absl::Status internal::CheckOffered(const Session& session, const std::string& vendor_call) {
+  const auto& refusals = SessionAccess::Of(session).connection().refusals();
   const auto refusal = refusals.find(vendor_call);
   return refusal == refusals.end() ? absl::OkStatus() : absl::UnimplementedError(refusal->second);
 }

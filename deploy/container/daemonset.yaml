@@ -7,7 +7,7 @@ spec:
   selector:
     matchLabels:
       app.kubernetes.io/name: npulinkd
-  # A restart ends the sessions of a node's clients, so the operator chooses when.
+  # A restart fails the transfers that are in flight on a node, so the operator chooses when.
   updateStrategy:
     type: OnDelete
   template:

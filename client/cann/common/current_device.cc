@@ -5,6 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "client/cann/common/runtime.h"
+#include "client/core/offered_calls.h"
 #include "npulink/session.h"
 #include "proto/ipc/status_macros.h"
 #include "proto/ipc/vendor_acl.h"
@@ -16,7 +17,7 @@ namespace {
 const ipc::VendorAcl* ApplicationsAcl() {
   const absl::StatusOr<Session> session = Session::Default();
   static const std::string& addressable = *new std::string(ipc::kAddressableDevices);
-  if (!session.ok() || session->CheckOffered(addressable).ok()) return nullptr;
+  if (!session.ok() || internal::CheckOffered(*session, addressable).ok()) return nullptr;
   return ipc::VendorAcl::Get().value_or(nullptr);
 }
 

@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "client/cann/datadist/codes.h"
 #include "client/cann/datadist/options.h"
+#include "client/core/offered_calls.h"
 #include "proto/discovery.h"
 #include "proto/ipc/status_macros.h"
 
@@ -18,7 +19,7 @@ using llm_datadist::IpInfo;
 
 absl::Status CheckOffered(const std::string& call) {
   ASSIGN_OR_RETURN(const npulink::Session session, npulink::Session::Default());
-  return session.CheckOffered(call);
+  return internal::CheckOffered(session, call);
 }
 
 BatchResult Refused(const absl::Status& reason) {

@@ -39,7 +39,8 @@ namespace npulink {
 
 namespace internal {
 class Attachment;
-}
+struct SessionAccess;
+}  // namespace internal
 
 // Stands for host memory where a device id is due.
 inline constexpr int kHostMemory = -1;
@@ -64,8 +65,6 @@ class Session {
   // Those of the node; or those that $ASCEND_RT_VISIBLE_DEVICES lists, numbered from 0.
   const std::vector<DeviceInfo>& devices() const;
   const std::string& soc_name() const;
-  // For the vendor-compatible libraries: kUnimplemented if the daemon's product lacks the call.
-  absl::Status CheckOffered(const std::string& vendor_call) const;
 
   // Memory that the daemon moves without a staging copy, aligned to 64 bytes. On the ascend
   // driver, the CPU cannot address device memory.
@@ -93,6 +92,7 @@ class Session {
  private:
   friend class Context;
   friend class Endpoint;
+  friend struct internal::SessionAccess;
 
   explicit Session(std::shared_ptr<internal::Attachment> attachment);
 

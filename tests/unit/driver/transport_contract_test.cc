@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "tests/support/guest.h"
 #include "tests/support/testing.h"
 #include "tests/unit/driver/lane_fixture.h"
 
@@ -22,9 +23,9 @@ using Parcels = std::vector<Parcel*>;
 constexpr size_t kFloodBytes = 24 << 20;
 constexpr uint64_t kMixedTransfer = 4;
 
-// Those that can run here, or only the one that NPULINK_TEST_TRANSPORT names.
+// Those that can run here, or in the guest only roce.
 std::vector<std::string> TransportsUnderTest() {
-  if (const char* only = secure_getenv("NPULINK_TEST_TRANSPORT")) return {only};
+  if (OverRoce()) return {"roce"};
   std::vector<std::string> names = driver::TransportNames();
   if (!WhyNoRoce().empty()) std::erase(names, "roce");
   return names;
