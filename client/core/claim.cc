@@ -95,6 +95,7 @@ absl::Status Claim::Open(Part& part) {
   const std::string request = call.SerializeAsString();
   // So that taking a cache away ends the claim also while it only waits.
   std::vector<Blocks> held;
+  held.reserve(terms_.options.caches.size());
   for (const auto& [id, layout] : terms_.options.caches) {
     held.push_back({.cache = id, .tensor_count = layout.layers * layout.tensors_per_layer});
   }

@@ -60,6 +60,7 @@ absl::StatusOr<std::shared_ptr<OperationState>> StartOffer(
   RETURN_IF_ERROR(offer->CheckReady(ready));
 
   std::vector<Blocks> selection;
+  selection.reserve(options.caches.size());
   for (const auto& [id, layout] : options.caches) {
     selection.push_back({.cache = id,
                          .tensor_count = layers * layout.tensors_per_layer,

@@ -37,7 +37,7 @@ absl::Status Discovery::Check(const Topology& topology) {
       topology.listen_address()
           ? NodeRecord::Read(OwnRecord(topology), topology.local().node_id).status()
           : absl::InvalidArgumentError("its address is not one of this host");
-  if (fault.ok()) return fault;
+  if (fault.ok()) return absl::OkStatus();
   return absl::InvalidArgumentError(absl::StrCat("cannot publish node ", topology.local().node_id,
                                                  " in etcd: ", fault.message()));
 }

@@ -4,6 +4,7 @@
 
 #include <deque>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
 
@@ -14,13 +15,18 @@ using google::protobuf::Message;
 
 // gRPC closes a connection's descriptor only when its last call is gone, so while this call lives
 // the number cannot have passed to another client.
-absl::StatusOr<Caller> Identify(const grpc::ServerContext& context) {
-  const std::string peer = context.peer();
+int ConnectionOf(const grpc::ServerContext& context) {
   int fd = -1;
+  return absl::SimpleAtoi(absl::StripPrefix(context.peer(), "fd:"), &fd) ? fd : -1;
+}
+
+// By connection. They begin and end on the queue's thread.
+thread_local absl::flat_hash_map<int, int> calls_under_way;
+
+absl::StatusOr<Caller> Identify(int fd) {
   ucred credentials{};
   socklen_t size = sizeof(credentials);
-  if (!absl::SimpleAtoi(absl::StripPrefix(peer, "fd:"), &fd) ||
-      getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &credentials, &size) != 0) {
+  if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &credentials, &size) != 0) {
     return absl::UnauthenticatedError("the kernel does not say who is calling");
   }
   return Caller{credentials.uid};
@@ -61,7 +67,11 @@ class UnaryCall {
     }
     const MethodRoute route = route_;
     Queue::Lease lease = lease_;
-    route.control.Post([this, caller = Identify(context_)] {
+    connection_ = ConnectionOf(context_);
+    // gRPC only asks a client to keep to the limit. Calls that it has given up may still be here.
+    if (++calls_under_way[connection_] > 4 * kMaxCallsPerConnection)
+      shutdown(connection_, SHUT_RDWR);
+    route.control.Post([this, caller = Identify(connection_)] {
       if (!caller.ok()) return Finish(caller.status());
       route_.methods.Handle(
           *caller, *request_, *response_,
@@ -73,7 +83,10 @@ class UnaryCall {
   }
 
   void Finish(const absl::Status& status) {
-    writer_.Finish(*response_, ToGrpc(status), Tag([this](bool) { delete this; }));
+    writer_.Finish(*response_, ToGrpc(status), Tag([this](bool) {
+      --calls_under_way[connection_];
+      delete this;
+    }));
   }
 
   const Queue::Lease lease_;
@@ -82,6 +95,7 @@ class UnaryCall {
   grpc::ServerAsyncResponseWriter<Message> writer_{&context_};
   const std::unique_ptr<Message> request_;
   const std::unique_ptr<Message> response_;
+  int connection_ = -1;
 };
 
 // Its state belongs to the control loop. It holds itself until gRPC says that the call is over.
@@ -136,7 +150,7 @@ class StreamCall final : public Outlet, public std::enable_shared_from_this<Stre
 
   void Begin() {
     Expect(route_, lease_);
-    const absl::StatusOr<Caller> caller = Identify(context_);
+    const absl::StatusOr<Caller> caller = Identify(ConnectionOf(context_));
     if (caller.ok()) return route_.methods.Handle(*caller, *request_, shared_from_this());
     ending_ = caller.status();
     Flush();

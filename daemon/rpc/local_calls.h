@@ -14,6 +14,9 @@
 
 namespace npulink::daemon {
 
+// Each holds memory until its reply is read. An honest client queues further ones.
+inline constexpr int kMaxCallsPerConnection = 1024;
+
 // Where the calls of one method come from and go to.
 struct MethodRoute {
   AsyncService& service;

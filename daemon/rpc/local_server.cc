@@ -16,7 +16,6 @@ namespace {
 using google::protobuf::MethodDescriptor;
 
 constexpr int kMaxRequestBytes = 256 << 20;
-constexpr int kMaxCallsPerConnection = 1024;
 
 class GrpcLocalServer final : public LocalServer {
  public:
@@ -27,7 +26,6 @@ class GrpcLocalServer final : public LocalServer {
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
     builder.SetMaxReceiveMessageSize(kMaxRequestBytes);
-    // Each holds memory until its reply is read. An honest client queues further ones.
     builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, kMaxCallsPerConnection);
     // Its pings would wake an idle daemon, and a Unix socket has no delay to probe.
     builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);

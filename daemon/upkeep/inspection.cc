@@ -85,7 +85,7 @@ void InspectTopology(const Topology& topology, Fabric& fabric, v1::InspectRespon
     if (item.address.ip) addresses.insert(*item.address.ip);
   }
   const auto try_at = [&](const config::IpAddress& ip) {
-    const absl::Status usable = fabric.Prepare("roce", ip.ToString());
+    absl::Status usable = fabric.Prepare("roce", ip.ToString());
     if (usable.ok()) report.add_roce_addresses(ip.ToString());
     return usable;
   };

@@ -111,10 +111,10 @@ def draw(results: Results, file: Path) -> None:
     for axes, (path, limit) in zip(figure.subplots(1, 2), LIMITS.items()):
         cases = {piece: contenders(results["transfers"][key], "pull") for piece in PIECE_SIZES
                  if (key := f"{path} {piece} device") in results["transfers"]}
-        for index, (label, colour, style) in enumerate(
-                [("npulink", "#0b62a4", "o-"), ("best UCX", "#d9730d", "s-"), (limit, "#666", "--")]):
+        lines = ("npulink", "#0b62a4", "o-"), ("best UCX", "#d9730d", "s-"), (limit, "#666", "--")
+        for index, (label, colour, style) in enumerate(lines):
             runs = [three[index]["runs"] for three in cases.values()]
-            axes.plot(list(cases), [median(each) for each in runs], style, color=colour, label=label)
+            axes.plot(list(cases), list(map(median, runs)), style, color=colour, label=label)
             axes.fill_between(list(cases), [min(each) for each in runs],
                               [max(each) for each in runs], color=colour, alpha=0.15, linewidth=0)
         axes.set_xscale("log")

@@ -103,7 +103,7 @@ class Fleet(contextlib.ExitStack):
         return self.enter_context(Party(daemon, cluster_id, port))
 
     def _answers(self):
-        assert self.etcd.poll() is None, (self.folder / "etcd.log").read_text()
+        assert self.etcd and self.etcd.poll() is None, (self.folder / "etcd.log").read_text()
         try:
             self.call("kv/range", key=_encoded("/"))
         except (OSError, http.client.HTTPException):

@@ -158,7 +158,8 @@ def test_without_etcd_only_this_node_is_searched():
         assert cluster[0].report("links") == []
         with pytest.raises(npulink.InvalidArgumentError, match="run npulinkd with --etcd"):
             caller.link(cluster_id=3)
-        for arguments in {}, {"name": "127.0.0.2:7000", "cluster_id": 3}:
+        neither_or_both: list[dict] = [{}, {"name": "127.0.0.2:7000", "cluster_id": 3}]
+        for arguments in neither_or_both:
             with pytest.raises(npulink.InvalidArgumentError, match="a name or a cluster_id"):
                 caller.link(**arguments)
 
@@ -243,23 +244,27 @@ def test_bad_records_are_skipped_and_spoil_nothing(fleet, capfd):
     assert eventually(lambda: discovery(daemons[0])["skipped"] == [])
 
 
+# Of a child process.
+_instances: list = []
+
+
 def _start_datadist(cluster_id, name):
     import llm_datadist as llm
-    global _instance
-    _instance = llm.LLMDataDist(llm.LLMRole.PROMPT if name else llm.LLMRole.DECODER, cluster_id)
+    instance = llm.LLMDataDist(llm.LLMRole.PROMPT if name else llm.LLMRole.DECODER, cluster_id)
     config = llm.LLMConfig()
     config.device_id = 0
     config.enable_cache_manager = True
     if name:
         config.listen_ip_info = name
-    _instance.init(config.generate_options())
+    instance.init(config.generate_options())
+    _instances.append(instance)
 
 
 def _datadist_succeeds(call, cluster_id):
     import llm_datadist as llm
     cluster = llm.LLMClusterInfo()
     cluster.remote_cluster_id = cluster_id
-    return getattr(_instance, call)([cluster], 30_000)[0] == llm.LLMStatusCode.LLM_SUCCESS
+    return getattr(_instances[0], call)([cluster], 30_000)[0] == llm.LLMStatusCode.LLM_SUCCESS
 
 
 def test_llm_datadist_needs_no_address(fleet):

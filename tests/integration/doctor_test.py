@@ -42,7 +42,8 @@ class Report:
 def held(daemon):
     """What a probe might leave behind."""
     maps = Path(f"/proc/{daemon.pid}/maps").read_text()
-    return maps.count("npulink-probe"), daemon.report("channels"), daemon.report("status")["sessions"]
+    return (maps.count("npulink-probe"), daemon.report("channels"),
+            daemon.report("status")["sessions"])
 
 
 def one_node(folder, **more):
@@ -123,7 +124,8 @@ def test_probes_are_limited(cluster):
         # Each stalls on the peer with one end. A probe within the node needs two.
         for stalled in range(1, 8):
             doctor = stack.enter_context(subprocess.Popen(
-                [NPULINK, "doctor", "--peer", "1", "--timeout", "30", "--socket", cluster[0].socket]))
+                [NPULINK, "doctor", "--peer", "1", "--timeout", "30",
+                 "--socket", cluster[0].socket]))
             stack.callback(doctor.kill)
             assert eventually(lambda: [end["state"] for end in cluster[0].report("channels")]
                               == ["CONNECTING"] * stalled)

@@ -132,7 +132,7 @@ def test_the_grace_lets_a_request_of_several_transfers_end(pair):
 @pytest.mark.parametrize("node", [0, 1])
 def test_under_steady_load_it_ends_and_each_request_is_whole_or_untouched(pair, node):
     stop = threading.Event()
-    outcomes = [set() for _ in range(4)]
+    outcomes: list[set] = [set() for _ in range(4)]
 
     def load(block):
         for round in itertools.takewhile(lambda _: not stop.is_set(), range(10**6)):
@@ -172,7 +172,8 @@ def test_under_steady_load_it_ends_and_each_request_is_whole_or_untouched(pair, 
 def test_the_health_service_shows_it(cluster):
     def health():
         target = f"unix://{cluster[0].socket}"
-        return json.loads(run("grpcurl", "-plaintext", target, "grpc.health.v1.Health/Check").stdout)
+        answer = run("grpcurl", "-plaintext", target, "grpc.health.v1.Health/Check")
+        return json.loads(answer.stdout)
 
     drain(cluster[0])
     assert health() == {"status": "NOT_SERVING"}

@@ -189,7 +189,7 @@ TEST_CASE("A flipped bit of the payload is caught with checksums on, and unseen 
   Crossing crossing(memory);
   Relay& lane = crossing.pair.cluster.data();
   const auto cross = [&](bool checksum) {
-    const absl::Status result = ResultOf(crossing.Start(work, {kLong, checksum}));
+    absl::Status result = ResultOf(crossing.Start(work, {kLong, checksum}));
     if (crossing.offer) {
       CHECK(CodeOf(*crossing.offer) == (result.ok() ? Code::kOk : Code::kCancelled));
     }

@@ -152,8 +152,8 @@ std::string StatusCall(uint32_t stream) {
                                                         {":authority", "localhost"},
                                                         {"content-type", "application/grpc"},
                                                         {"te", "trailers"}}) {
-    headers +=
-        '\0' + (static_cast<char>(name.size()) + name) + static_cast<char>(value.size()) + value;
+    headers += '\0';
+    for (const std::string& text : {name, value}) headers += static_cast<char>(text.size()) + text;
   }
   return Http2Frame(1, 4, stream, headers) + Http2Frame(0, 1, stream, std::string(5, '\0'));
 }

@@ -68,7 +68,7 @@ def linked(nodes):
 
 
 def id_in(error):
-    return re.search("transfer ([0-9a-f]{12}): ", str(error))[1]
+    return re.findall("transfer ([0-9a-f]{12}): ", str(error))[0]
 
 
 def logged(pattern):

@@ -1,5 +1,6 @@
 // Peers that fall silent, die and come back, and networks that go.
 
+#include <poll.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -48,7 +49,7 @@ const ChildProgram kPrefill("prefill", [](const std::vector<std::string>& argume
   const Server server(kFar, arguments.at(0), std::stoul(arguments.at(1)),
                       std::stoi(arguments.at(2)));
   const pid_t child = arguments.size() > 3 ? fork() : -1;
-  if (child == 0) _exit(static_cast<int>(sleep(120)));
+  if (child == 0) _exit(poll(nullptr, 0, 120'000));
   std::cout << child << '\n';
   AwaitWord();
   return 0;

@@ -125,8 +125,10 @@ TEST_CASE("What is released while the daemon is away stays released") {
 TEST_CASE("A client waits for its daemon, but not for ever") {
   Daemon daemon;
   daemon.Kill();
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): no other thread reads the environment then.
+  const auto set_wait = [](const char* text) { setenv("NPULINK_WAIT_MS", text, 1); };
   SECTION("which starts") {
-    setenv("NPULINK_WAIT_MS", "60000", 1);
+    set_wait("60000");
     auto attached =
         std::async(std::launch::async, [&] { return Session::Attach(daemon.socket()); });
     REQUIRE(attached.wait_for(kWhile) == std::future_status::timeout);
@@ -141,10 +143,10 @@ TEST_CASE("A client waits for its daemon, but not for ever") {
     CHECK(allocated.get());
   }
   SECTION("which does not") {
-    setenv("NPULINK_WAIT_MS", "200", 1);
+    set_wait("200");
     CHECK_THAT(Session::Attach(daemon.socket()).status().ToString(),
                Contains("cannot reach npulinkd"));
-    setenv("NPULINK_WAIT_MS", "soon", 1);
+    set_wait("soon");
     CHECK_THAT(Session::Attach(daemon.socket()).status().ToString(), Contains("NPULINK_WAIT_MS"));
   }
 }

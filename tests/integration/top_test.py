@@ -95,7 +95,7 @@ def test_snapshots_have_the_rate_of_each_link(pair):
     with subprocess.Popen(command, stdout=subprocess.PIPE) as top:
         while top.poll() is None:
             pair.pull().wait()
-        view = json.load(top.stdout)
+        view = json.loads(top.communicate()[0])
     (link,) = view["links"]
     assert 0 < link["received_per_second"] * view["seconds"] <= link["channel"]["bytes_received"]
     assert link["sent_per_second"] == 0 and view["per_second"]["done"] > 0
@@ -112,7 +112,7 @@ def test_odd_names_stay_text(cluster):
     with (npulink.Endpoint(NAME, socket=cluster[0].socket),
           subprocess.Popen([ODD, "-c", script], executable=sys.executable, env=environment,
                            stdin=subprocess.PIPE, stdout=subprocess.PIPE) as program):
-        assert program.stdout.readline()
+        assert program.stdout and program.stdout.readline()
         for report in "top", "status", "streams", "links", "channels":
             text = run(NPULINK, report, daemon=cluster[1], LC_ALL="C.UTF-8").stdout
             assert re.fullmatch(r"([ -~]{0,80}\n)+", text)

@@ -297,6 +297,9 @@ def test_a_data_connection_needs_a_secret_that_is_unused(site):
     with call(site, 1, hello(0, site.address(0)), identity(site.tls(0))) as (frames, send):
         next(frames)
         send(frame('lane_plan { attempt: 1 transport: "tcp" rails { callee_ip: "127.0.0.2" } }'))
+        # Rail 0 opens for the first time.
+        opening = "".join(f"\\{byte:03o}" for byte in struct.pack("<IIQ", 0, 1, 1))
+        send(frame(f'lane_offer {{ attempt: 1 description: "{opening}" }}'))
         offer = next(found for each in frames for found in
                      re.findall('description: (".*")', protoc("decode", each).decode()))
         secret, port = struct.unpack("<16x16sQ", literal_eval("b" + offer))
@@ -309,7 +312,8 @@ def test_a_data_connection_needs_a_secret_that_is_unused(site):
         assert present(bytes(16)).recv(1) == b""
         assert present(secret[:-1] + bytes([secret[-1] ^ 1])).recv(1) == b""
         assert peers(one) == [(2, True), (0, False)]
-        present(secret)
+        ping = struct.pack("<II16xQ16x", 1, 24, 3)
+        present(secret + ping)
         assert eventually(lambda: peers(one) == [(2, True), (0, True)])
         assert present(secret).recv(1) == b""
         assert peers(one) == [(2, True), (0, True)]

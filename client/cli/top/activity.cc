@@ -35,7 +35,8 @@ std::string ByteCell(uint64_t bytes) { return absl::StrFormat("%7s", Bytes(bytes
 
 std::string TimeCell(uint64_t milliseconds) {
   if (milliseconds < 1000) return absl::StrFormat("%3d ms", milliseconds);
-  if (milliseconds < 60'000) return absl::StrFormat("%4.1f s", milliseconds / 100 / 10.0);
+  if (milliseconds < 60'000)
+    return absl::StrFormat("%2d.%d s", milliseconds / 1000, milliseconds / 100 % 10);
   return absl::StrFormat("%6s", Duration(milliseconds / 1000));
 }
 

@@ -17,6 +17,7 @@ from npulink._operations import Claim, Offer, Transfer
 from npulink._tensors import Tensor
 
 _T = TypeVar("_T")
+_Self = TypeVar("_Self", bound="Endpoint")
 _Blocks = Iterable[SupportsIndex]
 _Loans = list[_core.Loan]
 
@@ -130,7 +131,7 @@ class Endpoint:
         self._session = None
         self._closer()
 
-    def __enter__(self) -> "Endpoint":
+    def __enter__(self: _Self) -> _Self:
         return self
 
     def __exit__(self, *_: object) -> None:
