@@ -31,12 +31,13 @@ endif()
 # In a unity build, the full warning would see one file's names from the next.
 add_compile_options(-Wall -Wextra $<IF:$<BOOL:${CMAKE_UNITY_BUILD}>,-Wshadow=local,-Wshadow>
                     -Wno-missing-field-initializers)
-# A library that uses a folder it does not link fails here, not at run time.
-string(APPEND CMAKE_SHARED_LINKER_FLAGS " -Wl,--no-undefined")
 if(NPULINK_SANITIZE)
   add_compile_options(-fsanitize=${NPULINK_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer -O1 -g1 -D_GLIBCXX_ASSERTIONS)
   add_link_options(-fsanitize=${NPULINK_SANITIZE})
+else()
+  # A library that uses a folder it does not link fails here, not at run time.
+  string(APPEND CMAKE_SHARED_LINKER_FLAGS " -Wl,--no-undefined")
 endif()
 
 find_package(Threads REQUIRED)

@@ -33,7 +33,7 @@ function(npulink_add_fuzzer name)
   file(MAKE_DIRECTORY ${learnt})
   file(GLOB seeds LIST_DIRECTORIES true ${CMAKE_CURRENT_SOURCE_DIR}/${name})
   add_test(NAME ${name} COMMAND ${name} -max_total_time=${NPULINK_FUZZ_SECONDS} -timeout=10
-                                ${learnt} ${seeds})
+                                -len_control=0 ${learnt} ${seeds})
   set_tests_properties(${name} PROPERTIES LABELS fuzz)
 endfunction()
 
