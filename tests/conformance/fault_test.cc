@@ -51,9 +51,16 @@ TEST_CASE("An application killed in mid-pull leaves nothing behind and can come 
   Party& victim = kill_server ? pair.p : pair.d;
   Party& survivor = kill_server ? pair.d : pair.p;
 
-  // Lanes stay open once they are used, so they count as idle.
+  // Lanes stay open once they are used, and so does the pipe that a large pull opens on tcp.
   REQUIRE(pair.DPulls());
   REQUIRE(pair.PPulls());
+  if (!OverRoce()) {
+    AddBigCaches(pair.p);
+    AddBigCaches(pair.d);
+    for (Party* party : {&pair.p, &pair.d}) {
+      REQUIRE(IN(*party, app.StartLongPull(1), app.FinishLongPull()) == LLM_SUCCESS);
+    }
+  }
   pair.p.Restart();
   pair.d.Restart();
   const Resources p_idle = Settled(pair.p_daemon());
@@ -221,7 +228,11 @@ TEST_CASE("A forked child is told to spawn and its parent is unharmed") {
     if (started != LLM_SUCCESS) return -1;
     const pid_t pid = fork();
     // An ordinary exit, so that the libraries' destructors run in the child too.
-    if (pid == 0) std::exit(CallFromForkedChild(app));  // NOLINT(concurrency-mt-unsafe)
+    if (pid == 0) {
+      // LeakSanitizer would miss the threads that the fork has left behind.
+      if (kSanitized) _exit(CallFromForkedChild(app));
+      std::exit(CallFromForkedChild(app));  // NOLINT(concurrency-mt-unsafe)
+    }
     int status = -1;
     waitpid(pid, &status, 0);
     return status;

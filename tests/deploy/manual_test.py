@@ -45,7 +45,7 @@ def complete(share, *words):
 @pytest.mark.parametrize("program, section", [("npulink", "1"), ("npulinkd", "8")])
 def test_the_page_has_every_command_and_option(share, program, section):
     page = run("man", "--warnings=w", "-M", share / "man", section, program, MANWIDTH="80",
-               LC_ALL="C")
+               LC_ALL="C", LD_PRELOAD="")
     assert (page.returncode, page.stderr) == (0, "")
     assert max(map(len, page.stdout.splitlines())) <= 80
     parts = re.split(r"^   (?=npulink )", page.stdout, flags=re.MULTILINE)

@@ -87,9 +87,7 @@ class Chaos {
     }));
     CHECK(checked_bytes_ > 100 << 20);
     const int64_t memory = MemoryOf(daemons_[0]->pid(), "RssAnon");
-#ifndef __SANITIZE_ADDRESS__
-    CHECK(memory < 32 << 20);
-#endif
+    if (!kSanitized) CHECK(memory < 32 << 20);
     std::cout << faults_ << " faults, " << (checked_bytes_ >> 20)
               << " MiB checked. The daemon that was never killed has " << (memory >> 10)
               << " KiB and " << daemons_[0]->resources().descriptors << " descriptors.\n";

@@ -30,7 +30,10 @@ def test_sixteen_daemons_transfer_and_one_is_replaced(fleet):
 
     # The leases outlast the links' time-outs, so no replacement can be waiting for one to end.
     others = parties[:5] + parties[6:]
+    replacement = parties[5]
     for replace in restart, move:
+        # Or it would attach again, and take its name back.
+        replacement.close()
         replacement = fleet.party(replace(), 105)
         for other in others:
             assert replacement.reaches(other.cluster_id)

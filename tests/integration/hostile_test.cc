@@ -183,9 +183,7 @@ TEST_CASE("A client that never reads its replies hurts only itself") {
     CHECK(rogue.daemon.Status().sessions_size() > 1);
   }
   CHECK(Eventually([&] { return ring.completions_posted.load() > ipc::kCompletionRingSize; }));
-#ifndef __SANITIZE_ADDRESS__
-  CHECK(MemoryOf(rogue.daemon.pid(), "RssAnon") - memory < 128 << 20);
-#endif
+  if (!kSanitized) CHECK(MemoryOf(rogue.daemon.pid(), "RssAnon") - memory < 128 << 20);
 }
 
 }  // namespace

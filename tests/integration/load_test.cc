@@ -45,9 +45,7 @@ TEST_CASE("Descriptors, threads and memory stay flat through many transfers and 
     // gRPC keeps a few spare ones.
     CHECK(ThreadsOf(before.pid) <= before.threads + 2);
     // AddressSanitizer holds on to what was freed.
-#ifndef __SANITIZE_ADDRESS__
-    CHECK(MemoryOf(before.pid, "RssAnon") - before.memory < 1 << 20);
-#endif
+    if (!kSanitized) CHECK(MemoryOf(before.pid, "RssAnon") - before.memory < 1 << 20);
   }
 }
 

@@ -58,6 +58,7 @@ TEST_CASE("Near its limit of descriptors a daemon refuses new clients, and serve
 }
 
 TEST_CASE("A daemon that lacks the descriptors to call a peer does not blame that peer") {
+  if (kSanitized) SKIP_TEST("UndefinedBehaviorSanitizer needs descriptors of its own");
   const int spare = GENERATE(0, 1, 2, 3);
   CAPTURE(spare);
   Cluster cluster;

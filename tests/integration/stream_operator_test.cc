@@ -119,7 +119,8 @@ const ChildProgram kStranger("stream-stranger", [](const std::vector<std::string
   set.set_mode(v1::STOP_ON_FAILURE);
   const bool blind =
       (*control)->Call(v1::ListStreamsRequest(), list).ok() && list.streams().empty();
-  return blind && absl::IsNotFound((*control)->Call(set, response)) ? 0 : 1;
+  // LeakSanitizer cannot inspect a process that has changed its user.
+  _exit(blind && absl::IsNotFound((*control)->Call(set, response)) ? 0 : 1);
 });
 
 TEST_CASE("Another user neither sees a stream nor sets its mode") {

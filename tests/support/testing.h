@@ -25,6 +25,12 @@
 
 namespace npulink::test {
 
+#ifdef __SANITIZE_ADDRESS__
+inline constexpr bool kSanitized = true;
+#else
+inline constexpr bool kSanitized = false;
+#endif
+
 // The value, or else the test ends with the error.
 template <typename T>
 T Unwrap(absl::StatusOr<T> result) {

@@ -10,8 +10,9 @@ namespace npulink::cann {
 std::optional<aclError> TaskCodeOf(const absl::Status& status) {
   const std::optional<TaskFailure> failure = FailedTask(status);
   if (!failure) return std::nullopt;
-  // It is the daemon that has gone.
-  if (absl::IsUnavailable(status) && failure->kind != TaskFailure::Kind::kChannel) {
+  // For these, it can only be the daemon that has gone.
+  if (absl::IsUnavailable(status) &&
+      (failure->kind == TaskFailure::Kind::kMemory || failure->kind == TaskFailure::Kind::kWait)) {
     return ACL_ERROR_RT_DRV_INTERNAL_ERROR;
   }
   switch (failure->kind) {

@@ -80,8 +80,8 @@ struct ClaimOptions {
   bool checksum = false;
 };
 
-// It is done when every decode rank that it serves has its bytes. Whatever its outcome, nobody
-// reads the blocks through it afterwards, so they are free.
+// It is done when every decode rank that it serves has its bytes. Whatever its outcome, the
+// blocks are then free: no claim succeeds with what they hold afterwards.
 class Offer : public Operation {
  public:
   // Lets claims read the first `layers` layers. It never takes one back, and does nothing to an
