@@ -62,7 +62,10 @@ class Node {
                                  : fabric_->RemoteLane(*path_, "tcp", dials,
                                                        {{"127.0.0.1", "127.0.0.1", report}}),
                   dials, daemon::Meter(fabric_->ledger(), "peer", "any"),
-                  {[to = other.path_](std::string text) { to->Connect(std::move(text)); },
+                  {[this, to = other.path_](std::string text) {
+                     // Later ones tell of the other node's end.
+                     if (!up) to->Connect(std::move(text));
+                   },
                    [this] { up = true; }, [](const absl::Status&) {}});
       const auto conduit = std::make_shared<daemon::Conduit>();
       conduit->endpoint = kOnlyEndpoint;
