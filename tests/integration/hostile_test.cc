@@ -160,18 +160,21 @@ std::string StatusCall(uint32_t stream) {
 
 TEST_CASE("A client that never reads its replies hurts only itself") {
   Rogue rogue;
-  const int64_t memory = MemoryOf(rogue.daemon.pid(), "RssAnon");
   const ipc::UniqueFd connection = Unwrap(ipc::ConnectUnix(rogue.daemon.socket(), SOCK_STREAM));
   std::string unsent =
       "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + Http2Frame(4, 0, 0, "") + Http2Frame(4, 1, 0, "");
   uint32_t stream = 1;
+  const auto is_cut_off = [&] {
+    for (; unsent.size() < 16 << 10; stream += 2) unsent += StatusCall(stream);
+    const ssize_t sent = send(connection.get(), unsent.data(), unsent.size(), MSG_NOSIGNAL);
+    if (sent < 0) return errno != EAGAIN;
+    unsent.erase(0, sent);
+    return false;
+  };
+  REQUIRE_FALSE(is_cut_off());
   ipc::SessionRing& ring = rogue.ring();
   for (int round = 0; round < 60; ++round) {
-    for (; unsent.size() < 64 << 10; stream += 2) unsent += StatusCall(stream);
-    // The daemon may stop reading, or hang up.
-    const ssize_t sent = send(connection.get(), unsent.data(), unsent.size(), MSG_NOSIGNAL);
-    unsent.erase(0, std::max<ssize_t>(sent, 0));
-
+    is_cut_off();
     // And more completions than its ring holds.
     for (uint32_t ticket = 0; ticket < 2048; ++ticket) {
       ring.tasks[ring.tasks_submitted.load() % ipc::kTaskRingSize] = {ipc::TaskKind::kFill, 0, 0,
@@ -183,7 +186,8 @@ TEST_CASE("A client that never reads its replies hurts only itself") {
     CHECK(rogue.daemon.Status().sessions_size() > 1);
   }
   CHECK(Eventually([&] { return ring.completions_posted.load() > ipc::kCompletionRingSize; }));
-  if (!kSanitized) CHECK(MemoryOf(rogue.daemon.pid(), "RssAnon") - memory < 128 << 20);
+  // Or the replies would take more and more of its memory.
+  CHECK(Eventually(is_cut_off));
 }
 
 }  // namespace
