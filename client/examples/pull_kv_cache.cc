@@ -78,21 +78,21 @@ void Prefill(const std::string& ip, const std::string& port) {
 
 void Decode(const std::string& ip, const std::string& port) {
   LlmDataDist datadist(kDecodeCluster, LlmRole::kDecoder);
-  Check(datadist.Initialize({{OPTION_DEVICE_ID, "1"}}));
+  Check(datadist.Initialize({{OPTION_DEVICE_ID, "1"}, {OPTION_SYNC_CACHE_WAIT_TIME, "10000"}}));
   const Cache cache = NewCache(datadist);
 
   ClusterInfo prefill{};
   prefill.remote_cluster_id = kPrefillCluster;
   prefill.remote_ip_infos = {{ip.c_str(), static_cast<uint16_t>(std::stoi(port)), {}}};
   std::vector<Status> results;
-  Check(datadist.LinkLlmClusters({prefill}, results));
+  Check(datadist.LinkLlmClusters({prefill}, results, /*timeout_in_millis=*/10000));
 
   // Cache ids count from 1 in each process.
   const CacheIndex source{kPrefillCluster, 1, 0, {}};
   const std::vector<uint64_t> from = {3, 4, 11};
   const std::vector<uint64_t> to = {7, 0, 1};
   Check(datadist.PullKvBlocks(source, cache, from, to));
-  Check(datadist.UnlinkLlmClusters({prefill}, results));
+  Check(datadist.UnlinkLlmClusters({prefill}, results, /*timeout_in_millis=*/10000));
 
   std::vector<int32_t> values(kBlockValues);
   for (uint32_t tensor = 0; tensor < kTensors; ++tensor) {

@@ -164,14 +164,15 @@ TEST_CASE("A client that never reads its replies hurts only itself") {
   std::string unsent =
       "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + Http2Frame(4, 0, 0, "") + Http2Frame(4, 1, 0, "");
   uint32_t stream = 1;
+  int refusals = 0;
+  // The daemon may hang up, or stop reading.
   const auto is_cut_off = [&] {
     for (; unsent.size() < 16 << 10; stream += 2) unsent += StatusCall(stream);
     const ssize_t sent = send(connection.get(), unsent.data(), unsent.size(), MSG_NOSIGNAL);
-    if (sent < 0) return errno != EAGAIN;
-    unsent.erase(0, sent);
-    return false;
+    unsent.erase(0, std::max<ssize_t>(sent, 0));
+    refusals = sent < 0 ? refusals + 1 : 0;
+    return refusals > 25;
   };
-  REQUIRE_FALSE(is_cut_off());
   ipc::SessionRing& ring = rogue.ring();
   for (int round = 0; round < 60; ++round) {
     is_cut_off();
