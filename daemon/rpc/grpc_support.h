@@ -8,6 +8,7 @@
 #include <grpcpp/completion_queue.h>
 #include <grpcpp/impl/rpc_service_method.h>
 #include <grpcpp/impl/service_type.h>
+#include <grpcpp/server_context.h>
 #include <pthread.h>
 
 #include <deque>
@@ -18,12 +19,21 @@
 
 #include "absl/functional/any_invocable.h"
 #include "absl/status/status.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/strip.h"
 #include "driver/executor.h"
 
 namespace npulink::daemon {
 
 inline grpc::Status ToGrpc(const absl::Status& status) {
   return {static_cast<grpc::StatusCode>(status.code()), std::string(status.message())};
+}
+
+// gRPC closes a connection's descriptor only when its last call is gone, so while this call lives
+// the number cannot have passed to another client.
+inline int ConnectionOf(const grpc::ServerContext& context) {
+  int fd = -1;
+  return absl::SimpleAtoi(absl::StripPrefix(context.peer(), "fd:"), &fd) ? fd : -1;
 }
 
 // A tag for a queue: it runs once, on the queue's thread, when the operation is over.

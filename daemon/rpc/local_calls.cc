@@ -3,22 +3,14 @@
 #include <sys/socket.h>
 
 #include <deque>
+#include <optional>
 
 #include "absl/container/flat_hash_map.h"
-#include "absl/strings/numbers.h"
-#include "absl/strings/strip.h"
 
 namespace npulink::daemon {
 namespace {
 
 using google::protobuf::Message;
-
-// gRPC closes a connection's descriptor only when its last call is gone, so while this call lives
-// the number cannot have passed to another client.
-int ConnectionOf(const grpc::ServerContext& context) {
-  int fd = -1;
-  return absl::SimpleAtoi(absl::StripPrefix(context.peer(), "fd:"), &fd) ? fd : -1;
-}
 
 // By connection. They begin and end on the queue's thread.
 thread_local absl::flat_hash_map<int, int> calls_under_way;

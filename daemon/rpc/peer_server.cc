@@ -6,8 +6,6 @@
 #include <grpcpp/server_context.h>
 #include <grpcpp/server_posix.h>
 
-#include "absl/strings/numbers.h"
-#include "absl/strings/strip.h"
 #include "daemon/rpc/grpc_wire.h"
 #include "daemon/rpc/server.h"
 #include "daemon/trust/identity.h"
@@ -86,11 +84,7 @@ class IncomingWire final : public GrpcWire {
                                       OnControl(std::move(on_call)));
   }
 
-  // gRPC keeps the descriptor open while this call lives, so the number is still that connection's.
-  int connection() const {
-    int fd = -1;
-    return absl::SimpleAtoi(absl::StripPrefix(context_.peer(), "fd:"), &fd) ? fd : -1;
-  }
+  int connection() const { return ConnectionOf(context_); }
 
   void Start(Listener& listener) override {
     listener_ = &listener;
