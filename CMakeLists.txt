@@ -6,7 +6,7 @@ endif()
 set(CMAKE_C_FLAGS_RELEASE "-O2" CACHE STRING "Flags of the default build")
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG" CACHE STRING "Flags of the default build")
 
-project(npulink VERSION 0.1.0 LANGUAGES C CXX)
+project(npulink VERSION 0.2.0 LANGUAGES C CXX)
 
 option(BUILD_TESTING "Build the tests" ON)
 set(NPULINK_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
@@ -47,16 +47,14 @@ find_package(OpenSSL 3 REQUIRED)
 find_package(Protobuf REQUIRED)
 pkg_check_modules(GRPC REQUIRED IMPORTED_TARGET grpc++)
 
-# It rises only when a public symbol goes or changes its meaning.
-set(NPULINK_SOVERSION 0)
-
 # Gives a shared library its versioned name, and hides all that the version script does not name.
-function(npulink_export target script)
+# `soversion` rises only when a public symbol goes or changes its meaning.
+function(npulink_export target script soversion)
   set(configured ${CMAKE_CURRENT_BINARY_DIR}/${target}.map)
   configure_file(${script} ${configured} @ONLY)
   target_link_options(${target} PRIVATE LINKER:--version-script=${configured})
   set_target_properties(${target} PROPERTIES
-    LINK_DEPENDS ${configured} SOVERSION ${NPULINK_SOVERSION} VERSION ${PROJECT_VERSION})
+    LINK_DEPENDS ${configured} SOVERSION ${soversion} VERSION ${soversion}.${PROJECT_VERSION})
 endfunction()
 
 add_subdirectory(proto)

@@ -10,14 +10,17 @@ add_library(npulink SHARED
   core/channels.cc
   core/claim.cc
   core/connection.cc
+  core/element_type.cc
   core/endpoint.cc
   core/exports.cc
   core/fork_guard.cc
   core/free_bytes.cc
   core/head_plan.cc
   core/heap.cc
+  core/labels.cc
   core/line.cc
   core/memory_sharing.cc
+  core/note_reader.cc
   core/noticeboard.cc
   core/objects.cc
   core/offer.cc
@@ -28,6 +31,7 @@ add_library(npulink SHARED
   core/replay.cc
   core/session.cc
   core/shared_ring.cc
+  core/silence.cc
   core/span_allocator.cc
   core/staging_server.cc
   core/stream.cc
@@ -41,7 +45,7 @@ target_include_directories(npulink PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOUR
                                           $<INSTALL_INTERFACE:include>)
 target_link_libraries(npulink PUBLIC absl::status absl::statusor absl::span
                               PRIVATE npulink_control)
-npulink_export(npulink core/exports.map)
+npulink_export(npulink core/exports.map 1)
 
 add_subdirectory(cann)
 add_subdirectory(cli)

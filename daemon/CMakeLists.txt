@@ -1,6 +1,7 @@
 # What the I/O loops and workers run. It knows the messages of calls, but not gRPC.
 add_library(npulink_data_plane STATIC
   desk/desk.cc
+  desk/note_writer.cc
   desk/noticeboard.cc
   desk/offer_table.cc
   desk/offered.cc
@@ -8,6 +9,7 @@ add_library(npulink_data_plane STATIC
   memory/address_space.cc
   memory/devices.cc
   memory/extents.cc
+  memory/overlap.cc
   memory/reduction.cc
   stream/arena.cc
   stream/memory_tasks.cc
@@ -25,6 +27,7 @@ add_library(npulink_data_plane STATIC
   transfer/mover.cc
   transfer/mover_ledger.cc
   transfer/mover_calls.cc
+  transfer/mover_pushes.cc
   transfer/path.cc
   transfer/request.cc
   transfer/side.cc
@@ -37,6 +40,7 @@ target_link_libraries(npulink_data_plane
 
 # What the control loop runs. It does not know gRPC either.
 add_library(npulink_control_plane STATIC
+  channel/arbiter.cc
   channel/channel_table.cc
   channel/handles.cc
   channel/rendezvous.cc

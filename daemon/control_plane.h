@@ -7,6 +7,7 @@
 #include <chrono>
 #include <utility>
 
+#include "daemon/channel/arbiter.h"
 #include "daemon/channel/rendezvous.h"
 #include "daemon/link/linker.h"
 #include "daemon/link/resumer.h"
@@ -31,14 +32,16 @@ struct ControlPlane {
               std::move(options.dial)),
         names(topology),
         directory(loop, topology, names),
-        channels(loop),
+        channels(loop, peers.boot()),
+        arbiter(loop, channels),
         handles(loop, channels),
-        rendezvous(loop, topology, peers, channels, handles, tenants),
+        rendezvous(loop, topology, peers, channels, arbiter, handles, tenants),
         resumer(loop, peers, channels, std::move(options.is_awaited)),
-        linker(loop, peers, channels, names, directory),
+        linker(loop, peers, channels, arbiter, names, directory),
         unlinker(loop, peers, channels, names) {
     peers.Subscribe(rendezvous);
     peers.Subscribe(channels);
+    peers.Subscribe(arbiter);
     peers.Subscribe(linker);
     peers.Subscribe(unlinker);
     peers.Subscribe(resumer);
@@ -50,6 +53,7 @@ struct ControlPlane {
   NameTable names;
   Directory directory;
   ChannelTable channels;
+  Arbiter arbiter;
   Handles handles;
   Rendezvous rendezvous;
   // Before the linker, so that a link is in the journal by the time that its caller is told of it.

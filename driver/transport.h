@@ -14,6 +14,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 #include "driver/event_loop.h"
+#include "driver/executor.h"
 #include "driver/spans.h"
 
 namespace npulink::driver {
@@ -43,6 +44,9 @@ struct Window {
   // Of a source: whether a lane may go on reading it after it was cancelled, provided that such a
   // chunk never arrives. Not so for a buffer that other transfers use next.
   bool lendable = false;
+  // Of a destination: a lane that copies off its loop begins no copy after this. The owner cancels
+  // the chunk then.
+  Clock::time_point deadline = Clock::time_point::max();
 };
 
 // Created, used and destroyed on one event loop.

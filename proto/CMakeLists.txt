@@ -21,7 +21,7 @@ endforeach()
 
 # Shared, because a second copy of a generated message in one process aborts it.
 add_library(npulink_proto SHARED ${generated_sources} outcome.cc versions.cc)
-npulink_export(npulink_proto exports.map)
+npulink_export(npulink_proto exports.map 0)
 set_source_files_properties(versions.cc PROPERTIES
   COMPILE_DEFINITIONS "NPULINK_VERSION=\"${PROJECT_VERSION}\"")
 # The generated files all have statics of the same names.

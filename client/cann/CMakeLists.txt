@@ -1,7 +1,7 @@
 # A shared library that exports only what <folder>/exports.map names.
 function(npulink_add_vendor_library name folder)
   add_library(${name} SHARED ${ARGN})
-  npulink_export(${name} ${folder}/exports.map)
+  npulink_export(${name} ${folder}/exports.map 0)
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR})
 endfunction()
 

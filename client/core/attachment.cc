@@ -11,6 +11,7 @@
 #include "client/core/fork_guard.h"
 #include "client/core/replay.h"
 #include "client/core/threads.h"
+#include "proto/ipc/push_fence.h"
 #include "proto/ipc/status_macros.h"
 
 namespace npulink::internal {
@@ -53,10 +54,27 @@ Attachment::Attachment(std::unique_ptr<SharedRing> ring, std::unique_ptr<Connect
       unanswered_(std::move(unanswered)),
       tasks_(*ring_, regions_),
       staging_(*ring_, regions_, tasks_),
-      objects_(*connection_, regions_, staging_, [this] { eventfd_write(unanswered_.get(), 1); }) {}
+      objects_(
+          *connection_, regions_, staging_, [this] { eventfd_write(unanswered_.get(), 1); },
+          [this](uint32_t endpoint) { Forget(endpoint); }) {}
+
+void Attachment::Forget(uint32_t endpoint) {
+  channels_.Forget(endpoint);
+  labels_.Forget(endpoint);
+  notes_.Take(endpoint);
+}
 
 Attachment::~Attachment() {
   objects_.FreeOpaque();
+  // All endpoints are closed, but a push may still be waiting to hear that it is fenced.
+  connection_->line()
+      ->silence()
+      .Bound(ipc::kPushFenceTime + kCancelGrace,
+             [this](Deadline deadline) {
+               tasks_.AwaitPushes(deadline);
+               return absl::OkStatus();
+             })
+      .IgnoreError();
   connection_->Close();
   if (monitor_.joinable()) monitor_.join();
 }
@@ -105,15 +123,19 @@ absl::Status Attachment::Restore() {
   return objects_.WhileUnchanged([&](SessionRecord record) {
     streams_.Record(record);
     record.channels = channels_.ByEndpoint();
-    record.labels = labels_.values();
-    RETURN_IF_ERROR(staging_.Resume());
-    if (absl::Status failure = Replay(record, *connection_, *line); !failure.ok()) {
-      staging_.Suspend();
-      return failure;
-    }
-    connection_->Adopt(line);
-    tasks_.Reopen();
-    return absl::OkStatus();
+    return labels_.WhileUnchanged([&](const Labels::Values& labels) {
+      record.labels = &labels;
+      RETURN_IF_ERROR(staging_.Resume());
+      const absl::StatusOr<LostNames> lost_names = Replay(record, *connection_, *line);
+      if (!lost_names.ok()) {
+        staging_.Suspend();
+        return lost_names.status();
+      }
+      objects_.NoteLostNames(*lost_names);
+      connection_->Adopt(line);
+      tasks_.Reopen();
+      return absl::OkStatus();
+    });
   });
 }
 

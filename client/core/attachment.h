@@ -12,6 +12,7 @@
 #include "client/core/channels.h"
 #include "client/core/connection.h"
 #include "client/core/labels.h"
+#include "client/core/note_reader.h"
 #include "client/core/objects.h"
 #include "client/core/region_table.h"
 #include "client/core/shared_ring.h"
@@ -36,6 +37,7 @@ class Attachment {
   Objects& objects() { return objects_; }
   Channels& channels() { return channels_; }
   Labels& labels() { return labels_; }
+  NoteReader& notes() { return notes_; }
   const RegionTable& regions() const { return regions_; }
   TaskWatcher& watcher() { return watcher_; }
   TaskRing& tasks() { return tasks_; }
@@ -51,6 +53,7 @@ class Attachment {
   // False if the session was closed first.
   bool ComeBack();
   absl::Status Restore();
+  void Forget(uint32_t endpoint);
 
   std::unique_ptr<SharedRing> ring_;
   std::unique_ptr<Connection> connection_;
@@ -62,7 +65,8 @@ class Attachment {
   StagingServer staging_;
   Objects objects_;
   Channels channels_{*connection_};
-  Labels labels_;
+  Labels labels_{(*ring_)->consumed_labels};
+  NoteReader notes_{(*ring_)->notes};
   TaskWatcher watcher_{tasks_};
   std::thread monitor_;
 };

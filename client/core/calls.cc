@@ -15,14 +15,13 @@ absl::StatusOr<v1::Reply> ParseReply(const absl::StatusOr<std::string>& reply) {
 }
 
 absl::StatusOr<v1::Reply> CallDesk(TaskRing& ring, uint32_t endpoint, std::optional<Target> target,
-                                   const v1::Call& call, std::chrono::milliseconds timeout,
-                                   RoomForReply room) {
+                                   const v1::Call& call, std::chrono::milliseconds timeout) {
   RETURN_IF_ERROR(CheckNotForked());
   ASSIGN_OR_RETURN(timeout, CheckTimeout(timeout));
   const std::string request = call.SerializeAsString();
   std::string reply;
   RETURN_IF_ERROR(ring.Run({target ? ipc::TaskKind::kCall : ipc::TaskKind::kOwnCall, endpoint,
-                            target.value_or(Target()), absl::string_view(request), room},
+                            target.value_or(Target()), absl::string_view(request), kSmallReply},
                            Clock::now() + timeout, &reply));
   return ParseReply(reply);
 }

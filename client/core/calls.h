@@ -12,15 +12,14 @@
 
 namespace npulink::internal {
 
-// Enough for any reply but notes.
+// Enough for any reply.
 inline constexpr RoomForReply kSmallReply{2304};
 
 absl::StatusOr<v1::Reply> ParseReply(const absl::StatusOr<std::string>& reply);
 
 // Without a target, it goes to the endpoint's own desk.
 absl::StatusOr<v1::Reply> CallDesk(TaskRing& ring, uint32_t endpoint, std::optional<Target> target,
-                                   const v1::Call& call, std::chrono::milliseconds timeout,
-                                   RoomForReply room = kSmallReply);
+                                   const v1::Call& call, std::chrono::milliseconds timeout);
 
 }  // namespace npulink::internal
 

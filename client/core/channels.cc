@@ -33,6 +33,7 @@ void Describe(ChannelId id, const ChannelOptions& options, v1::ChannelSpec& spec
   spec.set_remote_ip(WireText(options.remote_ip));
   spec.set_dials(options.dials);
   spec.set_signals(options.signals);
+  spec.set_holds_cluster_id(options.holds_cluster_id);
   if (!options.regions) return;
   v1::ChannelSpec::Only& only = *spec.mutable_only();
   for (const RegionId region : *options.regions) only.add_regions(static_cast<uint64_t>(region));
@@ -118,7 +119,7 @@ absl::Status Channels::Close(absl::Span<const ChannelId> channels) {
     AddHandles(some, *request.mutable_handles());
     v1::CloseChannelsResponse response;
     const std::shared_ptr<const Line> line = connection_.line();
-    absl::Status status = line->Call(request, response);
+    absl::Status status = line->CallToRelease(request, response, kControlTimeout);
     if (absl::IsDeadlineExceeded(status)) {
       return absl::DataLossError(absl::StrCat("the channels are unfenced: ", status.message()));
     }

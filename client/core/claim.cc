@@ -62,7 +62,11 @@ void Claim::Stop(Tasks& /*tasks*/) {
 
 absl::Status Claim::Start(Part& part, Transfer transfer, Tasks::Entry entry, Next next) {
   transfer.endpoint = terms_.endpoint;
-  transfer.target = terms_.options.sources[part.rank];
+  const ClaimOptions& options = terms_.options;
+  transfer.target = options.sources[part.rank];
+  if (!options.links.empty() && options.links[part.rank] != ChannelId{}) {
+    transfer.target = options.links[part.rank];
+  }
   transfer.newest_region = terms_.newest_region;
   // The step reads it under the lock, so only after it is set.
   const auto task = std::make_shared<uint64_t>();

@@ -73,12 +73,6 @@ absl::StatusOr<v1::AttachResponse> Connection::Attach(const Line& line, bool ret
   request.set_returning(returning);
   v1::AttachResponse response;
   RETURN_IF_ERROR(line.Call(request, response));
-  const uint32_t served = response.protocol_version();
-  RETURN_IF_ERROR(
-      AgreeOnProtocol(
-          {"libnpulink", Release(), {ipc::kClientProtocolVersion, ipc::kClientProtocolVersion}},
-          {"npulinkd", response.node().version(), {served, served}})
-          .status());
   return response;
 }
 
@@ -135,7 +129,7 @@ Absence Connection::NoteAbsence(const absl::Status& failure) {
   const std::lock_guard lock(mutex_);
   if (absence_.reason.ok()) absence_ = {DaemonEnded(socket_), Clock::now() + patience_};
   // That nobody listens there is no news.
-  if (!failure.ok() && candidate_ != nullptr) {
+  if (!failure.ok() && (candidate_ != nullptr || !absl::IsUnavailable(failure))) {
     absence_.reason = absl::UnavailableError(absl::StrCat(
         "npulinkd at ", socket_,
         " has restarted, and this process keeps trying to attach again: ", failure.message()));

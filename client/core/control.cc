@@ -1,5 +1,6 @@
 #include "client/core/control.h"
 
+#include <fcntl.h>
 #include <google/protobuf/descriptor.h>
 #include <google/protobuf/message.h>
 #include <grpc/grpc.h>
@@ -9,7 +10,9 @@
 #include <sys/socket.h>
 
 #include <mutex>
+#include <set>
 #include <utility>
+#include <vector>
 
 #include "absl/memory/memory.h"
 #include "absl/strings/str_cat.h"
@@ -17,6 +20,7 @@
 #include "client/core/socket_access.h"
 #include "proto/ipc/descriptors.h"
 #include "proto/ipc/status_macros.h"
+#include "proto/outcome.h"
 
 namespace npulink::internal {
 namespace {
@@ -24,6 +28,9 @@ namespace {
 using google::protobuf::Message;
 
 constexpr int kMaxMessageBytes = 256 << 20;
+constexpr size_t kDescriptorsForGrpc = 8;
+// A call that returns this long after its deadline was not running when the answer could have come.
+constexpr std::chrono::milliseconds kHeldUpAfter{500};
 
 absl::Status ExplainConnectFailure(const absl::Status& failure, const std::string& socket) {
   if (absl::IsInvalidArgument(failure)) return failure;
@@ -39,6 +46,18 @@ absl::Status ExplainConnectFailure(const absl::Status& failure, const std::strin
       text +
       "start it with `systemctl start npulinkd` or `npulinkd`, or set NPULINK_SOCKET to the socket "
       "of a running one");
+}
+
+// gRPC aborts the process if it cannot open the descriptors that it wants.
+absl::Status CheckSpareDescriptors(int open_one) {
+  std::vector<ipc::UniqueFd> spare;
+  while (spare.size() < kDescriptorsForGrpc) {
+    if (spare.emplace_back(fcntl(open_one, F_DUPFD_CLOEXEC, 0)).valid()) continue;
+    return absl::ResourceExhaustedError(absl::StrCat(
+        "this process is too near its limit of open files to reach npulinkd, for which it needs ",
+        kDescriptorsForGrpc, " more descriptors; close some, or raise `ulimit -n`"));
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<std::string> MethodTaking(const Message& request) {
@@ -79,6 +98,9 @@ struct Control::Stub {
   explicit Stub(std::shared_ptr<grpc::Channel> channel) : generic(std::move(channel)) {}
 
   grpc::TemplatedGenericStub<Message, Message> generic;
+  std::mutex mutex;  // Guards the rest.
+  std::set<grpc::ClientContext*> calls;
+  bool cancelled = false;
 };
 
 absl::StatusOr<std::unique_ptr<Control>> Control::Connect(const std::string& socket) {
@@ -87,6 +109,7 @@ absl::StatusOr<std::unique_ptr<Control>> Control::Connect(const std::string& soc
   absl::StatusOr<ipc::UniqueFd> fd = ipc::ConnectUnix(path, SOCK_STREAM);
   if (!fd.ok()) return ExplainConnectFailure(fd.status(), path);
 
+  RETURN_IF_ERROR(CheckSpareDescriptors(fd->get()));
   // Never undone: after a large message, gRPC's shutdown waits ten seconds for its own poller.
   static std::once_flag started;
   std::call_once(started, grpc_init);
@@ -111,6 +134,12 @@ absl::Status Control::Call(const Message& request, Message& response,
   grpc::ClientContext context;
   context.set_deadline(gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC),
                                     gpr_time_from_millis(timeout.count(), GPR_TIMESPAN)));
+  const auto began = std::chrono::steady_clock::now();
+  {
+    const std::lock_guard lock(stub_->mutex);
+    if (stub_->cancelled) return absl::CancelledError("the session was closed");
+    stub_->calls.insert(&context);
+  }
   grpc::Status status;
   const auto call = stub_->generic.PrepareUnaryCall(&context, method, request, &queue);
   call->StartCall();
@@ -121,7 +150,25 @@ absl::Status Control::Call(const Message& request, Message& response,
   while (queue.Next(&tag, &ok)) {
   }
 
+  {
+    const std::lock_guard lock(stub_->mutex);
+    stub_->calls.erase(&context);
+  }
+  if (status.ok() || context.GetServerTrailingMetadata().contains(kAnsweredKey)) {
+    return {static_cast<absl::StatusCode>(status.error_code()), status.error_message()};
+  }
+  if (status.error_code() == grpc::StatusCode::DEADLINE_EXCEEDED &&
+      std::chrono::steady_clock::now() - began > timeout + kHeldUpAfter) {
+    return absl::DeadlineExceededError(absl::StrCat(
+        "this process was stopped or held up past the call's ", timeout.count(), " ms"));
+  }
   return FromGrpc(status, socket_, method, timeout);
+}
+
+void Control::CancelCalls() {
+  const std::lock_guard lock(stub_->mutex);
+  stub_->cancelled = true;
+  for (grpc::ClientContext* context : stub_->calls) context->TryCancel();
 }
 
 absl::Status Control::Watch(const Message& request, Message& response,

@@ -39,6 +39,9 @@ class Control {
   absl::Status Watch(const google::protobuf::Message& request, google::protobuf::Message& response,
                      const std::function<bool()>& on_response) const;
 
+  // Those of Call that are under way give kCancelled, and so do all later ones. Thread-safe.
+  void CancelCalls();
+
  private:
   struct Stub;
 

@@ -1,6 +1,7 @@
 #include "npulink/endpoint.h"
 
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
 #include "absl/memory/memory.h"
@@ -8,6 +9,7 @@
 #include "client/core/attachment.h"
 #include "client/core/claim.h"
 #include "client/core/fork_guard.h"
+#include "client/core/head_plan.h"
 #include "client/core/offer.h"
 #include "client/core/operation_state.h"
 #include "npulink/v1/session.pb.h"
@@ -35,19 +37,22 @@ absl::StatusOr<internal::Region> RegionAt(const void* start, uint64_t bytes) {
   return internal::Region{.range = {address, bytes}};
 }
 
-// Makes one call for all targets, and gives each its outcome or else the call's failure.
+// Makes one call for all targets, unless `refusal` is an error, and gives each its outcome or else
+// the call's failure.
 template <typename Request, typename Response>
-std::vector<absl::Status> CallForTargets(const internal::Connection& connection, Request& request,
+std::vector<absl::Status> CallForTargets(const absl::Status& refusal,
+                                         const internal::Connection& connection, Request& request,
                                          Response& response, absl::Span<const LinkTarget> targets,
                                          milliseconds timeout) {
   const absl::Status status = [&] {
-    RETURN_IF_ERROR(CheckNotForked());
+    RETURN_IF_ERROR(refusal);
     ASSIGN_OR_RETURN(timeout, CheckTimeout(timeout));
     request.set_timeout_ms(static_cast<uint32_t>(timeout.count()));
     for (const LinkTarget& target : targets) {
       v1::LinkTarget& entry = *request.add_targets();
       entry.set_cluster_id(target.cluster_id);
       entry.set_name(internal::WireText(target.name));
+      entry.set_handle(static_cast<uint64_t>(target.link));
     }
     RETURN_IF_ERROR(connection.Call(request, response, timeout + kLinkVerdictGrace));
     if (response.outcomes_size() == request.targets_size()) return absl::OkStatus();
@@ -63,50 +68,61 @@ std::vector<absl::Status> CallForTargets(const internal::Connection& connection,
   return results;
 }
 
-absl::Status Run(internal::Attachment& attachment, const internal::Transfer& transfer,
-                 milliseconds timeout) {
-  RETURN_IF_ERROR(CheckNotForked());
-  ASSIGN_OR_RETURN(timeout, CheckTimeout(timeout));
-  return attachment.tasks().Run(transfer, internal::Clock::now() + timeout);
-}
-
-absl::StatusOr<std::shared_ptr<internal::OperationState>> Start(
-    const std::shared_ptr<internal::Attachment>& attachment, internal::Transfer transfer,
-    const StartOptions& options) {
-  RETURN_IF_ERROR(CheckNotForked());
-  ASSIGN_OR_RETURN(const milliseconds timeout, CheckTimeout(options.timeout));
-  if (options.checksum) transfer.flags |= ipc::Task::kChecksum;
-  auto state = std::make_shared<internal::TaskOperation>(attachment);
-  RETURN_IF_ERROR(state->Start(attachment->watcher(), transfer, internal::Clock::now() + timeout));
-  return state;
-}
-
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Endpoint>> Endpoint::Open(const Session& session,
                                                          const EndpointOptions& options) {
   RETURN_IF_ERROR(CheckNotForked());
   ASSIGN_OR_RETURN(const uint32_t id, session.attachment_->objects().OpenEndpoint(options));
-  return absl::WrapUnique(new Endpoint(session.attachment_, id));
+  return absl::WrapUnique(new Endpoint(session.attachment_, id, options.last_piece_wins));
 }
 
-Endpoint::Endpoint(std::shared_ptr<internal::Attachment> attachment, uint32_t id)
-    : attachment_(std::move(attachment)), id_(id) {}
+Endpoint::Endpoint(std::shared_ptr<internal::Attachment> attachment, uint32_t id,
+                   bool last_piece_wins)
+    : attachment_(std::move(attachment)),
+      id_(id),
+      task_flags_(last_piece_wins ? ipc::Task::kLastWins : 0) {}
 
 Endpoint::~Endpoint() {
-  if (internal::InForkedChild()) return;
-  attachment_->labels().Forget(id_);
   // If the daemon does not answer, the session goes on asking.
-  if (attachment_->objects().CloseEndpoint(id_).ok()) attachment_->channels().Forget(id_);
+  if (!closed_) Close().IgnoreError();
+}
+
+absl::Status Endpoint::Close() {
+  RETURN_IF_ERROR(CheckNotForked());
+  closed_ = true;
+  return attachment_->objects().CloseEndpoint(id_);
+}
+
+absl::Status Endpoint::CheckOpen() const {
+  RETURN_IF_ERROR(CheckNotForked());
+  return closed_ ? internal::EndpointClosed() : absl::OkStatus();
+}
+
+absl::Status Endpoint::Run(internal::Transfer transfer, milliseconds timeout, std::string* reply) {
+  RETURN_IF_ERROR(CheckOpen());
+  ASSIGN_OR_RETURN(timeout, CheckTimeout(timeout));
+  transfer.flags |= task_flags_;
+  return attachment_->tasks().Run(transfer, internal::Clock::now() + timeout, reply);
+}
+
+absl::StatusOr<Operation> Endpoint::Start(internal::Transfer transfer,
+                                          const StartOptions& options) {
+  RETURN_IF_ERROR(CheckOpen());
+  ASSIGN_OR_RETURN(const milliseconds timeout, CheckTimeout(options.timeout));
+  transfer.flags |= task_flags_ | (options.checksum ? ipc::Task::kChecksum : 0);
+  auto state = std::make_shared<internal::TaskOperation>(attachment_);
+  RETURN_IF_ERROR(state->Start(attachment_->watcher(), transfer, internal::Clock::now() + timeout));
+  return Operation(std::move(state));
 }
 
 absl::Status Endpoint::Rename(const std::string& name) {
-  RETURN_IF_ERROR(CheckNotForked());
+  RETURN_IF_ERROR(CheckOpen());
   return attachment_->objects().RenameEndpoint(id_, name);
 }
 
 absl::Status Endpoint::RegisterCache(uint64_t id, const CacheLayout& layout) {
-  RETURN_IF_ERROR(CheckNotForked());
+  RETURN_IF_ERROR(CheckOpen());
   uint64_t tensor_bytes = 0;
   if (__builtin_mul_overflow(layout.blocks, layout.block_bytes, &tensor_bytes) ||
       tensor_bytes == 0 || layout.tensors.empty()) {
@@ -116,7 +132,13 @@ absl::Status Endpoint::RegisterCache(uint64_t id, const CacheLayout& layout) {
   }
   Registration cache{.key = {id_, Registration::Kind::kCache, id},
                      .blocks = layout.blocks,
-                     .block_bytes = layout.block_bytes};
+                     .block_bytes = layout.block_bytes,
+                     .local_only = !layout.remote_accessible};
+  if (layout.contents) {
+    RETURN_IF_ERROR(internal::CheckContents(
+        *layout.contents, {layout.tensors.size(), layout.blocks, layout.block_bytes}));
+    cache.format = internal::FormatOf(*layout.contents);
+  }
   for (const void* tensor : layout.tensors) {
     ASSIGN_OR_RETURN(cache.regions.emplace_back(), RegionAt(tensor, tensor_bytes));
   }
@@ -124,7 +146,7 @@ absl::Status Endpoint::RegisterCache(uint64_t id, const CacheLayout& layout) {
 }
 
 absl::StatusOr<RegionId> Endpoint::RegisterRegion(void* address, size_t bytes) {
-  RETURN_IF_ERROR(CheckNotForked());
+  RETURN_IF_ERROR(CheckOpen());
   ASSIGN_OR_RETURN(const internal::Region region, RegionAt(address, bytes));
   ASSIGN_OR_RETURN(const uint64_t id,
                    attachment_->objects().Register(
@@ -143,23 +165,50 @@ absl::Status Endpoint::UnregisterRegion(RegionId id) {
       {id_, Registration::Kind::kRegion, static_cast<uint64_t>(id)});
 }
 
-std::vector<absl::Status> Endpoint::Link(absl::Span<const LinkTarget> targets,
-                                         milliseconds timeout) {
+std::vector<LinkResult> Endpoint::LinkAll(absl::Span<const LinkTarget> targets,
+                                          milliseconds timeout) {
+  absl::Status refusal = CheckOpen();
+  if (refusal.ok()) refusal = attachment_->objects().TakeLostName(id_);
   v1::LinkRequest request;
   request.set_endpoint(id_);
   v1::LinkResponse response;
-  return CallForTargets(attachment_->connection(), request, response, targets, timeout);
+  std::vector<LinkResult> results;
+  results.reserve(targets.size());
+  for (absl::Status& status :
+       CallForTargets(refusal, attachment_->connection(), request, response, targets, timeout)) {
+    const auto index = static_cast<int>(results.size());
+    LinkResult& result = results.emplace_back(LinkResult{std::move(status)});
+    if (index >= std::min(response.cluster_ids_size(), response.handles_size())) continue;
+    result.cluster_id = response.cluster_ids(index);
+    result.link = ChannelId{response.handles(index)};
+  }
+  return results;
+}
+
+std::vector<absl::Status> Endpoint::Link(absl::Span<const LinkTarget> targets,
+                                         milliseconds timeout) {
+  std::vector<absl::Status> statuses;
+  statuses.reserve(targets.size());
+  for (LinkResult& result : LinkAll(targets, timeout)) statuses.push_back(std::move(result.status));
+  return statuses;
 }
 
 absl::StatusOr<uint64_t> Endpoint::LinkTo(const std::string& name, milliseconds timeout) {
-  v1::LinkRequest request;
-  request.set_endpoint(id_);
-  v1::LinkResponse response;
-  const absl::Status result =
-      CallForTargets(attachment_->connection(), request, response, {{.name = name}}, timeout)[0];
-  if (!result.ok() && !absl::IsAlreadyExists(result)) return result;
-  if (response.cluster_ids_size() != 1) return absl::InternalError("npulinkd gave no cluster id");
-  return response.cluster_ids(0);
+  const LinkResult result = LinkAll({{.name = name}}, timeout)[0];
+  if (result.status.ok() || absl::IsAlreadyExists(result.status)) return result.cluster_id;
+  return result.status;
+}
+
+absl::StatusOr<ChannelId> Endpoint::Resolve(Target target, milliseconds timeout) {
+  ChannelId channel{};
+  std::string reply;
+  RETURN_IF_ERROR(Run({.kind = ipc::TaskKind::kResolve,
+                       .endpoint = id_,
+                       .target = target,
+                       .destination = internal::RoomForReply{sizeof(channel)}},
+                      timeout, &reply));
+  std::memcpy(&channel, reply.data(), std::min(reply.size(), sizeof(channel)));
+  return channel;
 }
 
 std::vector<absl::Status> Endpoint::Unlink(absl::Span<const LinkTarget> targets, UnlinkMode mode,
@@ -168,19 +217,19 @@ std::vector<absl::Status> Endpoint::Unlink(absl::Span<const LinkTarget> targets,
   request.set_endpoint(id_);
   request.set_force(mode == UnlinkMode::kForce);
   v1::UnlinkResponse response;
-  return CallForTargets(attachment_->connection(), request, response, targets, timeout);
+  return CallForTargets(CheckOpen(), attachment_->connection(), request, response, targets,
+                        timeout);
 }
 
 absl::StatusOr<std::vector<ChannelId>> Endpoint::OpenChannels(
     absl::Span<const ChannelOptions> channels, milliseconds timeout) {
-  RETURN_IF_ERROR(CheckNotForked());
+  RETURN_IF_ERROR(CheckOpen());
   ASSIGN_OR_RETURN(timeout, CheckTimeout(timeout));
   return attachment_->channels().Open(id_, channels, timeout);
 }
 
 absl::Status Endpoint::CheckRemote(ChannelId channel, Range range, milliseconds timeout) {
-  return Run(*attachment_,
-             {.kind = ipc::TaskKind::kCheck,
+  return Run({.kind = ipc::TaskKind::kCheck,
               .endpoint = id_,
               .target = channel,
               .source = Selection(absl::MakeConstSpan(&range, 1))},
@@ -189,49 +238,40 @@ absl::Status Endpoint::CheckRemote(ChannelId channel, Range range, milliseconds 
 
 absl::Status Endpoint::Pull(Target target, const Selection& remote_source,
                             const Selection& local_destination, milliseconds timeout) {
-  return Run(*attachment_, {ipc::TaskKind::kPull, id_, target, remote_source, local_destination},
-             timeout);
+  return Run({ipc::TaskKind::kPull, id_, target, remote_source, local_destination}, timeout);
 }
 
 absl::Status Endpoint::Push(Target target, const Selection& local_source,
                             const Selection& remote_destination, milliseconds timeout) {
-  return Run(*attachment_, {ipc::TaskKind::kPush, id_, target, local_source, remote_destination},
-             timeout);
+  return Run({ipc::TaskKind::kPush, id_, target, local_source, remote_destination}, timeout);
 }
 
 absl::Status Endpoint::Copy(const Selection& source, const Selection& destination,
                             milliseconds timeout) {
-  return Run(*attachment_, {ipc::TaskKind::kCopy, id_, {}, source, destination}, timeout);
+  return Run({ipc::TaskKind::kCopy, id_, {}, source, destination}, timeout);
 }
 
 absl::StatusOr<Operation> Endpoint::StartPull(Target target, const Selection& remote_source,
                                               const Selection& local_destination,
                                               const StartOptions& options) {
-  ASSIGN_OR_RETURN(
-      auto state,
-      Start(attachment_, {ipc::TaskKind::kPull, id_, target, remote_source, local_destination},
-            options));
-  return Operation(std::move(state));
+  return Start({ipc::TaskKind::kPull, id_, target, remote_source, local_destination}, options);
 }
 
 absl::StatusOr<Operation> Endpoint::StartPush(Target target, const Selection& local_source,
                                               const Selection& remote_destination,
                                               const StartOptions& options) {
-  ASSIGN_OR_RETURN(
-      auto state,
-      Start(attachment_, {ipc::TaskKind::kPush, id_, target, local_source, remote_destination},
-            options));
-  return Operation(std::move(state));
+  return Start({ipc::TaskKind::kPush, id_, target, local_source, remote_destination}, options);
 }
 
 absl::StatusOr<Offer> Endpoint::StartOffer(const OfferOptions& options) {
-  RETURN_IF_ERROR(CheckNotForked());
+  RETURN_IF_ERROR(CheckOpen());
+  RETURN_IF_ERROR(attachment_->objects().TakeLostName(id_));
   ASSIGN_OR_RETURN(auto state, internal::StartOffer(attachment_, id_, options));
   return Offer(std::move(state));
 }
 
 absl::StatusOr<Operation> Endpoint::StartClaim(const ClaimOptions& options) {
-  RETURN_IF_ERROR(CheckNotForked());
+  RETURN_IF_ERROR(CheckOpen());
   ASSIGN_OR_RETURN(auto state, internal::StartClaim(attachment_, id_, options));
   return Operation(std::move(state));
 }

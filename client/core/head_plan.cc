@@ -7,6 +7,7 @@
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
+#include "client/core/element_type.h"
 #include "proto/ipc/status_macros.h"
 
 namespace npulink::internal {
@@ -68,9 +69,8 @@ absl::Status CheckLayout(const KvLayout& layout) {
   return absl::OkStatus();
 }
 
-absl::Status CheckFit(const KvCache& cache, const RegionTable::CacheShape& shape,
+absl::Status CheckFit(const KvLayout& layout, const RegionTable::CacheShape& shape,
                       absl::Span<const uint64_t> blocks) {
-  const KvLayout& layout = cache.layout;
   if (uint64_t{layout.layers} * layout.tensors_per_layer != shape.tensors) {
     return Refusal(layout.layers, " layers with tensors_per_layer ", layout.tensors_per_layer,
                    " do not fit the cache's ", shape.tensors, " tensors");
@@ -79,6 +79,10 @@ absl::Status CheckFit(const KvCache& cache, const RegionTable::CacheShape& shape
     return Refusal("this rank's share of kv_heads, times head_size, element_bytes and ",
                    "block_tokens, is ", BlockBytes(layout), " bytes, but the cache's blocks have ",
                    shape.block_bytes);
+  }
+  if (!shape.format.empty() && shape.format != FormatOf(layout)) {
+    return Refusal("the layout is ", FormatOf(layout), ", but the cache was registered as ",
+                   shape.format);
   }
   for (const uint64_t block : blocks) {
     if (block < shape.blocks) continue;
@@ -103,6 +107,23 @@ uint64_t BlockBytes(const KvLayout& layout) {
   return bytes;
 }
 
+std::string FormatOf(const KvLayout& layout) {
+  const Interval held = HeadsOf(layout.kv_heads, layout.tp_rank, layout.tp_size);
+  const std::string heads =
+      StrCat("[heads ", held.begin, " to ", held.end - 1, " of ", layout.kv_heads, "]");
+  const std::string tokens = StrCat("[", layout.block_tokens, " tokens]");
+  // With one head or one token, the order of the two makes no difference.
+  const bool heads_first = layout.heads_first && held.size() > 1 && layout.block_tokens > 1;
+  return StrCat(heads_first ? heads + tokens : tokens + heads, "[", layout.head_size, " of ",
+                absl::CHexEscape(CanonicalElementType(layout.element_type)),
+                "] with tensors_per_layer ", layout.tensors_per_layer);
+}
+
+absl::Status CheckContents(const KvLayout& layout, const RegionTable::CacheShape& shape) {
+  RETURN_IF_ERROR(CheckLayout(layout));
+  return CheckFit(layout, shape, {});
+}
+
 absl::Status CheckHandOver(const std::string& key, absl::Span<const KvCache> caches,
                            absl::Span<const uint64_t> blocks, const RegionTable& regions,
                            uint32_t endpoint) {
@@ -125,7 +146,7 @@ absl::Status CheckHandOver(const std::string& key, absl::Span<const KvCache> cac
     }
     const auto shape = regions.ShapeOf(endpoint, cache.id);
     if (!shape) return absl::NotFoundError(StrCat("cache ", cache.id, " is not registered"));
-    RETURN_IF_ERROR(CheckFit(cache, *shape, blocks));
+    RETURN_IF_ERROR(CheckFit(layout, *shape, blocks));
   }
   return absl::OkStatus();
 }
@@ -138,6 +159,9 @@ absl::Status CheckClaim(const ClaimOptions& claim) {
   };
   if (claim.sources.empty() || claim.sources.size() > kMaxRanks) {
     return Refusal("sources must list 1 to ", kMaxRanks, " ranks");
+  }
+  if (!claim.links.empty() && claim.links.size() != claim.sources.size()) {
+    return Refusal("links must be empty, or as long as sources");
   }
   if (const auto source = repeated(claim.sources)) {
     return Refusal("sources lists cluster ", *source, " twice; each tp_rank needs its own");
@@ -164,7 +188,7 @@ absl::Status CheckOffered(const ClaimOptions& claim, uint32_t source_rank,
   for (int index = 0; index < offered.layouts_size(); ++index) {
     const KvLayout& own = claim.caches[index].layout;
     const v1::OfferDescription::Layout& other = offered.layouts(index);
-    if (own.element_type != other.element_type()) {
+    if (CanonicalElementType(own.element_type) != CanonicalElementType(other.element_type())) {
       return differs("element_type", absl::CHexEscape(own.element_type),
                      absl::CHexEscape(other.element_type()));
     }

@@ -44,8 +44,12 @@ struct Slice {
 };
 
 uint64_t BlockBytes(const KvLayout& layout);
+// What a block holds, in words. Layouts give the same text if their whole blocks are
+// interchangeable.
+std::string FormatOf(const KvLayout& layout);
 
-// All of these name the field that is wrong. The first is for either end's own options.
+// All of these name the field that is wrong. The first two are for either end's own options.
+absl::Status CheckContents(const KvLayout& layout, const RegionTable::CacheShape& shape);
 absl::Status CheckHandOver(const std::string& key, absl::Span<const KvCache> caches,
                            absl::Span<const uint64_t> blocks, const RegionTable& regions,
                            uint32_t endpoint);

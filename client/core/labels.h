@@ -1,5 +1,5 @@
-// The record of what a session's endpoints have published, for a daemon that has restarted.
-// Thread-safe.
+// The record of what a session's endpoints have published, for a daemon that has restarted, and of
+// which labels peers have consumed. Thread-safe.
 
 #ifndef NPULINK_CLIENT_CORE_LABELS_H_
 #define NPULINK_CLIENT_CORE_LABELS_H_
@@ -9,34 +9,47 @@
 #include <mutex>
 #include <string>
 #include <utility>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "proto/ipc/records.h"
 
 namespace npulink::internal {
 
 class Labels {
  public:
-  // By endpoint and name.
-  using Values = std::map<std::pair<uint32_t, std::string>, std::string>;
+  // An endpoint, and a name.
+  using Key = std::pair<uint32_t, std::string>;
+  struct Label {
+    uint64_t id = 0;
+    std::string value;
+  };
+  using Values = std::map<Key, Label>;
 
-  void Set(uint32_t endpoint, const std::string& name, const std::string& value) {
-    const std::lock_guard lock(mutex_);
-    values_[{endpoint, name}] = value;
-  }
-  void Erase(uint32_t endpoint, const std::string& name) {
-    const std::lock_guard lock(mutex_);
-    values_.erase({endpoint, name});
-  }
-  void Forget(uint32_t endpoint) {
-    const std::lock_guard lock(mutex_);
-    values_.erase(values_.lower_bound({endpoint, ""}), values_.lower_bound({endpoint + 1, ""}));
-  }
-  Values values() const {
-    const std::lock_guard lock(mutex_);
-    return values_;
-  }
+  explicit Labels(ipc::ConsumedLabels& queue) : queue_(queue) {}
+
+  // Gives the label's id.
+  uint64_t Set(const Key& key, const std::string& value);
+  void Erase(const Key& key);
+  // Their names, in order.
+  std::vector<std::string> TakeConsumed(uint32_t endpoint);
+  void Forget(uint32_t endpoint);
+
+  // Gives the function the labels that are not consumed. None is set or erased meanwhile.
+  absl::Status WhileUnchanged(absl::FunctionRef<absl::Status(const Values&)> function);
 
  private:
-  mutable std::mutex mutex_;
-  Values values_;  // Guarded by mutex_.
+  // Also catches up with the queue.
+  std::unique_lock<std::mutex> Lock();
+  void EraseLocked(const Key& key);
+
+  ipc::ConsumedLabels& queue_;
+  std::mutex mutex_;  // Guards the rest, and the client's end of the queue.
+  uint64_t newest_id_ = 0;
+  Values values_;
+  std::map<uint64_t, Values::iterator> by_id_;
+  std::map<uint32_t, std::vector<std::string>> consumed_;
 };
 
 }  // namespace npulink::internal

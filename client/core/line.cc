@@ -40,6 +40,11 @@ absl::Status DaemonEnded(const std::string& socket) {
                    "so try again once the daemon runs"));
 }
 
+absl::Status EarlierCallUnanswered() {
+  return absl::DeadlineExceededError(
+      "npulinkd has not answered an earlier call; see whether it is stopped or overloaded");
+}
+
 absl::StatusOr<std::shared_ptr<const Line>> Line::Connect(const std::string& socket) {
   std::unique_ptr<Control> control;
   {
@@ -80,7 +85,10 @@ bool Line::HasEnded(std::chrono::milliseconds patience) const {
 }
 
 void Line::Leave() const { shutdown(descriptors_.get(), SHUT_WR); }
-void Line::End() const { shutdown(descriptors_.get(), SHUT_RDWR); }
+void Line::End() const {
+  shutdown(descriptors_.get(), SHUT_RDWR);
+  control_->CancelCalls();
+}
 
 absl::Status Line::Explain(absl::Status status) const {
   const bool may_be_lost =

@@ -12,6 +12,7 @@
 #include "absl/status/statusor.h"
 #include "client/core/control.h"
 #include "client/core/fork_guard.h"
+#include "client/core/silence.h"
 #include "proto/ipc/unique_fd.h"
 
 namespace npulink::internal {
@@ -26,6 +27,9 @@ std::string WireText(const std::string& text);
 // What becomes of the work that was under way when the daemon at `socket` went.
 absl::Status DaemonEnded(const std::string& socket);
 
+// For a call that is not even made, because the daemon has not answered those before it.
+absl::Status EarlierCallUnanswered();
+
 class Line {
  public:
   // Does not block.
@@ -38,8 +42,22 @@ class Line {
   absl::Status Call(Request& request, google::protobuf::Message& response,
                     std::chrono::milliseconds timeout = kControlTimeout) const {
     request.set_session(token_);
-    return Explain(control_->Call(request, response, timeout));
+    absl::Status status = Explain(control_->Call(request, response, timeout));
+    if (!absl::IsDeadlineExceeded(status)) silence_.NoteAnswer();
+    return status;
   }
+
+  // The same, as one step of what may be a long clean-up.
+  template <typename Request>
+  absl::Status CallToRelease(Request& request, google::protobuf::Message& response,
+                             std::chrono::milliseconds timeout) const {
+    return silence_.Bound(timeout, [&](Deadline deadline) {
+      if (Clock::now() >= deadline && !HasEnded()) return EarlierCallUnanswered();
+      return Call(request, response, TimeLeft(deadline));
+    });
+  }
+
+  Silence& silence() const { return silence_; }
 
   absl::Status SendForAttach(absl::Span<const int> descriptors) const;
   absl::Status SendSegment(uint64_t id, int memfd) const;
@@ -50,7 +68,7 @@ class Line {
   bool HasEnded(std::chrono::milliseconds patience = {}) const;
   // Asks the daemon to end the session.
   void Leave() const;
-  // The same, but it counts as ended at once.
+  // The same, but it counts as ended at once, and calls that wait return.
   void End() const;
 
  private:
@@ -64,6 +82,7 @@ class Line {
   // A child's copy would hide this process's exec from the daemon.
   const ClosedInChildren closed_in_children_;
   const uint64_t token_;
+  Silence& silence_ = Silence::Of(control_->socket());
 };
 
 }  // namespace npulink::internal

@@ -7,10 +7,6 @@
 namespace npulink::internal {
 namespace {
 
-constexpr uint32_t kNoteBytesPerCall = 64 << 10;
-// A sender may be as fast as this reader.
-constexpr int kMostNoteCalls = 512;
-
 void SetLabel(v1::Call::Label& label, const std::string& name, const std::string& value = "") {
   label.set_name(name);
   label.set_value(value);
@@ -29,21 +25,15 @@ absl::Status Noticeboard::SendNote(Target target, const std::string& note,
 }
 
 absl::StatusOr<std::vector<std::string>> Noticeboard::TakeNotes() const {
-  v1::Call call;
-  call.set_take_notes(kNoteBytesPerCall);
-  std::vector<std::string> notes;
-  for (int calls = 0; calls < kMostNoteCalls; ++calls) {
-    const absl::StatusOr<v1::Reply> reply =
-        CallDesk(attachment_.tasks(), endpoint_, std::nullopt, call, kControlTimeout,
-                 {kNoteBytesPerCall + kSmallReply.bytes});
-    // Those that were taken must not be lost.
-    if (!reply.ok() && notes.empty()) return reply.status();
-    if (reply.ok()) notes.insert(notes.end(), reply->notes().begin(), reply->notes().end());
-    if (!reply.ok() || !reply->more_notes()) break;
-  }
-  // Those that name a label say that it was consumed.
-  for (const std::string& note : notes) attachment_.labels().Erase(endpoint_, note);
-  return notes;
+  RETURN_IF_ERROR(CheckNotForked());
+  // A program that only serves makes no other call that could tell it.
+  RETURN_IF_ERROR(attachment_.objects().TakeLostName(endpoint_));
+  return attachment_.notes().Take(endpoint_);
+}
+
+absl::StatusOr<std::vector<std::string>> Noticeboard::TakeConsumed() const {
+  RETURN_IF_ERROR(CheckNotForked());
+  return attachment_.labels().TakeConsumed(endpoint_);
 }
 
 absl::Status Noticeboard::Publish(const std::string& name, const std::string& value) const {
@@ -51,10 +41,12 @@ absl::Status Noticeboard::Publish(const std::string& name, const std::string& va
   SetLabel(*call.mutable_publish(), name, value);
   RETURN_IF_ERROR(CheckNotForked());
   // First, or a restart just after the call would lose it.
-  attachment_.labels().Set(endpoint_, name, value);
+  call.mutable_publish()->set_id(attachment_.labels().Set({endpoint_, name}, value));
   absl::Status status =
       CallDesk(attachment_.tasks(), endpoint_, std::nullopt, call, kControlTimeout).status();
-  if (!status.ok()) attachment_.labels().Erase(endpoint_, name);
+  // The next daemon may have been told of it already.
+  if (absl::IsUnavailable(status)) Retract(name).IgnoreError();
+  if (!status.ok()) attachment_.labels().Erase({endpoint_, name});
   return status;
 }
 
@@ -62,8 +54,15 @@ absl::Status Noticeboard::Retract(const std::string& name) const {
   v1::Call call;
   SetLabel(*call.mutable_retract(), name);
   RETURN_IF_ERROR(CheckNotForked());
-  attachment_.labels().Erase(endpoint_, name);
-  return CallDesk(attachment_.tasks(), endpoint_, std::nullopt, call, kControlTimeout).status();
+  attachment_.labels().Erase({endpoint_, name});
+  // A daemon that has ended has lost the label, and the next will not be told of it.
+  const std::shared_ptr<const Line> line = attachment_.connection().line();
+  if (line->HasEnded()) return absl::OkStatus();
+  absl::Status status = line->silence().Bound(kControlTimeout, [&](Deadline deadline) {
+    return CallDesk(attachment_.tasks(), endpoint_, std::nullopt, call, TimeLeft(deadline))
+        .status();
+  });
+  return !status.ok() && line->HasEnded() ? absl::OkStatus() : status;
 }
 
 absl::StatusOr<std::string> Noticeboard::LookUp(Target target, const std::string& name,

@@ -21,11 +21,11 @@ class Noticeboard {
  public:
   explicit Noticeboard(const Endpoint& endpoint);
 
-  // Returns when the other endpoint's daemon has the note. kResourceExhausted if too many are
+  // Returns when the note is in the other process's memory. kResourceExhausted if too many are
   // unread.
   absl::Status SendNote(Target target, const std::string& note,
                         std::chrono::milliseconds timeout) const;
-  // All that came for this endpoint, in order. It does not wait for more.
+  // All that came for this endpoint, in order. It waits neither for more nor for the daemon.
   absl::StatusOr<std::vector<std::string>> TakeNotes() const;
 
   // Lets peers look the value up, with no help from this process. It replaces an earlier one.
@@ -36,8 +36,9 @@ class Noticeboard {
   // kNotFound if the other endpoint has not published it.
   absl::StatusOr<std::string> LookUp(Target target, const std::string& name,
                                      std::chrono::milliseconds timeout) const;
-  // Retracts the other endpoint's label if it still has this value, and then leaves its name there
-  // as a note.
+  // The names of this endpoint's labels that peers have consumed since the last call.
+  absl::StatusOr<std::vector<std::string>> TakeConsumed() const;
+  // Retracts the other endpoint's label if it still has this value.
   absl::Status Consume(Target target, const std::string& name, const std::string& value,
                        std::chrono::milliseconds timeout) const;
 

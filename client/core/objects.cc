@@ -22,12 +22,15 @@ void DropFirst(size_t count, std::vector<T>& list) {
 
 }  // namespace
 
+absl::Status EndpointClosed() { return absl::FailedPreconditionError("the endpoint is closed"); }
+
 Objects::Objects(const Connection& connection, RegionTable& regions, StagingServer& staging,
-                 std::function<void()> on_unanswered)
+                 std::function<void()> on_unanswered, std::function<void(uint32_t)> on_closed)
     : connection_(connection),
       regions_(regions),
       staging_(staging),
-      on_unanswered_(std::move(on_unanswered)) {}
+      on_unanswered_(std::move(on_unanswered)),
+      on_closed_(std::move(on_closed)) {}
 
 absl::StatusOr<void*> Objects::Allocate(int device, size_t bytes) {
   const Deadline deadline = ControlDeadline();
@@ -57,7 +60,7 @@ absl::StatusOr<void*> Objects::Allocate(int device, size_t bytes) {
 
 absl::Status Objects::Free(void* address) {
   RETURN_IF_ERROR(RetireAllocation(reinterpret_cast<uintptr_t>(address)));
-  return Settle(ControlDeadline());
+  return CleanUp();
 }
 
 absl::StatusOr<uint64_t> Objects::AllocationOf(Range range) {
@@ -71,7 +74,7 @@ void Objects::FreeOpaque() {
   const std::vector<uint64_t> addresses = heap_.OpaqueAllocations();
   lock.unlock();
   for (const uint64_t address : addresses) RetireAllocation(address).IgnoreError();
-  if (!addresses.empty()) Settle(ControlDeadline()).IgnoreError();
+  if (!addresses.empty()) CleanUp().IgnoreError();
 }
 
 absl::StatusOr<uint32_t> Objects::OpenEndpoint(const EndpointOptions& options) {
@@ -105,13 +108,31 @@ absl::Status Objects::RenameEndpoint(uint32_t endpoint, const std::string& name)
   v1::ListenResponse response;
   RETURN_IF_ERROR(connection_.line()->Call(request, response, TimeLeft(deadline)));
   const std::lock_guard lock(mutex_);
-  endpoints_.at(endpoint).name = name;
+  const auto renamed = endpoints_.find(endpoint);
+  if (renamed == endpoints_.end()) return EndpointClosed();
+  renamed->second.name = name;
+  lost_names_.erase(endpoint);
   return absl::OkStatus();
 }
 
 absl::Status Objects::CloseEndpoint(uint32_t endpoint) {
   RetireEndpoint(endpoint);
-  return Settle(ControlDeadline());
+  return CleanUp();
+}
+
+void Objects::NoteLostNames(const LostNames& lost) {
+  const std::lock_guard lock(mutex_);
+  lost_names_ = lost;
+}
+
+absl::Status Objects::TakeLostName(uint32_t endpoint) {
+  const std::lock_guard lock(mutex_);
+  const auto lost = lost_names_.extract(endpoint);
+  if (lost.empty()) return absl::OkStatus();
+  return absl::FailedPreconditionError(absl::StrCat(
+      "another process took this endpoint's name while npulinkd restarted, and gets its new links "
+      "until it lets go; the links that there were go on, and this call may be repeated (",
+      lost.mapped(), ")"));
 }
 
 absl::StatusOr<uint64_t> Objects::Register(Registration registration) {
@@ -131,7 +152,8 @@ absl::StatusOr<uint64_t> Objects::Register(Registration registration) {
   absl::Status status;
   {
     const std::lock_guard lock(mutex_);
-    // Again, since another thread may have freed the memory meanwhile.
+    // Again, since another thread may have closed the endpoint or freed the memory meanwhile.
+    if (!endpoints_.contains(key.endpoint)) return EndpointClosed();
     RETURN_IF_ERROR(Locate(registration));
     for (Region& region : registration.regions) region.id = regions_.NewRegionId();
     if (key.kind == Registration::Kind::kRegion) key.id = registration.regions.front().id;
@@ -168,24 +190,23 @@ absl::Status Objects::Unregister(const Registration::Key& key) {
     const std::lock_guard lock(mutex_);
     Retire(regions_.Remove(key));
   }
-  return Settle(ControlDeadline());
+  return CleanUp();
+}
+
+absl::Status Objects::CleanUp() {
+  return connection_.line()->silence().Bound(
+      kControlTimeout, [this](Deadline deadline) { return Settle(deadline); });
 }
 
 absl::Status Objects::Settle(Deadline deadline) {
-  const absl::StatusOr<Turn> turn = TakeTurn(deadline);
+  // A daemon that has ended needs no time.
+  const bool has_time = Clock::now() < deadline || connection_.line()->HasEnded();
+  const absl::StatusOr<Turn> turn = has_time ? TakeTurn(deadline) : EarlierCallUnanswered();
   if (turn.ok()) return absl::OkStatus();
 
   const std::lock_guard lock(mutex_);
   if (retired_.size() == 0) return absl::OkStatus();
-  std::vector<Range> memory;
-  memory.reserve(retired_.size());
-  for (const Heap::Retired& allocation : retired_.allocations) {
-    memory.push_back(allocation.region.range);
-  }
-  for (const Registration& registration : retired_.registrations) {
-    for (const Region& region : registration.regions) memory.push_back(region.range);
-  }
-  regions_.MarkUnfenced(RegionTable::kUnansweredRelease, std::move(memory));
+  regions_.MarkUnfenced(RegionTable::kUnansweredRelease, std::exchange(unmarked_, {}));
   on_unanswered_();
   return absl::DataLossError(
       absl::StrCat("the memory is unfenced, and is released once the daemon answers or has ended: ",
@@ -214,10 +235,7 @@ absl::StatusOr<Objects::Turn> Objects::AwaitTurn(Deadline deadline) {
 absl::StatusOr<Objects::Turn> Objects::TakeTurn(Deadline deadline) {
   // By the system clock, because ThreadSanitizer does not see a lock taken by the steady one.
   Turn turn(turn_, std::chrono::system_clock::now() + TimeLeft(deadline));
-  if (!turn.owns_lock()) {
-    return absl::DeadlineExceededError(
-        "npulinkd has not answered an earlier call; see whether it is stopped or overloaded");
-  }
+  if (!turn.owns_lock()) return EarlierCallUnanswered();
   RETURN_IF_ERROR(ReleaseRetired(deadline));
   return turn;
 }
@@ -232,13 +250,17 @@ absl::Status Objects::ReleaseRetired(Deadline deadline) {
     return status;
   }
 
+  for (const uint32_t endpoint : batch.endpoints) on_closed_(endpoint);
   lock.lock();
   for (const Heap::Retired& allocation : batch.allocations) heap_.Reclaim(allocation.region);
   DropFirst(batch.allocations.size(), retired_.allocations);
   DropFirst(batch.registrations.size(), retired_.registrations);
   DropFirst(batch.exports.size(), retired_.exports);
   DropFirst(batch.endpoints.size(), retired_.endpoints);
-  if (retired_.size() == 0) regions_.MarkFenced(RegionTable::kUnansweredRelease);
+  if (retired_.size() == 0) {
+    unmarked_.clear();
+    regions_.MarkFenced(RegionTable::kUnansweredRelease);
+  }
   return absl::OkStatus();
 }
 
@@ -282,12 +304,14 @@ absl::Status Objects::RetireAllocation(uint64_t address) {
                        [&](const Region& region) { return freed.Overlaps(region.range); });
   }));
   retired_.allocations.push_back(allocation);
+  unmarked_.push_back(allocation.region.range);
   return absl::OkStatus();
 }
 
 void Objects::RetireEndpoint(uint32_t endpoint) {
   const std::lock_guard lock(mutex_);
-  endpoints_.erase(endpoint);
+  if (endpoints_.erase(endpoint) == 0) return;
+  lost_names_.erase(endpoint);
   Retire(regions_.RemoveIf(
       [&](const Registration& registration) { return registration.key.endpoint == endpoint; }));
   retired_.endpoints.push_back(endpoint);
@@ -296,6 +320,7 @@ void Objects::RetireEndpoint(uint32_t endpoint) {
 void Objects::Retire(std::vector<Registration> registrations) {
   for (const Registration& registration : registrations) {
     for (const Region& region : registration.regions) {
+      unmarked_.push_back(region.range);
       if (auto last = exports_.Drop(region.segment)) {
         retired_.exports.push_back({region.segment, std::move(last)});
       }
@@ -317,7 +342,9 @@ absl::Status Objects::Locate(Registration& registration) const {
 
 absl::StatusOr<Objects::Foreign> Objects::FindForeign(const Registration& registration) {
   std::unique_lock lock(mutex_);
-  const int device = endpoints_.at(registration.key.endpoint).device;
+  const auto endpoint = endpoints_.find(registration.key.endpoint);
+  if (endpoint == endpoints_.end()) return EndpointClosed();
+  const int device = endpoint->second.device;
   lock.unlock();
   ASSIGN_OR_RETURN(const int node_id, connection_.devices().NodeId(device));
   Foreign foreign(registration.regions.size());

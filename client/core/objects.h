@@ -30,11 +30,14 @@
 
 namespace npulink::internal {
 
+absl::Status EndpointClosed();
+
 class Objects {
  public:
-  // `on_unanswered` says that Settle is to be called until it succeeds.
+  // `on_unanswered` says that Settle is to be called until it succeeds. `on_closed` gets each
+  // endpoint that no daemon has any more.
   Objects(const Connection& connection, RegionTable& regions, StagingServer& staging,
-          std::function<void()> on_unanswered);
+          std::function<void()> on_unanswered, std::function<void(uint32_t)> on_closed);
 
   absl::StatusOr<void*> Allocate(int device, size_t bytes);
   absl::Status Free(void* address);
@@ -44,7 +47,11 @@ class Objects {
 
   absl::StatusOr<uint32_t> OpenEndpoint(const EndpointOptions& options);
   absl::Status RenameEndpoint(uint32_t endpoint, const std::string& name);
+  // A repeat waits as the first call does.
   absl::Status CloseEndpoint(uint32_t endpoint);
+  // An endpoint whose name was taken while the daemon restarted gets that error from here, once.
+  void NoteLostNames(const LostNames& lost);
+  absl::Status TakeLostName(uint32_t endpoint);
 
   // Needs only the ranges of the regions. Returns the key's id, which for a region is chosen here.
   absl::StatusOr<uint64_t> Register(Registration registration);
@@ -76,6 +83,8 @@ class Objects {
   absl::StatusOr<Turn> TakeTurn(Deadline deadline);
   // The same, after waiting for a daemon that is away.
   absl::StatusOr<Turn> AwaitTurn(Deadline deadline);
+  // Settle, as one step of what may be a long clean-up.
+  absl::Status CleanUp();
   absl::Status ReleaseRetired(Deadline deadline);
   absl::Status Release(const Retired& retired, Deadline deadline) const;
   // Removes what a failed call may have left in the daemon.
@@ -98,6 +107,7 @@ class Objects {
   RegionTable& regions_;
   StagingServer& staging_;
   const std::function<void()> on_unanswered_;
+  const std::function<void(uint32_t)> on_closed_;
 
   std::timed_mutex turn_;
   // Guards the rest. Taken after the turn and before the region table's lock; never held over a
@@ -109,6 +119,9 @@ class Objects {
   std::map<uint32_t, EndpointOptions> endpoints_;
   // Anyone appends; only the holder of the turn removes.
   Retired retired_;
+  // The memory of those that are not yet marked as unfenced.
+  std::vector<Range> unmarked_;
+  LostNames lost_names_;
 };
 
 }  // namespace npulink::internal

@@ -63,8 +63,13 @@ absl::Status Operation::Wait() const {
 
 absl::Status Operation::Cancel() const {
   RETURN_IF_ERROR(internal::CheckNotForked());
-  if (const auto attachment = state_->attachment()) state_->Stop(attachment->watcher());
+  RequestCancel();
   return Wait();
+}
+
+void Operation::RequestCancel() const {
+  if (internal::InForkedChild()) return;
+  if (const auto attachment = state_->attachment()) state_->Stop(attachment->watcher());
 }
 
 void Operation::OnEnd(std::function<void(const absl::Status&)> handler) const {

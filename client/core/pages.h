@@ -8,7 +8,7 @@
 
 namespace npulink::internal {
 
-// Faults the pages in. Refuses memory on which the staging thread would crash.
+// Faults the pages in. Refuses memory that the staging thread could not copy.
 absl::Status PreparePrivatePages(Range range);
 
 // Moves the part of a segment onto huge pages, where the kernel can. The contents stay.

@@ -50,7 +50,8 @@ std::optional<RegionTable::CacheShape> RegionTable::ShapeOf(uint32_t endpoint,
   const auto lock = Lock();
   const auto found = registrations_.find({endpoint, Registration::Kind::kCache, cache});
   if (found == registrations_.end()) return std::nullopt;
-  return CacheShape{found->second.regions.size(), found->second.blocks, found->second.block_bytes};
+  const Registration& known = found->second;
+  return CacheShape{known.regions.size(), known.blocks, known.block_bytes, known.format};
 }
 
 bool RegionTable::CopyIfAllowed(absl::Span<const ipc::StagingOrder::Piece> pieces,
@@ -83,10 +84,11 @@ std::vector<Range> RegionTable::Footprint(uint32_t endpoint,
   return memory;
 }
 
-void RegionTable::MarkUnfenced(uint32_t cause, std::vector<Range> memory) {
-  AddressSet addresses(std::move(memory));
+void RegionTable::MarkUnfenced(uint32_t cause, absl::Span<const Range> memory) {
   const auto lock = Lock();
-  unfenced_[cause] = std::move(addresses);
+  Unfenced& unfenced = unfenced_[cause];
+  unfenced.ranges.insert(unfenced.ranges.end(), memory.begin(), memory.end());
+  if (!memory.empty()) unfenced.addresses.reset();
   any_unfenced_ = true;
 }
 
@@ -111,8 +113,11 @@ std::unique_lock<std::mutex> RegionTable::Lock() const {
 }
 
 bool RegionTable::IsUnfencedLocked(Range range) const {
-  return std::any_of(unfenced_.begin(), unfenced_.end(),
-                     [&](const auto& entry) { return entry.second.Overlaps(range); });
+  return std::any_of(unfenced_.begin(), unfenced_.end(), [&](const auto& entry) {
+    const Unfenced& unfenced = entry.second;
+    if (!unfenced.addresses) unfenced.addresses.emplace(unfenced.ranges);
+    return unfenced.addresses->Overlaps(range);
+  });
 }
 
 const AddressSet& RegionTable::AddressableLocked() {

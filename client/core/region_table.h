@@ -8,6 +8,7 @@
 #include <map>
 #include <mutex>
 #include <optional>
+#include <string>
 #include <tuple>
 #include <vector>
 
@@ -50,6 +51,8 @@ struct Registration {
   // Of a cache.
   uint64_t blocks = 0;
   uint64_t block_bytes = 0;
+  bool local_only = false;
+  std::string format;
 };
 
 class RegionTable {
@@ -69,6 +72,7 @@ class RegionTable {
     uint64_t tensors = 0;
     uint64_t blocks = 0;
     uint64_t block_bytes = 0;
+    std::string format;
   };
   std::optional<CacheShape> ShapeOf(uint32_t endpoint, uint64_t cache) const;
 
@@ -81,16 +85,22 @@ class RegionTable {
   std::vector<Range> Footprint(uint32_t endpoint, absl::Span<const ipc::Part> parts) const;
 
   // Memory is unfenced while a silent daemon may have work on it that its owner has given up.
-  // `cause` is the ticket of that task, or kUnansweredRelease. When MarkUnfenced returns, no copy
-  // reaches the memory.
+  // `cause` is the ticket of that task, or kUnansweredRelease, and may have memory already. When
+  // MarkUnfenced returns, no copy reaches the memory.
   static constexpr uint32_t kUnansweredRelease = ipc::kTickets;
-  void MarkUnfenced(uint32_t cause, std::vector<Range> memory);
+  void MarkUnfenced(uint32_t cause, absl::Span<const Range> memory);
   void MarkFenced(uint32_t cause);
   // Takes no lock.
   bool AnyUnfenced() const { return any_unfenced_.load(); }
   bool IsUnfenced(absl::Span<const Range> memory) const;
 
  private:
+  struct Unfenced {
+    std::vector<Range> ranges;
+    // Worked out when it is next needed.
+    mutable std::optional<AddressSet> addresses;
+  };
+
   std::unique_lock<std::mutex> Lock() const;
   bool IsUnfencedLocked(Range range) const;
   const AddressSet& AddressableLocked();
@@ -104,7 +114,7 @@ class RegionTable {
   std::map<Registration::Key, Registration> registrations_;
   // Worked out when it is next needed.
   std::optional<AddressSet> addressable_;
-  std::map<uint32_t, AddressSet> unfenced_;
+  std::map<uint32_t, Unfenced> unfenced_;
 };
 
 }  // namespace npulink::internal

@@ -60,6 +60,7 @@ absl::Status ReplayStream(const SessionRecord::Stream& stream, const Connection&
     request.set_context(stream.id);
     ASSIGN_OR_RETURN(const int device, connection.devices().NodeId(stream.device));
     request.set_device(device);
+    request.set_stops(stream.context_stops);
     v1::CreateContextResponse response;
     RETURN_IF_ERROR(line.Call(request, response));
   } else {
@@ -96,7 +97,8 @@ absl::Status ReplayChannels(uint32_t endpoint, absl::Span<const ChannelId> chann
 
 }  // namespace
 
-absl::Status Replay(const SessionRecord& record, const Connection& connection, const Line& line) {
+absl::StatusOr<LostNames> Replay(const SessionRecord& record, const Connection& connection,
+                                 const Line& line) {
   RETURN_IF_ERROR(ReplayEndpoints(record, connection, line));
   RETURN_IF_ERROR(ReplayMemory(record, connection.sharing(), line));
   for (const SessionRecord::Stream& stream : record.streams) {
@@ -112,14 +114,16 @@ absl::Status Replay(const SessionRecord& record, const Connection& connection, c
     }
     if (!options.name.empty()) (*request.mutable_names())[id] = WireText(options.name);
   }
-  for (const auto& [key, value] : record.labels) {
+  for (const auto& [key, published] : *record.labels) {
     v1::RestoreRequest::Label& label = *request.add_labels();
     label.set_endpoint(key.first);
     label.set_name(key.second);
-    label.set_value(value);
+    label.set_value(published.value);
+    label.set_id(published.id);
   }
   v1::RestoreResponse response;
-  return line.Call(request, response);
+  RETURN_IF_ERROR(line.Call(request, response));
+  return LostNames(response.lost_names().begin(), response.lost_names().end());
 }
 
 void Describe(const Region& region, uint32_t endpoint, v1::Region& out) {
@@ -138,7 +142,9 @@ void Describe(const Registration::Key& key, v1::CacheId& out) {
 
 void Describe(const Registration& registration, v1::RegisterRequest& out) {
   for (const Region& region : registration.regions) {
-    Describe(region, registration.key.endpoint, *out.add_regions());
+    v1::Region& described = *out.add_regions();
+    Describe(region, registration.key.endpoint, described);
+    described.set_local_only(registration.local_only);
   }
   if (registration.key.kind != Registration::Kind::kCache) return;
   v1::Cache& cache = *out.add_caches();
@@ -146,6 +152,7 @@ void Describe(const Registration& registration, v1::RegisterRequest& out) {
   for (const Region& region : registration.regions) cache.add_tensors(region.id);
   cache.set_blocks(registration.blocks);
   cache.set_block_bytes(registration.block_bytes);
+  cache.set_format(registration.format);
 }
 
 void Describe(uint64_t segment, const SharedMemory& memory, v1::Segment& out) {

@@ -7,9 +7,11 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "client/core/connection.h"
 #include "client/core/labels.h"
 #include "client/core/region_table.h"
@@ -32,6 +34,8 @@ struct SessionRecord {
     int device = 0;
     int priority = 0;
     std::optional<FailureMode> mode;
+    // Whether its context is in stop mode, which outlasts the stream that set it.
+    bool context_stops = false;
   };
 
   // By id. Nothing is reclaimed while they are replayed.
@@ -43,11 +47,15 @@ struct SessionRecord {
   std::vector<Stream> streams;
   // By endpoint. They have all failed with the daemon.
   std::map<uint32_t, std::vector<ChannelId>> channels;
-  Labels::Values labels;
+  const Labels::Values* labels = nullptr;
 };
 
+// By endpoint, why it is without its name.
+using LostNames = std::map<uint32_t, std::string>;
+
 // Peers reach the session only after the last call, which brings back its names and links.
-absl::Status Replay(const SessionRecord& record, const Connection& connection, const Line& line);
+absl::StatusOr<LostNames> Replay(const SessionRecord& record, const Connection& connection,
+                                 const Line& line);
 
 // The same messages serve when the objects are first made.
 void Describe(const Region& region, uint32_t endpoint, v1::Region& out);

@@ -1,16 +1,14 @@
 #include "client/core/staging_server.h"
 
+#include <array>
+#include <utility>
+
+#include <sys/uio.h>
+
 #include "client/core/threads.h"
-#include "proto/ipc/bulk_copy.h"
 #include "proto/ipc/status_macros.h"
 
 namespace npulink::internal {
-namespace {
-
-// An order this large is most likely part of a transfer that no cache would hold.
-constexpr uint64_t kStreamedBytes = ipc::kStagingSlotBytes / 2;
-
-}  // namespace
 
 StagingServer::StagingServer(const SharedRing& ring, RegionTable& regions, TaskRing& tasks)
     : ring_(ring), regions_(regions), tasks_(tasks) {}
@@ -58,40 +56,40 @@ void StagingServer::Run(uint32_t served) {
     if (regions_.AnyUnfenced()) tasks_.Collect();
     const uint32_t slot = ring_->order_queue[served % ipc::kStagingSlots].load();
     if (slot < ipc::kStagingSlots) {
-      ring_->orders[slot].refused.store(Serve(slot) ? 0 : 1, std::memory_order_relaxed);
+      std::atomic<ipc::OrderState>& state = ring_->orders[slot].state;
+      auto expected = ipc::OrderState::kPosted;
+      if (state.compare_exchange_strong(expected, ipc::OrderState::kClaimed)) state = Serve(slot);
     }
     ring_->orders_served.store(++served);
     ring_.WakeDaemon();
   }
 }
 
-bool StagingServer::Serve(uint32_t slot) {
+ipc::OrderState StagingServer::Serve(uint32_t slot) {
+  using enum ipc::OrderState;
   const ipc::StagingOrder& order = ring_->orders[slot];
   if (order.piece_count > ipc::kStagingPieces || order.slot_offset > ipc::kStagingSlotBytes) {
-    return false;
+    return kUnregistered;
   }
-  const absl::Span<const ipc::StagingOrder::Piece> pieces(order.pieces.data(), order.piece_count);
-  uint64_t room = ipc::kStagingSlotBytes - order.slot_offset;
-  for (const auto& piece : pieces) {
-    if (piece.length > room) return false;
-    room -= piece.length;
-  }
+  if (Clock::now().time_since_epoch() >= std::chrono::nanoseconds(order.deadline_ns)) return kLate;
 
-  return regions_.CopyIfAllowed(pieces, [&] {
-    using enum ipc::BulkCopy::Destination;
-    const bool large = ipc::kStagingSlotBytes - order.slot_offset - room >= kStreamedBytes;
-    const ipc::BulkCopy copy(!ipc::IsFilledByClient(slot) && large ? kStreamed : kCached);
-    std::byte* staged = ring_->slots[slot].data() + order.slot_offset;
-    for (const auto& piece : pieces) {
-      void* own = reinterpret_cast<void*>(piece.address);
-      if (ipc::IsFilledByClient(slot)) {
-        copy(staged, own, piece.length);
-      } else {
-        copy(own, staged, piece.length);
-      }
-      staged += piece.length;
-    }
-  });
+  const absl::Span<const ipc::StagingOrder::Piece> pieces(order.pieces.data(), order.piece_count);
+  std::array<iovec, ipc::kStagingPieces> own;
+  int count = 0;
+  uint64_t bytes = 0;
+  for (const auto& piece : pieces) {
+    if (piece.length > ipc::kStagingSlotBytes - order.slot_offset - bytes) return kUnregistered;
+    bytes += piece.length;
+    own[count++] = {reinterpret_cast<void*>(piece.address), piece.length};
+  }
+  const off_t offset =
+      &ring_->slots[slot][order.slot_offset] - reinterpret_cast<const std::byte*>(&*ring_);
+  const auto copy = ipc::IsFilledByClient(slot) ? pwritev : preadv;
+  ssize_t copied = 0;
+  const bool allowed = regions_.CopyIfAllowed(
+      pieces, [&] { copied = copy(ring_.memory_fd(), own.data(), count, offset); });
+  if (!allowed) return kUnregistered;
+  return std::cmp_equal(copied, bytes) ? kServed : kUnmapped;
 }
 
 }  // namespace npulink::internal

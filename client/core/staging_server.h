@@ -1,4 +1,7 @@
 // Copies between private memory, which the daemon cannot reach, and the ring's staging slots.
+//
+// The kernel does the copying, through the ring's descriptor. The application may have unmapped or
+// protected memory that is still registered, and a peer's transfer must then fail, not crash it.
 
 #ifndef NPULINK_CLIENT_CORE_STAGING_SERVER_H_
 #define NPULINK_CLIENT_CORE_STAGING_SERVER_H_
@@ -33,7 +36,7 @@ class StagingServer {
   // Needs the lock.
   absl::Status StartIfDue();
   void Run(uint32_t served);
-  bool Serve(uint32_t slot);
+  ipc::OrderState Serve(uint32_t slot);
 
   const SharedRing& ring_;
   RegionTable& regions_;

@@ -30,19 +30,25 @@ class StreamState {
   // Also after a failed creation, since a daemon that did not answer may have made it.
   ~StreamState() {
     if (InForkedChild()) return;
-    const bool answers = ledger().Abort(record, /*recover_context=*/false).ok();
+    Abort(/*recover_context=*/false).IgnoreError();
     if (hold_ == nullptr) ledger().SetHandler(*record->context, nullptr);
     const std::vector<uint32_t> ids = ledger().Remove(*record);
     v1::DestroyStreamsRequest request;
     request.mutable_streams()->Add(ids.begin(), ids.end());
     v1::DestroyStreamsResponse response;
-    if (!answers ||
-        !attachment->connection().line()->Call(request, response, kDestroyTimeout).ok()) {
+    if (!attachment->connection().line()->CallToRelease(request, response, kDestroyTimeout).ok()) {
       ledger().RetryDestroying(ids);
     }
   }
 
   StreamLedger& ledger() const { return attachment->streams(); }
+
+  absl::Status Abort(bool recover_context) const {
+    RETURN_IF_ERROR(CheckNotForked());
+    return attachment->connection().line()->silence().Bound(kAbortTimeout, [&](Deadline deadline) {
+      return ledger().Abort(record, recover_context, deadline);
+    });
+  }
 
   absl::Status Queue(const ipc::Task& task, const TaskExtras& extras = {}) const {
     RETURN_IF_ERROR(CheckNotForked());
@@ -67,6 +73,7 @@ class StreamState {
   ContextState& context;
 
  private:
+  static constexpr std::chrono::milliseconds kAbortTimeout{2000};
   // Short, because the next stream that goes asks again.
   static constexpr std::chrono::milliseconds kDestroyTimeout{2000};
 
@@ -162,7 +169,8 @@ absl::Status QueueOnChannel(const internal::StreamState& stream,
                             const internal::TaskExtras& extras) {
   if (session != stream.attachment.get()) return OtherSessions("endpoint");
   RETURN_IF_ERROR(SetTimeout(options.timeout, task));
-  task.flags = options.overlap ? ipc::Task::kOverlap : 0;
+  task.flags |=
+      (options.overlap ? ipc::Task::kOverlap : 0) | (options.chained ? ipc::Task::kChained : 0);
   task.detail = ReductionCode(options.reduction);
   internal::SetTarget(task, target);
   return stream.Queue(task, extras);
@@ -229,10 +237,7 @@ absl::Status Context::Synchronize(std::chrono::milliseconds timeout) const {
   return state_->first.ledger().Synchronize(state_->first.record, /*whole_context=*/true, deadline);
 }
 
-absl::Status Context::Recover() const {
-  RETURN_IF_ERROR(internal::CheckNotForked());
-  return state_->first.ledger().Abort(state_->first.record, /*recover_context=*/true);
-}
+absl::Status Context::Recover() const { return state_->first.Abort(/*recover_context=*/true); }
 
 void Context::OnFailure(std::function<void(const absl::Status&)> handler) const {
   if (internal::InForkedChild()) return;
@@ -261,15 +266,7 @@ absl::Status Stream::SetFailureMode(FailureMode mode) const {
   if (mode == FailureMode::kContinue) request.set_mode(v1::CONTINUE_ON_FAILURE);
   if (mode == FailureMode::kStop) request.set_mode(v1::STOP_ON_FAILURE);
   v1::SetFailureModeResponse response;
-  const internal::Connection& connection = state_->attachment->connection();
-  RETURN_IF_ERROR(internal::CheckNotForked());
-  ASSIGN_OR_RETURN(const auto line,
-                   connection.AwaitLine(internal::Clock::now() + internal::kControlTimeout));
-  RETURN_IF_ERROR(line->Call(request, response));
-  state_->ledger().NoteMode(*state_->record, mode);
-  // The next daemon may have got the stream before that note.
-  if (line->HasEnded()) state_->Call(request, response).IgnoreError();
-  return absl::OkStatus();
+  return state_->Call(request, response);
 }
 
 absl::StatusOr<FailureMode> Stream::failure_mode() const {
@@ -323,7 +320,9 @@ absl::Status Stream::Pull(const Remote& remote, const Selection& remote_source,
   const internal::Operand source = remote_source;
   const internal::Operand destination = local_destination;
   return QueueOnChannel(*state_, remote.endpoint.attachment_.get(),
-                        {.kind = TaskKind::kPull, .transfer = {.endpoint = remote.endpoint.id_}},
+                        {.kind = TaskKind::kPull,
+                         .flags = remote.endpoint.task_flags_,
+                         .transfer = {.endpoint = remote.endpoint.id_}},
                         remote.target, options, {&source, &destination});
 }
 
@@ -333,7 +332,9 @@ absl::Status Stream::Push(const Remote& remote, const Selection& local_source,
   const internal::Operand source = local_source;
   const internal::Operand destination = remote_destination;
   return QueueOnChannel(*state_, remote.endpoint.attachment_.get(),
-                        {.kind = TaskKind::kPush, .transfer = {.endpoint = remote.endpoint.id_}},
+                        {.kind = TaskKind::kPush,
+                         .flags = remote.endpoint.task_flags_,
+                         .transfer = {.endpoint = remote.endpoint.id_}},
                         remote.target, options, {&source, &destination});
 }
 
@@ -384,9 +385,6 @@ absl::StatusOr<bool> Stream::Query() const {
   return state_->ledger().Query(*state_->record);
 }
 
-absl::Status Stream::Abort() const {
-  RETURN_IF_ERROR(internal::CheckNotForked());
-  return state_->ledger().Abort(state_->record, /*recover_context=*/false);
-}
+absl::Status Stream::Abort() const { return state_->Abort(/*recover_context=*/false); }
 
 }  // namespace npulink

@@ -115,7 +115,9 @@ void StreamLedger::NoteFailure(const Pending& pending, ipc::TaskKind kind,
                                              " ", pending.number)));
   ++stream.failures;
   ContextRecord& context = *stream.context;
-  (stops ? context.failure : stream.unreported) = failure;
+  // A later failure must not hide that some memory is unfenced.
+  absl::Status& kept = stops ? context.failure : stream.unreported;
+  if (!absl::IsDataLoss(kept)) kept = failure;
 
   // Without threads the failure is still reported.
   if (context.handler == nullptr || !StartThreads().ok()) return;

@@ -10,8 +10,6 @@
 namespace npulink::internal {
 namespace {
 
-constexpr std::chrono::milliseconds kAbortTimeout{2000};
-
 // No stream may take all of the ring. The last tickets are kept for streams that have few tasks,
 // and the very last for aborts and for calls that use no stream.
 constexpr uint32_t kMaxDepth = 8192;
@@ -56,6 +54,7 @@ StreamLedger::StreamPointer StreamLedger::Add(std::shared_ptr<ContextRecord> con
   const Lock lock = ring_.Acquire();
   // Only address space, until it is used.
   pending_.reserve(ipc::kTickets);
+  CatchUpWithModes();
   const uint32_t id = ++newest_stream_;
   if (context == nullptr) {
     context = std::make_shared<ContextRecord>(ContextRecord{.id = id, .device = device});
@@ -79,16 +78,24 @@ void StreamLedger::RetryDestroying(const std::vector<uint32_t>& ids) {
   if (ring_.closed().ok()) undestroyed_.insert(undestroyed_.end(), ids.begin(), ids.end());
 }
 
-void StreamLedger::NoteMode(StreamRecord& stream, FailureMode mode) {
-  const Lock lock = ring_.Acquire();
-  stream.mode = mode;
+void StreamLedger::CatchUpWithModes() {
+  ring_.modes().Drain([this](const ipc::ModeRecord& set) {
+    if (const auto stream = streams_.find(set.stream); stream != streams_.end()) {
+      stream->second->mode = set.stops != 0 ? FailureMode::kStop : FailureMode::kContinue;
+    }
+    if (const auto first = streams_.find(set.context); first != streams_.end()) {
+      first->second->context->stops |= set.stops != 0;
+    }
+  });
 }
 
 void StreamLedger::Record(SessionRecord& record) {
   const Lock lock = ring_.Acquire();
+  CatchUpWithModes();
   for (const auto& [id, stream] : streams_) {
     const ContextRecord& context = *stream->context;
-    record.streams.push_back({id, context.id, context.device, stream->priority, stream->mode});
+    record.streams.push_back(
+        {id, context.id, context.device, stream->priority, stream->mode, context.stops});
   }
 }
 
@@ -106,7 +113,7 @@ absl::Status StreamLedger::Queue(const StreamPointer& stream, ipc::Task task,
   Link(stream, task);
   if (extras.event != nullptr) Bind(*extras.event, task);
   if (extras.function != nullptr) pending_[task.ticket].function = std::move(*extras.function);
-  if (task.kind == ipc::TaskKind::kSignal) {
+  if (task.kind == ipc::TaskKind::kSignal || (task.flags & ipc::Task::kChained) != 0) {
     task.transfer.reported_failures = stream->reported_failures;
   }
   ring_.Send(lock, task);
@@ -172,19 +179,38 @@ void StreamLedger::OnCompletion(const ipc::Task& task, const ipc::Completion& co
     pending.mark->time = Time(std::chrono::nanoseconds(completion.time_ns));
   }
   if (result.ok()) return;
+  if (completion.verdict == ipc::Verdict::kDropped)
+    return NoteUnfencedPush(*pending.stream, result);
   NoteFailure(pending, task.kind, pending.result.ok() ? result : pending.result,
               completion.verdict == ipc::Verdict::kStoppedContext);
 }
 
+void StreamLedger::NoteUnfencedPush(StreamRecord& stream, const absl::Status& result) {
+  ++stream.unfenced_pushes;
+  stream.unfenced_push = result;
+  // Whoever hears of the failure that dropped the push is not to take the memory for fenced.
+  for (absl::Status* failure : {&stream.context->failure, &stream.unreported}) {
+    if (failure->ok() || absl::IsDataLoss(*failure)) continue;
+    *failure = absl::DataLossError(absl::StrCat(failure->message(), "; then ", result.message()));
+  }
+}
+
+absl::Status StreamLedger::UnfencedPushOf(const std::vector<Span>& spans) {
+  for (const Span& span : spans) {
+    if (span.stream->unfenced_pushes != span.unfenced_pushes) return span.stream->unfenced_push;
+  }
+  return absl::OkStatus();
+}
+
 void StreamLedger::OnLost(const absl::Status& reason) {
-  const auto stops = [](const auto& entry) { return entry.second->mode == FailureMode::kStop; };
+  CatchUpWithModes();
   // A stream fails once, and a context in stop mode once. The other tasks are dropped.
   for (const auto& [id, stream] : streams_) {
     const ContextRecord& context = *stream->context;
     if (stream->oldest != kNoTicket && context.failure.ok()) {
-      const bool stop_mode = std::ranges::any_of(context.streams, stops);
       ring_.EndLocally(stream->oldest,
-                       stop_mode ? ipc::Verdict::kStoppedContext : ipc::Verdict::kEnded, reason);
+                       context.stops ? ipc::Verdict::kStoppedContext : ipc::Verdict::kEnded,
+                       reason);
     }
     while (stream->oldest != kNoTicket) {
       ring_.EndLocally(stream->oldest, ipc::Verdict::kDropped, absl::OkStatus());
@@ -201,11 +227,11 @@ void StreamLedger::OnClosed() {
 
 std::vector<StreamLedger::Span> StreamLedger::SpansOf(const StreamPointer& stream,
                                                       bool whole_context) {
-  if (!whole_context) return {{stream, stream->queued, stream->aborts}};
+  if (!whole_context) return {{stream, stream->queued, stream->aborts, stream->unfenced_pushes}};
   std::vector<Span> spans;
   spans.reserve(stream->context->streams.size());
   for (const auto& [id, each] : stream->context->streams) {
-    spans.push_back({each, each->queued, each->aborts});
+    spans.push_back({each, each->queued, each->aborts, each->unfenced_pushes});
   }
   return spans;
 }
@@ -230,6 +256,7 @@ absl::Status StreamLedger::Synchronize(const StreamPointer& stream, bool whole_c
   RETURN_IF_ERROR(stream->context->failure);
   for (const Span& span : spans) {
     if (span.stream->aborts != span.aborts) {
+      RETURN_IF_ERROR(UnfencedPushOf(spans));
       return absl::CancelledError(absl::StrCat("stream ", span.stream->id, " was aborted"));
     }
   }
@@ -247,8 +274,8 @@ absl::StatusOr<bool> StreamLedger::Query(const StreamRecord& stream) {
   return stream.depth == 0 && stream.context->failure.ok();
 }
 
-absl::Status StreamLedger::Abort(const StreamPointer& stream, bool recover_context) {
-  const Deadline deadline = Clock::now() + kAbortTimeout;
+absl::Status StreamLedger::Abort(const StreamPointer& stream, bool recover_context,
+                                 Deadline deadline) {
   Lock lock = ring_.Acquire();
   if (!recover_context && stream->depth == 0) return absl::OkStatus();
   ipc::Task task{.kind = recover_context ? ipc::TaskKind::kRecover : ipc::TaskKind::kAbort,
@@ -270,6 +297,7 @@ absl::Status StreamLedger::Abort(const StreamPointer& stream, bool recover_conte
   }
   for (const Span& span : spans) ring_.Await(lock, deadline, [&] { return HasEnded(span); });
   if (ring_.closed().ok()) RETURN_IF_ERROR(GiveUp(spans));
+  RETURN_IF_ERROR(UnfencedPushOf(spans));
   if (!recover_context ||
       ring_.Await(lock, deadline, [&] { return context.recoveries != recoveries; })) {
     return absl::OkStatus();

@@ -36,6 +36,8 @@ struct ContextRecord {
   // That of its default stream.
   uint32_t id = 0;
   int device = 0;
+  // Whether any of its streams has ever been set to stop mode.
+  bool stops = false;
   // The daemon has stopped it for this.
   absl::Status failure;
   std::map<uint32_t, std::shared_ptr<StreamRecord>> streams;
@@ -63,6 +65,10 @@ struct StreamRecord {
   uint32_t arena_words = 0;
   uint64_t aborts = 0;
   uint64_t last_aborted = 0;
+  // How many pushes an abort has left unfenced, and the result of the latest.
+  uint64_t unfenced_pushes = 0;
+  absl::Status unfenced_push;
+
   absl::Status unreported;
   uint64_t failures = 0;
   uint64_t reported_failures = 0;
@@ -107,14 +113,13 @@ class StreamLedger : private TaskRing::Listener {
   // The ids of the streams that the daemon is yet to destroy, this one among them.
   std::vector<uint32_t> Remove(const StreamRecord& stream);
   void RetryDestroying(const std::vector<uint32_t>& ids);
-  void NoteMode(StreamRecord& stream, FailureMode mode);
   void Record(SessionRecord& record);
 
   // stream.h has the contracts of these.
   absl::Status Queue(const StreamPointer& stream, ipc::Task task, const TaskExtras& extras);
   absl::Status Synchronize(const StreamPointer& stream, bool whole_context, Deadline deadline);
   absl::StatusOr<bool> Query(const StreamRecord& stream);
-  absl::Status Abort(const StreamPointer& stream, bool recover_context);
+  absl::Status Abort(const StreamPointer& stream, bool recover_context, Deadline deadline);
   absl::Status Synchronize(const EventRecord& event, Deadline deadline);
   absl::StatusOr<std::optional<Time>> Query(const EventRecord& event);
   void SetHandler(ContextRecord& context, FailureHandler handler);
@@ -139,6 +144,7 @@ class StreamLedger : private TaskRing::Listener {
     StreamPointer stream;
     uint64_t last = 0;
     uint64_t aborts = 0;
+    uint64_t unfenced_pushes = 0;
   };
 
   class Resumer;
@@ -149,6 +155,10 @@ class StreamLedger : private TaskRing::Listener {
   void OnClosed() override;
 
   // These need the lock.
+  // Learns of the modes that were set, by this process or by an operator.
+  void CatchUpWithModes();
+  static void NoteUnfencedPush(StreamRecord& stream, const absl::Status& result);
+  static absl::Status UnfencedPushOf(const std::vector<Span>& spans);
   Pending& Track(const StreamPointer& stream, uint32_t ticket);
   void Link(const StreamPointer& stream, const ipc::Task& task);
   void Unlink(const Pending& pending, const ipc::Task& task);

@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "client/core/control.h"
+#include "proto/ipc/push_fence.h"
 #include "proto/ipc/selection.h"
 #include "proto/ipc/status_macros.h"
 
@@ -37,7 +38,7 @@ absl::Status NeverStarted() {
 }
 
 void SetTarget(ipc::Task& task, const Target& target) {
-  if (std::holds_alternative<ChannelId>(target)) task.flags |= ipc::Task::kKeyed;
+  if (std::holds_alternative<ChannelId>(target)) task.flags |= ipc::Task::kByHandle;
   task.transfer.target = std::visit([](auto id) { return static_cast<uint64_t>(id); }, target);
 }
 
@@ -164,7 +165,7 @@ absl::Status TaskRing::MarkUnfenced(uint32_t ticket) {
     return absl::DeadlineExceededError(
         "npulinkd stopped answering; see whether it is stopped or overloaded");
   }
-  regions_.MarkUnfenced(ticket, std::move(memory));
+  regions_.MarkUnfenced(ticket, memory);
   return absl::DataLossError(
       "the transfer is unfenced: npulinkd stopped answering in the middle of it, and may still "
       "touch its memory; leave that memory alone until the daemon runs again or has ended");
@@ -185,9 +186,33 @@ absl::Status TaskRing::Run(const Transfer& transfer, Deadline deadline, std::str
   }
   Send(lock, {.kind = ipc::TaskKind::kCancel, .ticket = task.ticket});
   lock.lock();
-  if (auto result = TakeResult(lock, task.ticket, Clock::now() + kCancelGrace, reply))
+  if (auto result =
+          TakeResult(lock, task.ticket, Clock::now() + CancelGraceOf(task.ticket), reply)) {
     return *result;
+  }
   return MarkUnfenced(task.ticket);
+}
+
+std::chrono::milliseconds TaskRing::CancelGraceOf(uint32_t ticket) const {
+  const bool push = entries_[ticket].task.kind == ipc::TaskKind::kPush;
+  return push ? kCancelGrace + ipc::kPushFenceTime : kCancelGrace;
+}
+
+void TaskRing::AwaitPushes(Deadline deadline) {
+  Lock lock = Acquire();
+  for (uint32_t ticket = 0; ticket < entries_.size(); ++ticket) {
+    const Entry& entry = entries_[ticket];
+    Await(lock, deadline, [&entry] {
+      return entry.phase != Phase::kPending || entry.task.kind != ipc::TaskKind::kPush;
+    });
+  }
+}
+
+absl::Status TaskRing::Unconfirmed(uint32_t ticket, const absl::Status& reason) const {
+  // Bytes that were on their way may still land at the other end.
+  const bool pushing = entries_[ticket].task.kind == ipc::TaskKind::kPush &&
+                       ring_->tickets[ticket].load() == ipc::TicketState::kClaimed;
+  return pushing ? ipc::UnfencedPush(reason.ok() ? loss_.message() : reason.message()) : reason;
 }
 
 void TaskRing::Collect() {
@@ -220,7 +245,8 @@ void TaskRing::Reopen() {
   absence_ = {};
 }
 
-void TaskRing::EndLocally(uint32_t ticket, ipc::Verdict verdict, const absl::Status& result) {
+void TaskRing::EndLocally(uint32_t ticket, ipc::Verdict verdict, const absl::Status& reason) {
+  const absl::Status result = Unconfirmed(ticket, reason);
   ipc::SetErrorText(*ring_, ticket, result.message());
   Complete({ticket, verdict, static_cast<uint16_t>(result.code())});
 }
@@ -232,7 +258,7 @@ void TaskRing::Close(absl::Status reason) {
   for (uint32_t ticket = 0; ticket < entries_.size(); ++ticket) {
     Entry& entry = entries_[ticket];
     if (entry.ended != nullptr) {
-      entry.ended(closed_);
+      entry.ended(Unconfirmed(ticket, closed_));
       Orphan(ticket);
     }
     if (entry.phase == Phase::kOrphaned) Recycle(ticket);
@@ -320,8 +346,9 @@ void TaskRing::Complete(const ipc::Completion& completion) {
 }
 
 std::string TaskRing::ReplyTo(const ipc::Task& task) const {
-  if (task.kind != ipc::TaskKind::kCall && task.kind != ipc::TaskKind::kOwnCall) return {};
-  if ((task.flags & ipc::Task::kHolds) != 0) return {};
+  using enum ipc::TaskKind;
+  const bool answered = task.kind == kCall || task.kind == kOwnCall || task.kind == kResolve;
+  if (!answered || (task.flags & ipc::Task::kHolds) != 0) return {};
   const ipc::ArenaSpan room = task.transfer.destination;
   return DecodeReply({ring_->arena.data() + room.offset, room.words});
 }

@@ -79,6 +79,9 @@ class TaskRing {
   // unfenced. A call's reply goes to `reply`.
   absl::Status Run(const Transfer& transfer, Deadline deadline, std::string* reply = nullptr);
 
+  // Waits until no push is under way.
+  void AwaitPushes(Deadline deadline);
+
   // Reads the completions that nobody is waiting for, which may fence memory again.
   void Collect();
 
@@ -100,6 +103,9 @@ class TaskRing {
 
   // These need the lock, and those that take it may drop it for a while.
   const absl::Status& closed() const { return closed_; }
+  ipc::ModeRecords& modes() const { return ring_->modes; }
+  // How long the daemon's answer to a cancel of the task may take.
+  std::chrono::milliseconds CancelGraceOf(uint32_t ticket) const;
   // How often the daemon has gone; and why, if it has again since it had gone so often.
   uint64_t losses() const { return losses_; }
   absl::Status LossSince(uint64_t losses) const {
@@ -119,7 +125,7 @@ class TaskRing {
   // False if the deadline comes or the ring is closed before the completions make `done` true.
   bool Await(Lock& lock, Deadline deadline, absl::FunctionRef<bool()> done);
   // As if the daemon had posted this completion.
-  void EndLocally(uint32_t ticket, ipc::Verdict verdict, const absl::Status& result);
+  void EndLocally(uint32_t ticket, ipc::Verdict verdict, const absl::Status& reason);
   // False if the daemon has claimed the task. Its completion comes in either case.
   bool Withdraw(uint32_t ticket);
   // Both give the task up, so that nobody hears of that completion. The second is for a claimed
@@ -153,6 +159,8 @@ class TaskRing {
 
   // These need the lock.
   absl::Status ResultOf(uint32_t ticket, absl::StatusCode code) const;
+  // The result of a task that ends without its daemon's word.
+  absl::Status Unconfirmed(uint32_t ticket, const absl::Status& reason) const;
   void ReadCompletions();
   void Complete(const ipc::Completion& completion);
   std::string ReplyTo(const ipc::Task& task) const;

@@ -82,7 +82,7 @@ void TaskWatcher::LookAt(uint64_t task, Deadline when) {
 void TaskWatcher::Stop(Lock& lock, uint64_t task, bool cancelled) {
   Running& running = running_.at(task);
   running.stopping = true;
-  LookAt(task, Clock::now() + kCancelGrace);
+  LookAt(task, Clock::now() + ring_.CancelGraceOf(running.ticket));
   if (ring_.Withdraw(running.ticket)) {
     running.withdrawn = cancelled ? absl::CancelledError("its owner cancelled it") : NeverStarted();
     return;

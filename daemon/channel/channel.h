@@ -39,8 +39,10 @@ struct Channel {
 
   uint64_t id = 0;
   Endpoint* endpoint = nullptr;
-  // Of a link, the other end's cluster id. Of a keyed channel, its handle.
-  uint64_t number = 0;
+  // What tasks name it by, unless it is unfiled. No other channel of its session ever has the same.
+  uint64_t handle = 0;
+  // Of a link, the other end's.
+  uint64_t cluster_id = 0;
   Kind kind = Kind::kUnfiled;
   // Whether this end asked for it.
   bool client = false;

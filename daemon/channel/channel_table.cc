@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "proto/ipc/ring.h"
 #include "proto/outcome.h"
 
 namespace npulink::daemon {
@@ -20,7 +21,7 @@ absl::Status Refusal(const Channel& channel) {
   if (channel.kind == Kind::kKeyed) {
     return absl::AbortedError(absl::StrCat("channel '", channel.name, "' has failed: ", reason));
   }
-  const std::string link = absl::StrCat("the link to cluster ", channel.number);
+  const std::string link = absl::StrCat("the link to cluster ", channel.cluster_id);
   if (channel.state == ChannelState::kSuspended) {
     return absl::UnavailableError(absl::StrCat(link, " is suspended: ", reason));
   }
@@ -31,15 +32,13 @@ absl::Status Refusal(const Channel& channel) {
 void Publish(const Channel& channel, const absl::Status& refusal) {
   if (channel.kind == Kind::kUnfiled) return;
   ConduitTable& table = *channel.endpoint->owner.conduits;
-  const ConduitName name = channel.kind == Kind::kKeyed
-                               ? ConduitName::OfHandle(channel.number)
-                               : ConduitName{channel.endpoint->id, channel.number};
   if (channel.ready()) {
-    table.Set(name, channel.conduit.lock());
+    table.Set(channel.handle, channel.conduit.lock());
   } else if (channel.state == ChannelState::kClosed) {
-    table.Erase(name);
+    if (channel.kind == Kind::kLink) table.Unfile({channel.endpoint->id, channel.cluster_id});
+    table.Erase(channel.handle);
   } else {
-    table.Refuse(name, refusal);
+    table.Refuse(channel.handle, refusal);
   }
 }
 
@@ -63,23 +62,21 @@ Channel& ChannelTable::CreateLink(Endpoint& endpoint, std::shared_ptr<Peer> peer
 Channel& ChannelTable::CreateKeyed(Endpoint& endpoint, bool client, uint64_t handle,
                                    std::string key) {
   return Create({.endpoint = &endpoint,
-                 .number = handle,
+                 .handle = handle,
                  .kind = Kind::kKeyed,
                  .client = client,
                  .name = std::move(key)});
 }
 
-Channel& ChannelTable::CreateSuspendedLink(Endpoint& endpoint, uint64_t cluster_id, bool client,
-                                           Channel::Remote remote, std::string name) {
+Channel& ChannelTable::CreateSuspendedLink(Endpoint& endpoint, uint64_t cluster_id, uint64_t handle,
+                                           bool client, Channel::Remote remote, std::string name) {
   Channel& channel = Create({.endpoint = &endpoint,
-                             .number = cluster_id,
-                             .kind = Kind::kLink,
                              .client = client,
                              .state = ChannelState::kSuspended,
                              .reason = absl::UnavailableError("this node's daemon has restarted"),
                              .remote = remote,
                              .name = std::move(name)});
-  File(channel, cluster_id);
+  FileAs(channel, cluster_id, handle | ipc::kLinkHandleBit);
   Publish(channel, Refusal(channel));
   return channel;
 }
@@ -89,7 +86,7 @@ void ChannelTable::Attach(Channel& channel, std::shared_ptr<Peer> peer,
   auto conduit = std::make_shared<Conduit>();
   conduit->endpoint = channel.endpoint->id;
   conduit->channel = channel.id;
-  if (channel.kind == Kind::kKeyed) conduit->handle = channel.number;
+  if (channel.kind == Kind::kKeyed) conduit->handle = channel.handle;
   const Traffic before = TrafficOf(channel);
   conduit->bytes_received = before.received;
   conduit->bytes_sent = before.sent;
@@ -127,8 +124,19 @@ ChannelTable::Traffic ChannelTable::TrafficOf(const Channel& channel) const {
   return past == past_traffic_.end() ? Traffic{} : past->second;
 }
 
-void ChannelTable::File(Channel& channel, uint64_t cluster_id) {
-  channel.number = cluster_id;
+void ChannelTable::File(Channel& channel, const v1::Party& other) {
+  uint64_t handle = (seed_ + channel.id) | ipc::kLinkHandleBit;
+  if (Channel* old = channel.endpoint->LinkTo(other.cluster_id())) {
+    if (old->state != ChannelState::kFaulted && old->remote.Is(other)) handle = old->handle;
+    Close(*old, absl::AbortedError("a newer link has replaced it"));
+  }
+  FileAs(channel, other.cluster_id(), handle);
+}
+
+void ChannelTable::FileAs(Channel& channel, uint64_t cluster_id, uint64_t handle) {
+  channel.endpoint->owner.conduits->File({channel.endpoint->id, cluster_id}, handle);
+  channel.handle = handle;
+  channel.cluster_id = cluster_id;
   channel.kind = Kind::kLink;
   channel.endpoint->other_channels.erase(&channel);
   channel.endpoint->links.emplace(cluster_id, &channel);
@@ -205,8 +213,14 @@ void ChannelTable::Apply(Channel& channel, ChannelEvent event, const absl::Statu
 void ChannelTable::Destroy(Channel& channel) {
   const uint64_t id = channel.id;
   Endpoint& endpoint = *channel.endpoint;
-  if (channel.kind == Kind::kLink) endpoint.links.erase(channel.number);
-  if (channel.kind == Kind::kKeyed) endpoint.owner.memory->signals.Forget(channel.number);
+  if (channel.kind == Kind::kLink) {
+    endpoint.links.erase(channel.cluster_id);
+    if (!channel.conduit.expired()) {
+      std::erase_if(endpoint.closing_links, [](const auto& link) { return link.second.expired(); });
+      endpoint.closing_links.emplace(channel.cluster_id, channel.conduit);
+    }
+  }
+  if (channel.kind == Kind::kKeyed) endpoint.owner.memory->signals.Forget(channel.handle);
   endpoint.other_channels.erase(&channel);
   endpoint.owner.account->Subtract(Quota::kChannels);
   expiries_.erase(id);

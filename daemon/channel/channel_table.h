@@ -34,7 +34,8 @@ class ChannelTable : public Peer::Observer {
   // Told of each new state, the first too. It must not change channels.
   using Watcher = absl::AnyInvocable<void(const Channel&)>;
 
-  explicit ChannelTable(driver::Executor& control) : control_(control) {}
+  // `seed` keeps the handles of its links apart from those that earlier daemons gave.
+  ChannelTable(driver::Executor& control, uint64_t seed) : control_(control), seed_(seed) {}
 
   void Watch(Watcher watcher) { watchers_.push_back(std::move(watcher)); }
 
@@ -42,8 +43,8 @@ class ChannelTable : public Peer::Observer {
   Channel& CreateLink(Endpoint& endpoint, std::shared_ptr<Peer> peer, bool client);
   Channel& CreateKeyed(Endpoint& endpoint, bool client, uint64_t handle, std::string key);
   // One that an earlier daemon had. It is filed, and has no peer.
-  Channel& CreateSuspendedLink(Endpoint& endpoint, uint64_t cluster_id, bool client,
-                               Channel::Remote remote, std::string name);
+  Channel& CreateSuspendedLink(Endpoint& endpoint, uint64_t cluster_id, uint64_t handle,
+                               bool client, Channel::Remote remote, std::string name);
   // The peer's transfers are served from then on, since they may overtake the word that the other
   // end is there.
   void Attach(Channel& channel, std::shared_ptr<Peer> peer, std::shared_ptr<const Terms> terms);
@@ -51,8 +52,9 @@ class ChannelTable : public Peer::Observer {
   void Detach(Channel& channel, const absl::Status& reason);
   // The same for one that stays suspended.
   void Withdraw(const Channel& channel) { Revoke(channel, channel.reason, nullptr); }
-  // Lets the endpoint's tasks name the link. It must have no other link to that cluster.
-  void File(Channel& channel, uint64_t cluster_id);
+  // Lets the endpoint's tasks name the link, which replaces any other to that cluster. If that one
+  // still led to the same party, this one takes over its handle.
+  void File(Channel& channel, const v1::Party& other);
   // Both make it ready. The second is for the end that was called, and answers the call.
   void Join(Channel& channel, const OtherEnd& other);
   void Accept(Channel& channel, const OtherEnd& other);
@@ -82,12 +84,14 @@ class ChannelTable : public Peer::Observer {
   void OnPeerLost(Peer& peer, const absl::Status& reason) override;
 
   Channel& Create(Channel channel);
+  static void FileAs(Channel& channel, uint64_t cluster_id, uint64_t handle);
   void Revoke(const Channel& channel, const absl::Status& refusal, const Fence& fence);
   void Apply(Channel& channel, ChannelEvent event, const absl::Status& reason,
              const Fence& fence = nullptr);
   void Destroy(Channel& channel);
 
   driver::Executor& control_;
+  const uint64_t seed_;
   absl::node_hash_map<uint64_t, Channel> channels_;
   uint64_t last_id_ = 0;
   std::map<uint64_t, driver::Timer> expiries_;

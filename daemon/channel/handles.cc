@@ -21,7 +21,7 @@ Reported::Status StatusOf(const Channel& channel) {
 }
 
 uint32_t MarkOf(const Channel& channel) {
-  return GenerationOf(channel.number) << 2 | StatusOf(channel);
+  return GenerationOf(channel.handle) << 2 | StatusOf(channel);
 }
 
 constexpr char kUnknownHandle = 4;
@@ -63,7 +63,7 @@ absl::Status Handles::CheckFree(uint32_t session, std::vector<uint64_t> handles)
 
 void Handles::Add(Channel& channel) {
   Table& table = tables_[channel.endpoint->owner.session];
-  const uint32_t slot = SlotOf(channel.number);
+  const uint32_t slot = SlotOf(channel.handle);
   if (slot >= table.marks.size()) {
     table.marks.resize(slot + 1);
     table.channels.resize(slot + 1);
@@ -82,7 +82,7 @@ void Handles::OnChange(const Channel& channel) {
   if (channel.kind != Channel::Kind::kKeyed || channel.state == ChannelState::kConnecting) return;
   const auto table = tables_.find(channel.endpoint->owner.session);
   const bool closed = channel.state == ChannelState::kClosed;
-  table->second.marks[SlotOf(channel.number)] = closed ? 0 : MarkOf(channel);
+  table->second.marks[SlotOf(channel.handle)] = closed ? 0 : MarkOf(channel);
   if (closed && --table->second.used == 0) tables_.erase(table);
   if (waiters_.empty() || std::exchange(recheck_posted_, true)) return;
   control_.Post([this] { Recheck(); });

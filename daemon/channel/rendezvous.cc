@@ -15,6 +15,8 @@ constexpr size_t kMaxKeyBytes = 512;
 constexpr size_t kMaxWaitingCalls = size_t{1} << 23;
 // The other daemon may simply not have started yet.
 constexpr std::chrono::seconds kRedialPause{1};
+// For the daemon of a cluster id's holder to answer, or to be given up as lost.
+constexpr std::chrono::minutes kContestPatience{2};
 
 std::string PlaceOf(const std::string& tenant, bool same_node, const std::string& key) {
   return absl::StrCat(tenant, same_node ? "=" : ">", key);
@@ -29,7 +31,7 @@ absl::Status CheckKey(const std::string& key) {
 }
 
 Terms TermsOf(const v1::ChannelSpec& spec) {
-  Terms terms{.signals = spec.signals()};
+  Terms terms{.signals = spec.signals(), .holds_cluster_id = spec.holds_cluster_id()};
   if (spec.has_only()) {
     terms.regions.emplace(spec.only().regions().begin(), spec.only().regions().end());
     std::ranges::sort(*terms.regions);
@@ -53,11 +55,13 @@ void RefuseCall(Peer& peer, const v1::Meet& meet, const absl::Status& reason) {
 }  // namespace
 
 Rendezvous::Rendezvous(driver::Executor& control, const Topology& topology, PeerTable& peers,
-                       ChannelTable& channels, Handles& handles, const Tenants& tenants)
+                       ChannelTable& channels, Arbiter& arbiter, Handles& handles,
+                       const Tenants& tenants)
     : control_(control),
       topology_(topology),
       peers_(peers),
       channels_(channels),
+      arbiter_(arbiter),
       handles_(handles),
       tenants_(tenants) {
   channels_.Watch([this](const Channel& channel) { OnChange(channel); });
@@ -197,8 +201,51 @@ void Rendezvous::Answer(Channel& channel, Peer& peer, const v1::Meet& meet) {
     RefuseCall(peer, meet, route.status());
     return channels_.Fail(channel, route.status());
   }
+  const auto decide = [this, meet](Channel* end, Peer& from, const absl::Status& verdict) {
+    if (end == nullptr)
+      return RefuseCall(from, meet, absl::AbortedError("the other end gave it up"));
+    // A caller that was lost meanwhile dials again.
+    if (!from.met()) return Expect(*end);
+    if (verdict.ok()) return Answer(*end, from, meet);
+    RefuseCall(from, meet, verdict);
+    channels_.Fail(*end, verdict);
+  };
+  if (terms->holds_cluster_id && Contest(channel, peer, meet.caller(), decide)) {
+    return StopWaiting(channel, pending_.at(channel.id));
+  }
   channels_.Attach(channel, peer.shared_from_this(), terms);
   channels_.Accept(channel, {meet.caller_channel(), meet.caller(), *route});
+  if (terms->holds_cluster_id) arbiter_.Hold(channel, meet.caller().cluster_id());
+}
+
+void Rendezvous::OnAccept(Channel& channel, const v1::Accept& accept) {
+  const std::optional<ChannelTable::OtherEnd> other = channels_.Review(channel, accept);
+  if (!other) return;
+  if (!pending_.at(channel.id).terms->holds_cluster_id) return channels_.Join(channel, *other);
+  const auto decide = [this, accept](Channel* end, Peer& from, const absl::Status& verdict) {
+    if (!from.met()) return;
+    if (end != nullptr && verdict.ok()) return OnAccept(*end, accept);
+    ChannelTable::SendClose(from, accept.callee_channel(), verdict);
+    if (end != nullptr) channels_.Fail(*end, verdict);
+  };
+  if (Contest(channel, *channel.peer, accept.callee(), decide)) return;
+  channels_.Join(channel, *other);
+  arbiter_.Hold(channel, accept.callee().cluster_id());
+}
+
+bool Rendezvous::Contest(const Channel& channel, Peer& peer, const v1::Party& other,
+                         Decide decide) {
+  return arbiter_.Contest(*channel.endpoint, peer, other, kContestPatience,
+                          [this, id = channel.id, from = peer.shared_from_this(),
+                           then = std::move(decide)](const absl::Status& verdict) mutable {
+                            then(pending_.contains(id) ? channels_.Find(id) : nullptr, *from,
+                                 verdict);
+                          });
+}
+
+void Rendezvous::StopWaiting(const Channel& channel, const Pending& pending) {
+  waiting_.erase(
+      {PlaceOf(channel.endpoint->owner.tenant, !pending.remote->ip, channel.name), channel.id});
 }
 
 void Rendezvous::OnWithdraw(const Peer& peer, const v1::Meet& meet) {
@@ -223,9 +270,7 @@ void Rendezvous::OnPeerMessage(Peer& peer, const v1::PeerMessage& message) {
     OnWithdraw(peer, message.withdraw());
   } else if (message.has_accept()) {
     const v1::Accept& accept = message.accept();
-    Channel* channel = FindDialling(accept.caller_channel(), peer);
-    if (channel == nullptr) return;
-    if (const auto other = channels_.Review(*channel, accept)) channels_.Join(*channel, *other);
+    if (Channel* channel = FindDialling(accept.caller_channel(), peer)) OnAccept(*channel, accept);
   } else if (message.has_refuse()) {
     Channel* channel = FindDialling(message.refuse().caller_channel(), peer);
     if (channel == nullptr) return;
@@ -238,9 +283,7 @@ void Rendezvous::OnChange(const Channel& channel) {
   const auto entry = pending_.extract(channel.id);
   if (entry.empty()) return;
   if (!channel.client) {
-    waiting_.erase(
-        {PlaceOf(channel.endpoint->owner.tenant, !entry.mapped().remote->ip, channel.name),
-         channel.id});
+    StopWaiting(channel, entry.mapped());
   } else if (!channel.ready() && channel.peer != nullptr) {
     v1::PeerMessage message;
     DescribeCall(channel, *message.mutable_withdraw());

@@ -15,6 +15,7 @@
 #include <utility>
 #include <vector>
 
+#include "daemon/channel/arbiter.h"
 #include "daemon/channel/handles.h"
 #include "daemon/peer/peer_table.h"
 #include "daemon/tenant/tenants.h"
@@ -26,7 +27,7 @@ namespace npulink::daemon {
 class Rendezvous : public Peer::Observer {
  public:
   Rendezvous(driver::Executor& control, const Topology& topology, PeerTable& peers,
-             ChannelTable& channels, Handles& handles, const Tenants& tenants);
+             ChannelTable& channels, Arbiter& arbiter, Handles& handles, const Tenants& tenants);
 
   // Opens all or none, and waits for no other end.
   absl::Status Open(Endpoint& endpoint, const v1::OpenChannelsRequest& request);
@@ -59,6 +60,11 @@ class Rendezvous : public Peer::Observer {
   void Dial(Channel& channel);
   void Expect(Channel& channel);
   void Answer(Channel& channel, Peer& peer, const v1::Meet& meet);
+  // For an end that is to hold its other end's cluster id. False if it may. Otherwise `decide`
+  // follows, with null in place of the channel if that is no longer connecting.
+  using Decide = absl::AnyInvocable<void(Channel*, Peer&, const absl::Status& verdict)>;
+  bool Contest(const Channel& channel, Peer& peer, const v1::Party& other, Decide decide);
+  void StopWaiting(const Channel& channel, const Pending& pending);
   void Expire(uint64_t first, uint64_t last, std::chrono::milliseconds timeout);
   void Redial();
 
@@ -67,12 +73,14 @@ class Rendezvous : public Peer::Observer {
   void OnPeerLost(Peer& peer, const absl::Status& reason) override;
   void OnMeet(Peer& peer, const v1::Meet& meet);
   void OnWithdraw(const Peer& peer, const v1::Meet& meet);
+  void OnAccept(Channel& channel, const v1::Accept& accept);
   Channel* FindDialling(uint64_t id, const Peer& peer);
 
   driver::Executor& control_;
   const Topology& topology_;
   PeerTable& peers_;
   ChannelTable& channels_;
+  Arbiter& arbiter_;
   Handles& handles_;
   const Tenants& tenants_;
   // Counts each tenant's waiting calls apart from its ends, which are to answer them.

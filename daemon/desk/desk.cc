@@ -57,7 +57,7 @@ absl::StatusOr<std::shared_ptr<Side>> Desk::Receive(const std::shared_ptr<Condui
 }
 
 void Desk::ServePeer(const Caller& caller, const v1::Call& call, Answer answer) {
-  if (closed_) return answer(ProcessGone());
+  if (ring_ == nullptr) return answer(ProcessGone());
   switch (call.kind_case()) {
     case v1::Call::kClaim:
       return offers_.Claim(
@@ -74,12 +74,12 @@ void Desk::ServePeer(const Caller& caller, const v1::Call& call, Answer answer) 
       return answer(EmptyReply(offers_.Finish({caller.channel, call.finish().claim()},
                                               FromOutcome(call.finish().outcome()))));
     case v1::Call::kNote:
-      return answer(EmptyReply(board_.Leave(caller.endpoint, call.note())));
+      return answer(EmptyReply(notes_.Leave(ring_->notes, caller.endpoint, call.note())));
     case v1::Call::kLookUp:
       return answer(board_.LookUp(caller.endpoint, call.look_up().name()));
     case v1::Call::kConsume:
-      board_.Consume(caller.endpoint, call.consume());
-      return answer(v1::Reply());
+      return answer(
+          EmptyReply(board_.Consume(caller.endpoint, call.consume(), ring_->consumed_labels)));
     default:
       return answer(UnknownCall());
   }
@@ -90,8 +90,6 @@ absl::StatusOr<std::string> Desk::Serve(uint32_t endpoint, absl::string_view cal
   switch (parsed.kind_case()) {
     case v1::Call::kAdvance:
       return EncodeReply(EmptyReply(offers_.Advance(parsed.advance())));
-    case v1::Call::kTakeNotes:
-      return EncodeReply(board_.TakeNotes(endpoint, parsed.take_notes()));
     case v1::Call::kPublish:
       return EncodeReply(EmptyReply(board_.Publish(endpoint, parsed.publish())));
     case v1::Call::kRetract:
@@ -114,10 +112,7 @@ absl::StatusOr<std::shared_ptr<Side>> Desk::Grant(const std::shared_ptr<Conduit>
   return side;
 }
 
-void Desk::Republish(uint32_t endpoint, const std::string& name, const std::string& value) {
-  v1::Call::Label label;
-  label.set_name(name);
-  label.set_value(value);
+void Desk::Republish(uint32_t endpoint, v1::Call::Label label) {
   loop_.Post([self = shared_from_this(), endpoint, label = std::move(label)] {
     self->board_.Publish(endpoint, label).IgnoreError();
   });
@@ -128,7 +123,7 @@ void Desk::Forget(uint32_t endpoint) {
 }
 
 void Desk::Close() {
-  closed_ = true;
+  ring_ = nullptr;
   offers_.EndAll(ProcessGone());
 }
 

@@ -11,9 +11,11 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
+#include "daemon/desk/note_writer.h"
 #include "daemon/desk/noticeboard.h"
 #include "daemon/desk/offer_table.h"
 #include "daemon/transfer/side.h"
+#include "proto/ipc/ring.h"
 
 namespace npulink::daemon {
 
@@ -23,7 +25,9 @@ class Desk : public std::enable_shared_from_this<Desk> {
   // Gets the encoded reply, on any thread.
   using Replied = absl::AnyInvocable<void(absl::StatusOr<std::string>)>;
 
-  explicit Desk(driver::Executor& loop) : loop_(loop), offers_(loop) {}
+  // Without a ring it is closed from the start.
+  Desk(driver::Executor& loop, std::shared_ptr<ipc::SessionRing> ring)
+      : loop_(loop), ring_(std::move(ring)), offers_(loop) {}
 
   // From any thread. A call from the other end of a channel, which lasts as long as the side.
   absl::StatusOr<std::shared_ptr<Side>> Receive(const std::shared_ptr<Conduit>& conduit,
@@ -32,7 +36,7 @@ class Desk : public std::enable_shared_from_this<Desk> {
   absl::StatusOr<std::shared_ptr<Side>> Grant(const std::shared_ptr<Conduit>& conduit,
                                               absl::Span<const uint64_t> selection) const;
   // From any thread. A label that an earlier daemon had.
-  void Republish(uint32_t endpoint, const std::string& name, const std::string& value);
+  void Republish(uint32_t endpoint, v1::Call::Label label);
   // From any thread. The endpoint is closed.
   void Forget(uint32_t endpoint);
   uint32_t offer_count() const { return offers_.offer_count(); }
@@ -55,9 +59,11 @@ class Desk : public std::enable_shared_from_this<Desk> {
   void ServePeer(const Caller& caller, const v1::Call& call, Answer answer);
 
   driver::Executor& loop_;
+  // Null once it is closed.
+  std::shared_ptr<ipc::SessionRing> ring_;
   OfferTable offers_;
   Noticeboard board_;
-  bool closed_ = false;
+  NoteWriter notes_;
 };
 
 }  // namespace npulink::daemon

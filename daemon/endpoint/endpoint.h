@@ -6,6 +6,7 @@
 #include <sys/types.h>
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -53,6 +54,7 @@ struct Endpoint {
   void Describe(v1::Party& party) const {
     party.set_incarnation(owner.incarnation);
     party.set_endpoint(id);
+    party.set_session(owner.session);
     party.set_uid(owner.uid);
     party.set_tenant(owner.tenant);
     party.set_device(device);
@@ -69,6 +71,8 @@ struct Endpoint {
   // ChannelTable keeps these: its links by the other end's cluster id, and the rest.
   absl::btree_map<uint64_t, Channel*> links;
   absl::btree_set<Channel*> other_channels;
+  // Also the links that were closed while transfers still held them, by cluster id.
+  std::multimap<uint64_t, std::weak_ptr<Conduit>> closing_links;
   // Held weakly by what waits on its behalf without a channel.
   std::shared_ptr<void> life = std::make_shared<bool>();
 };

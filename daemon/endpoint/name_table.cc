@@ -33,15 +33,36 @@ absl::Status NameTable::Rename(Endpoint& endpoint, const std::string& name) {
         "cannot listen at ", wanted.ToString(), ": session ", holder->owner.session, " has ",
         holder->name->ToString(), " (see `npulink status`); choose another port"));
   }
-  Release(endpoint);
+  const bool had_name = endpoint.name.has_value();
+  Drop(endpoint);
   endpoint.name = wanted;
   by_port_.emplace(std::pair(endpoint.owner.tenant, wanted.port), &endpoint);
   by_cluster_id_.emplace(endpoint.cluster_id, &endpoint);
   Announce(endpoint.owner.tenant, wanted);
+  if (had_name) ReturnReclaimed();
   return absl::OkStatus();
 }
 
+absl::Status NameTable::Reclaim(Endpoint& endpoint, const std::string& name) {
+  absl::Status result = Rename(endpoint, name);
+  if (absl::IsAlreadyExists(result)) reclaimed_[&endpoint] = name;
+  return result;
+}
+
+void NameTable::ReturnReclaimed() {
+  for (const auto& [endpoint, name] : std::exchange(reclaimed_, {})) {
+    Reclaim(*endpoint, name).IgnoreError();
+  }
+}
+
 void NameTable::Release(Endpoint& endpoint) {
+  const bool had_name = endpoint.name.has_value();
+  Drop(endpoint);
+  if (had_name) ReturnReclaimed();
+}
+
+void NameTable::Drop(Endpoint& endpoint) {
+  reclaimed_.erase(&endpoint);
   if (!endpoint.name) return;
   auto entry = by_port_.lower_bound({endpoint.owner.tenant, endpoint.name->port});
   while (entry->second != &endpoint) ++entry;

@@ -29,6 +29,9 @@ class NameTable {
 
   // An empty name means none. After an error the endpoint keeps its old name.
   absl::Status Rename(Endpoint& endpoint, const std::string& name);
+  // The same for a name that the endpoint had under an earlier daemon. If it has been taken since,
+  // the endpoint gets it as soon as it is free.
+  absl::Status Reclaim(Endpoint& endpoint, const std::string& name);
   void Release(Endpoint& endpoint);
 
   absl::StatusOr<Endpoint*> Find(const std::string& name, const std::string& tenant) const;
@@ -36,6 +39,8 @@ class NameTable {
   std::vector<config::HostPort> NamesOf(const std::string& tenant, uint64_t cluster_id) const;
 
  private:
+  void Drop(Endpoint& endpoint);
+  void ReturnReclaimed();
   void Announce(const std::string& tenant, const config::HostPort& name);
   // A live endpoint that answers to the name.
   Endpoint* Holder(const std::string& tenant, const config::HostPort& name,
@@ -44,6 +49,7 @@ class NameTable {
   const Topology& topology_;
   std::multimap<std::pair<std::string, uint16_t>, Endpoint*> by_port_;
   std::set<std::pair<uint64_t, const Endpoint*>> by_cluster_id_;
+  std::map<Endpoint*, std::string> reclaimed_;
   Watcher watcher_;
 };
 

@@ -17,6 +17,8 @@ namespace npulink::daemon {
 struct LinkTarget {
   uint64_t cluster_id = 0;
   std::string name;
+  // For an unlink, unless it is 0: the only link that is meant.
+  uint64_t handle = 0;
 };
 
 // Each unfinished target holds it, and it answers when the last has let go.
@@ -26,12 +28,14 @@ struct Batch {
   Batch(size_t targets, Done answer)
       : results(targets, absl::UnavailableError("the daemon is stopping")),
         cluster_ids(targets),
+        handles(targets),
         done(std::move(answer)) {}
   ~Batch() { done(*this); }
 
   std::vector<absl::Status> results;
-  // Of a link call, what each target reports.
+  // Of a link call, the id that each target reports and the handle of its link.
   std::vector<uint64_t> cluster_ids;
+  std::vector<uint64_t> handles;
   Done done;
   driver::Timer deadline;
 };

@@ -11,6 +11,7 @@
 #include <string>
 
 #include "absl/types/span.h"
+#include "daemon/channel/arbiter.h"
 #include "daemon/channel/channel_table.h"
 #include "daemon/endpoint/directory.h"
 #include "daemon/endpoint/name_table.h"
@@ -22,7 +23,7 @@ namespace npulink::daemon {
 // Lives on the control loop.
 class Linker : public Peer::Observer {
  public:
-  Linker(driver::Executor& control, PeerTable& peers, ChannelTable& channels,
+  Linker(driver::Executor& control, PeerTable& peers, ChannelTable& channels, Arbiter& arbiter,
          const NameTable& names, const Directory& directory);
 
   void Link(Endpoint& endpoint, absl::Span<const LinkTarget> targets,
@@ -37,6 +38,9 @@ class Linker : public Peer::Observer {
     // If the name is to be looked up.
     std::optional<uint64_t> cluster_id;
     std::string name;
+    driver::Clock::time_point deadline;
+    // The answer to the present try, once it has come.
+    std::optional<v1::Accept> accept;
     bool replacing = false;
     // Before the present try.
     std::chrono::milliseconds pause{};
@@ -48,7 +52,14 @@ class Linker : public Peer::Observer {
   absl::StatusOr<uint64_t> Begin(Endpoint& endpoint, Attempt& attempt);
   // Fills in the attempt's name.
   absl::StatusOr<std::shared_ptr<Peer>> Resolve(Attempt& attempt);
-  static void SendDial(const Channel& channel, const Attempt& attempt, uint64_t replaces);
+  // What another wait may take of the attempt's time, so that its own verdict still comes in time.
+  driver::Clock::duration PatienceOf(const Attempt& attempt) const;
+  void SendDial(const Channel& channel, const Attempt& attempt, uint64_t replaces) const;
+  // Files the channel of an attempt that was accepted, or gives it up, or waits to know which.
+  void Complete(uint64_t id);
+  // Goes on to Complete if `verdict` is success, and else gives the channel up.
+  void Decide(uint64_t id, const absl::Status& verdict);
+  void OnChange(const Channel& channel);
   void Settle(uint64_t channel, const absl::Status& result);
   // Notes the result, and tries again if discovery may yet change it.
   void Conclude(Attempt attempt, const absl::Status& result);
@@ -63,6 +74,7 @@ class Linker : public Peer::Observer {
   driver::Executor& control_;
   PeerTable& peers_;
   ChannelTable& channels_;
+  Arbiter& arbiter_;
   const NameTable& names_;
   const Directory& directory_;
   // By the id of the connecting channel.

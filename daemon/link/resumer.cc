@@ -61,7 +61,7 @@ bool Resumer::Restore(Endpoint& endpoint, uint32_t slot, const ipc::LinkRecord& 
     return address.ok() ? address->ToString() : "";
   };
   const Channel& channel = channels_.CreateSuspendedLink(
-      endpoint, record.remote_cluster_id, record.client != 0,
+      endpoint, record.remote_cluster_id, record.handle, record.client != 0,
       {.incarnation = record.remote_incarnation, .endpoint = record.remote_endpoint},
       tidy(record.remote_name.data()));
   const Place place = record.local != 0
@@ -87,10 +87,11 @@ void Resumer::Remember(const Channel& channel) {
   ipc::LinkRecord record{.endpoint = channel.endpoint->id,
                          .client = channel.client,
                          .local = place.local,
-                         .remote_cluster_id = channel.number,
+                         .remote_cluster_id = channel.cluster_id,
                          .remote_incarnation = channel.remote.incarnation,
                          .remote_endpoint = channel.remote.endpoint,
-                         .remote_node_id = place.node_id};
+                         .remote_node_id = place.node_id,
+                         .handle = channel.handle};
   SetText(record.remote_name, channel.name);
   SetText(record.daemon_address, place.address);
   // The new record comes before the old one goes, and a repeat does no harm.

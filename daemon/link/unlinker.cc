@@ -34,12 +34,20 @@ void Unlinker::Unlink(Endpoint& endpoint, absl::Span<const LinkTarget> targets, 
   const uint64_t first = last_id_ + 1;
   for (size_t index = 0; index < targets.size(); ++index) {
     Parting parting{.batch = batch, .index = index};
-    if (absl::Status bad = force ? absl::OkStatus() : Address(endpoint, targets[index], parting);
+    const LinkTarget& target = targets[index];
+    const Channel* const channel = endpoint.LinkTo(target.cluster_id);
+    const bool gone =
+        target.handle != 0 && (channel == nullptr || channel->handle != target.handle);
+    if (absl::Status bad = force || gone ? absl::OkStatus() : Address(endpoint, target, parting);
         !bad.ok()) {
       batch->results[index] = std::move(bad);
       continue;
     }
-    if (const Channel* channel = endpoint.LinkTo(targets[index].cluster_id)) {
+    for (auto [next, end] = endpoint.closing_links.equal_range(target.cluster_id); next != end;
+         ++next) {
+      parting.closing.push_back(next->second);
+    }
+    if (channel != nullptr && !gone) {
       parting.channel = channel->id;
       parting.conduit = channel->conduit;
     }
@@ -66,7 +74,7 @@ absl::Status Unlinker::Address(const Endpoint& endpoint, const LinkTarget& targe
 absl::Status Unlinker::AddressOtherEnd(const Channel* link, Parting& parting) {
   // Nobody is left to ask.
   if (link == nullptr || link->state == ChannelState::kFaulted) return absl::OkStatus();
-  const std::string other = absl::StrCat("cluster ", link->number);
+  const std::string other = absl::StrCat("cluster ", link->cluster_id);
   if (!link->ready()) return CannotUnlink(other, link->reason.message());
   parting.peer = link->peer;
   parting.request.set_name(other);
@@ -100,6 +108,11 @@ void Unlinker::Remove(uint64_t id) {
   const Fence fence = MakeFence(control_, [this, id] { Settle(id, absl::OkStatus()); });
   if (Channel* channel = channels_.Find(parting.channel)) {
     channels_.Close(*channel, absl::AbortedError("the other end was unlinked by force"), fence);
+  }
+  // Another call, or the other end, may have closed the link first.
+  parting.closing.push_back(parting.conduit);
+  for (const std::weak_ptr<Conduit>& weak : parting.closing) {
+    if (const std::shared_ptr<Conduit> held = weak.lock()) held->Revoke(held->reason(), fence);
   }
 }
 
@@ -149,6 +162,11 @@ void Unlinker::OnPart(Peer& peer, const v1::Part& part) {
     const absl::StatusOr<Endpoint*> endpoint = names_.Find(part.name(), TenantOf(part.caller()));
     if (!endpoint.ok()) return SendParted(peer, part.request(), endpoint.status());
     channel = (*endpoint)->LinkTo(part.caller().cluster_id());
+    // Another endpoint with the same id has no say over a link that works, or may work again.
+    if (channel != nullptr && channel->state != ChannelState::kFaulted &&
+        !channel->remote.Is(part.caller())) {
+      channel = nullptr;
+    }
   }
   const Fence fence = MakeFence(control_, [to = peer.shared_from_this(), request = part.request()] {
     SendParted(*to, request, absl::OkStatus());

@@ -8,6 +8,7 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "absl/types/span.h"
 #include "daemon/channel/channel_table.h"
@@ -34,6 +35,8 @@ class Unlinker : public Peer::Observer {
     // 0 if this end has no such link.
     uint64_t channel = 0;
     std::weak_ptr<Conduit> conduit;
+    // Of earlier links to the cluster, whose transfers may not have let go yet.
+    std::vector<std::weak_ptr<Conduit>> closing;
     // Whom to ask, and what. Null if nobody is, or is any longer, to answer.
     std::shared_ptr<Peer> peer;
     v1::Part request;

@@ -154,6 +154,7 @@ absl::StatusOr<Extents> AddressSpace::Resolve(absl::Span<const uint64_t> selecti
   Extents extents;
   const std::lock_guard lock(mutex_);
   for (const ipc::Part& part : parts) {
+    if (part.header.kind != ipc::PartKind::kBlocks) extents.Declare("");
     RETURN_IF_ERROR(part.header.kind == ipc::PartKind::kBlocks ? AddBlocks(part, scope, extents)
                                                                : AddRanges(part, scope, extents));
   }
@@ -169,7 +170,14 @@ absl::Status AddressSpace::AddBlocks(const ipc::Part& part, const Scope& scope,
   }
   const Cache& cache = found->second;
   const uint64_t stride = header.stride != 0 ? header.stride : cache.block_bytes;
+  if (const auto first = regions_.find(cache.tensors.front());
+      scope.for_peer && first != regions_.end() && first->second->local_only) {
+    return absl::InvalidArgumentError(StrCat(
+        NameOf(header.cache, scope), " is not remote_accessible: its owner keeps peers from it"));
+  }
   RETURN_IF_ERROR(CheckShape(header, cache, stride, scope));
+  const bool whole_blocks = stride == cache.block_bytes && header.length == stride;
+  extents.Declare(whole_blocks ? absl::string_view(cache.format) : "");
   if (extents.region_count() + header.tensor_count > kMaxSelectedTensors) {
     return absl::InvalidArgumentError(
         StrCat("a transfer may name ", kMaxSelectedTensors, " tensors; split it"));

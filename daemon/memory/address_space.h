@@ -8,6 +8,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -31,12 +32,15 @@ struct Cache {
   std::vector<uint64_t> tensors;
   uint64_t blocks = 0;
   uint64_t block_bytes = 0;
+  // What a block is declared to hold; or empty.
+  std::string format;
 };
 
 // What a selection may reach.
 struct Scope {
   bool Has(const Region& region) const {
     return region.endpoint == endpoint && region.id <= newest_region &&
+           !(for_peer && region.local_only) &&
            (only == nullptr || std::ranges::binary_search(*only, region.id));
   }
 
@@ -46,6 +50,7 @@ struct Scope {
   const char* whose = "";
   // Sorted region ids; null for no such limit.
   const std::vector<uint64_t>* only = nullptr;
+  bool for_peer = false;
 };
 
 // The control loop changes it, and any thread resolves.

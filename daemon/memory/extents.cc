@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+
 namespace npulink::daemon {
 
 void Extents::AddRegion(std::shared_ptr<const Region> region) {
@@ -36,6 +39,23 @@ absl::Status Extents::CloseGroup() {
   groups_.push_back(
       {size_, static_cast<uint32_t>(regions_.size()), static_cast<uint32_t>(runs_.size())});
   return absl::OkStatus();
+}
+
+void Extents::Declare(absl::string_view format) {
+  // Room for the caches of any model. Both ends leave out the same ones beyond it.
+  constexpr size_t kMostBytes = 4096;
+  undeclared_ |= format.empty();
+  if (undeclared_ || format_.size() > kMostBytes || absl::EndsWith(format_, format)) return;
+  absl::StrAppend(&format_, format_.empty() ? "" : " and then ", format);
+}
+
+void Extents::ForEachGroup(absl::FunctionRef<void(Regions, Runs)> visit) const {
+  Group before{};
+  for (const Group& group : groups_) {
+    visit(Regions(regions_).subspan(before.regions_end, group.regions_end - before.regions_end),
+          Runs(runs_).subspan(before.runs_end, group.runs_end - before.runs_end));
+    before = group;
+  }
 }
 
 absl::Status Extents::CheckHeld() const {

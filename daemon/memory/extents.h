@@ -8,9 +8,13 @@
 
 #include <cstdint>
 #include <memory>
+#include <string>
 
 #include "absl/container/inlined_vector.h"
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
+#include "absl/strings/string_view.h"
+#include "absl/types/span.h"
 #include "daemon/memory/region.h"
 #include "driver/spans.h"
 
@@ -18,11 +22,21 @@ namespace npulink::daemon {
 
 class Extents {
  public:
+  struct Run {
+    uint64_t offset;
+    // The bytes of this run and those before it in the group, for one region.
+    uint64_t end;
+  };
+  using Runs = absl::Span<const Run>;
+  using Regions = absl::Span<const std::shared_ptr<const Region>>;
+
   // A group is some regions, and the runs to take from each of them in turn. The caller has
   // checked that every run lies within every region of its group.
   void AddRegion(std::shared_ptr<const Region> region);
   void AddRun(uint64_t offset, uint64_t length);
   absl::Status CloseGroup();
+  // Once for each part of the selection: what its blocks are declared to hold, or nothing.
+  void Declare(absl::string_view format);
 
   uint64_t size() const { return size_; }
   uint64_t pieces() const { return pieces_; }
@@ -31,6 +45,20 @@ class Extents {
   bool staged() const { return staged_; }
   // Whether any of it is device memory that the CPU cannot address. It is then not staged.
   bool opaque() const { return opaque_; }
+  // What its parts are declared to hold. Empty unless that is known of them all.
+  absl::string_view format() const { return undeclared_ ? "" : absl::string_view(format_); }
+
+  void ForEachGroup(absl::FunctionRef<void(Regions, Runs)> visit) const;
+  // `visit` takes an offset and a length.
+  template <typename Visit>
+  static void ForEachRun(Runs runs, Visit visit) {
+    uint64_t before = 0;
+    for (const Run& run : runs) {
+      visit(run.offset, run.end - before);
+      before = run.end;
+    }
+  }
+
   // The reason of a region that has been revoked, if any.
   absl::Status CheckHeld() const;
 
@@ -39,11 +67,6 @@ class Extents {
   uint64_t Slice(uint64_t position, uint64_t length, size_t max_pieces, driver::Spans& out) const;
 
  private:
-  struct Run {
-    uint64_t offset;
-    // The bytes of this run and those before it in the group, for one region.
-    uint64_t end;
-  };
   struct Group {
     // The bytes of this group and those before it.
     uint64_t end;
@@ -61,6 +84,8 @@ class Extents {
   // Of the open group: its bytes for one region, and the offset at which its last run ends.
   uint64_t open_bytes_ = 0;
   uint64_t open_reach_ = 0;
+  std::string format_;
+  bool undeclared_ = false;
   bool overflowed_ = false;
   bool staged_ = false;
   bool opaque_ = false;

@@ -28,6 +28,8 @@ struct Region : Revocable {
   std::byte* data = nullptr;
   // Whether `data` is a device pointer, which only the device back end may follow.
   bool opaque = false;
+  // Whether peers are kept from it. Its own endpoint may still move bytes into it and out of it.
+  bool local_only = false;
 };
 
 }  // namespace npulink::daemon

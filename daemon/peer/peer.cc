@@ -55,8 +55,7 @@ const config::Node* Peer::Described() const {
 void Peer::SendHello() {
   v1::PeerMessage message;
   v1::Hello& hello = *message.mutable_hello();
-  hello.set_protocol_version(kPeerProtocols.oldest);
-  hello.set_newest_protocol_version(kPeerProtocols.newest);
+  hello.set_protocol_version(kPeerProtocolVersion);
   hello.set_release(std::string(Release()));
   hello.set_silence_limit_ms(context_.silence_limit.count());
   hello.set_boot(context_.boot);
@@ -85,14 +84,10 @@ void Peer::OnMessage(const v1::PeerMessage& message) {
 }
 
 void Peer::OnHello(const v1::Hello& hello) {
-  const uint32_t oldest = hello.protocol_version();
-  const absl::StatusOr<uint32_t> agreed = AgreeOnProtocol(
-      {absl::StrCat("node ", hello.node_id()),
-       hello.release(),
-       {oldest, std::max(oldest, hello.newest_protocol_version())}},
-      {absl::StrCat("node ", context_.topology.local().node_id), Release(), kPeerProtocols});
-  if (!agreed.ok()) return Lose(agreed.status());
-  protocol_version_ = *agreed;
+  const absl::Status agreed = CheckSameProtocol(
+      {absl::StrCat("node ", hello.node_id()), hello.release(), hello.protocol_version()},
+      {absl::StrCat("node ", context_.topology.local().node_id), Release(), kPeerProtocolVersion});
+  if (!agreed.ok()) return Lose(agreed);
   release_ = ShownRelease(hello.release());
   if (origin_ == Origin::kDialled) {
     const absl::Status genuine =
@@ -143,11 +138,11 @@ void Peer::Send(v1::PeerMessage message) {
   }
 }
 
-void Peer::Lose(const absl::Status& reason) {
+void Peer::Lose(const absl::Status& reason, absl::string_view lost) {
   const State before = std::exchange(state_, State::kLost);
   if (before == State::kLost) return;
   const std::shared_ptr<Peer> self = shared_from_this();
-  const std::string whom = absl::StrCat("the daemon", address_.empty() ? "" : " at ", address_);
+  const std::string whom = absl::StrCat(lost, address_.empty() ? "" : " at ", address_);
   // A wire or a lane gives this code only for its own end, and the peer may be in good health.
   const absl::Status loss =
       absl::IsResourceExhausted(reason)

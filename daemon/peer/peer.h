@@ -9,10 +9,10 @@
 #include <string>
 #include <vector>
 
-#include "daemon/peer/heartbeat.h"
 #include "daemon/peer/topology.h"
 #include "daemon/peer/wire.h"
 #include "daemon/transfer/data_plane.h"
+#include "driver/heartbeat.h"
 
 namespace npulink::daemon {
 
@@ -49,7 +49,8 @@ class Peer : public std::enable_shared_from_this<Peer>, private Wire::Listener {
 
   // Held back until the lane is up, so that no channel is ready without one. Dropped once lost.
   void Send(v1::PeerMessage message);
-  void Lose(const absl::Status& reason);
+  // `lost` is what the error blames.
+  void Lose(const absl::Status& reason, absl::string_view lost = "the daemon");
 
   // Whether it has said who it is, and is not lost.
   bool met() const { return state_ == State::kOpeningLane || ready(); }
@@ -62,8 +63,6 @@ class Peer : public std::enable_shared_from_this<Peer>, private Wire::Listener {
   int node_id() const { return node_id_; }
   uint64_t boot() const { return boot_; }
   const std::string& release() const { return release_; }
-  // The newest that both daemons speak.
-  uint32_t protocol_version() const { return protocol_version_; }
   const std::string& transport() const { return plan_.transport(); }
   // Why the transport is not the one that the cluster description asks for; else empty.
   const std::string& fallback() const { return plan_.fallback(); }
@@ -111,7 +110,7 @@ class Peer : public std::enable_shared_from_this<Peer>, private Wire::Listener {
   const Origin origin_;
   State state_ = State::kGreeting;
   driver::Timer patience_;
-  std::optional<Heartbeat> heartbeat_;
+  std::optional<driver::Heartbeat> heartbeat_;
   std::vector<v1::PeerMessage> held_back_;
 
   const std::shared_ptr<Path> path_;
@@ -126,7 +125,6 @@ class Peer : public std::enable_shared_from_this<Peer>, private Wire::Listener {
   int node_id_ = -1;
   uint64_t boot_ = 0;
   std::string release_;
-  uint32_t protocol_version_ = 0;
 };
 
 }  // namespace npulink::daemon

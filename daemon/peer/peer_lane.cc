@@ -85,7 +85,8 @@ void Peer::Follow(const v1::LanePlan& plan) {
         });
     rails_.push_back(std::move(rail));
   }
-  OpenPath(context_.data_plane.RemoteLane(*path_, transport(), dials, rails_));
+  OpenPath(
+      context_.data_plane.RemoteLane(*path_, transport(), dials, rails_, context_.silence_limit));
 }
 
 void Peer::OpenPath(Path::MakeLane make_lane) {
@@ -121,8 +122,9 @@ void Peer::OnLaneUp() {
 }
 
 void Peer::OnLaneDown(const absl::Status& reason) {
+  if (ready()) return Lose(reason, "the data network to the daemon");
   // RoCE that lacks locked memory gives way to the next plan.
-  if (ready() || transport() != "roce") Lose(reason);
+  if (transport() != "roce") Lose(reason);
 }
 
 }  // namespace npulink::daemon

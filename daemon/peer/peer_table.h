@@ -35,6 +35,8 @@ class PeerTable : private Peer::Observer {
   // Why there may be no new channel with any daemon, this one included.
   absl::Status AdmitChannel() const { return context_.data_plane.gate().AdmitChannel(); }
 
+  // Random, and new at each start of the daemon.
+  uint64_t boot() const { return context_.boot; }
   const std::shared_ptr<Peer>& self() const { return self_; }
   const std::vector<std::shared_ptr<Peer>>& others() const { return others_; }
 

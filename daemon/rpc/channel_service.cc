@@ -64,7 +64,7 @@ void DescribeEnd(const Core& core, const Channel& channel, Info& info) {
 void Describe(const Core& core, const Channel& channel, v1::LinkInfo& info) {
   DescribeEnd(core, channel, info);
   info.set_cluster_id(channel.endpoint->cluster_id);
-  info.set_remote_cluster_id(channel.number);
+  info.set_remote_cluster_id(channel.cluster_id);
   if (channel.endpoint->name) info.set_name(channel.endpoint->name->ToString());
   info.set_remote_name(channel.name);
 }

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "absl/container/flat_hash_map.h"
+#include "proto/outcome.h"
 
 namespace npulink::daemon {
 namespace {
@@ -75,6 +76,7 @@ class UnaryCall {
   }
 
   void Finish(const absl::Status& status) {
+    if (!status.ok()) context_.AddTrailingMetadata(kAnsweredKey, "1");
     writer_.Finish(*response_, ToGrpc(status), Tag([this](bool) {
       --calls_under_way[connection_];
       delete this;

@@ -38,7 +38,7 @@ void AddBatch(Core& core, Methods& methods, Function function) {
         if (waits && !CountRequest(session, reply)) return;
         std::vector<LinkTarget> targets;
         for (const v1::LinkTarget& target : request.targets()) {
-          targets.push_back({target.cluster_id(), target.name()});
+          targets.push_back({target.cluster_id(), target.name(), target.handle()});
         }
         function(**endpoint, targets, request,
                  [&response, reply = std::move(reply)](const Batch& batch) mutable {
@@ -47,6 +47,7 @@ void AddBatch(Core& core, Methods& methods, Function function) {
                    }
                    if constexpr (std::is_same_v<Response, v1::LinkResponse>) {
                      for (const uint64_t id : batch.cluster_ids) response.add_cluster_ids(id);
+                     for (const uint64_t handle : batch.handles) response.add_handles(handle);
                    }
                    reply(absl::OkStatus());
                  });
@@ -77,7 +78,6 @@ void AddSessionMethods(Core& core, Methods& methods) {
   methods.Add<v1::AttachRequest, v1::AttachResponse>(
       [&core](const Caller& caller, const auto& request, auto& response, Reply reply) {
         const absl::Status status = core.sessions.Attach(caller.uid, request);
-        response.set_protocol_version(request.protocol_version());
         DescribeNode(core, *response.mutable_node());
         if (const driver::Hardware* hardware = core.devices.back_end().hardware()) {
           response.set_importer_id(hardware->importer_id);
@@ -91,7 +91,14 @@ void AddSessionMethods(Core& core, Methods& methods) {
         reply(status);
       });
 
-  AddImmediate<v1::RestoreResponse>(core, methods, &Session::Restore);
+  AddForSession<v1::RestoreRequest, v1::RestoreResponse>(
+      core, methods, [&core](Session& session, const auto& request, auto& response, Reply reply) {
+        if (const absl::Status refusal = session.Restore(request, response); !refusal.ok()) {
+          return reply(refusal);
+        }
+        // The client's next task must find its labels back in place, on the ring's loop.
+        session.VisitStreams([done = ReplyWhenFenced(core, std::move(reply))](Scheduler&) {});
+      });
   AddImmediate<v1::RegisterResponse>(core, methods, &Session::Register);
   AddImmediate<v1::OpenEndpointResponse>(core, methods, &Session::OpenEndpoint);
   AddImmediate<v1::ListenResponse>(core, methods, &Session::Listen);

@@ -4,6 +4,7 @@
 #include "daemon/desk/desk.h"
 #include "daemon/rpc/services.h"
 #include "npulink/v1/operator.pb.h"
+#include "proto/versions.h"
 
 namespace npulink::daemon {
 namespace {
@@ -34,7 +35,7 @@ void Describe(const Peer& peer, const Caller& caller, v1::PeerInfo& info) {
   info.set_node_id(peer.node_id());
   info.set_connected(peer.ready());
   info.set_release(peer.release());
-  info.set_protocol_version(peer.protocol_version());
+  if (peer.met()) info.set_protocol_version(kPeerProtocolVersion);
   info.set_transport(peer.transport());
   info.set_fallback(peer.fallback());
   for (const Fabric::Rail& rail : peer.rails()) {

@@ -144,7 +144,9 @@ void AddStreamMethods(Core& core, Methods& methods) {
           return reply(known);
         }
         AskScheduler(core, session, std::move(reply), [&request](Scheduler& scheduler) {
-          return scheduler.CreateContext(request.context(), request.device());
+          return scheduler.CreateContext(
+              request.context(), request.device(),
+              request.stops() ? FailureMode::kStop : FailureMode::kContinue);
         });
       });
   AddForSession<v1::CreateStreamRequest, v1::CreateStreamResponse>(

@@ -22,6 +22,7 @@ using absl::StrCat;
 constexpr size_t kMaxSegments = 16384;
 constexpr size_t kMaxEndpoints = 4096;
 constexpr size_t kMaxProgramBytes = 255;
+constexpr size_t kMaxFormatBytes = 256;
 
 // Regions and transfers may hold memory after its session has let go, and it counts until they do.
 struct ChargedMemory {
@@ -63,6 +64,7 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Attach(const Context& context,
   memory.gate = &context.fabric.gate();
   memory.local_path = context.peers.self()->path().get();
   owner.uid = memory.user = session->inbox_->credentials().uid;
+  memory.process = session->pid();
   owner.tenant = context.tenants.tenancy().TenantOf(owner.uid);
   owner.account = context.tenants.AccountOf(owner.tenant);
   ASSIGN_OR_RETURN(session->charge_, owner.account->Take(Quota::kSessions));
@@ -99,14 +101,17 @@ Session::~Session() {
   ring_server_->Close(fence);
 }
 
-absl::Status Session::Restore(const v1::RestoreRequest& request) {
+absl::Status Session::Restore(const v1::RestoreRequest& request, v1::RestoreResponse& response) {
   if (!std::exchange(returning_, false)) {
     return absl::FailedPreconditionError("the session has nothing to restore");
   }
   for (const v1::RestoreRequest::Label& label : request.labels()) {
-    if (endpoints_.contains(label.endpoint())) {
-      owner_.memory->desk->Republish(label.endpoint(), label.name(), label.value());
-    }
+    if (!endpoints_.contains(label.endpoint())) continue;
+    v1::Call::Label published;
+    published.set_name(label.name());
+    published.set_value(label.value());
+    published.set_id(label.id());
+    owner_.memory->desk->Republish(label.endpoint(), std::move(published));
   }
   size_t links = 0;
   for (const auto& [slot, record] : owner_.journal->Load()) {
@@ -118,11 +123,12 @@ absl::Status Session::Restore(const v1::RestoreRequest& request) {
     }
   }
   for (const auto& [id, name] : request.names()) {
-    v1::ListenRequest listen;
-    listen.set_endpoint(id);
-    listen.set_name(name);
-    if (const absl::Status refusal = Listen(listen); !refusal.ok()) {
+    const auto endpoint = endpoints_.find(id);
+    if (endpoint == endpoints_.end()) continue;
+    if (const absl::Status refusal = context_.names.Reclaim(endpoint->second, name);
+        !refusal.ok()) {
       Log(Level::kWarning, "session ", owner_.session, " has lost a name: ", refusal.message());
+      (*response.mutable_lost_names())[id] = std::string(refusal.message());
     }
   }
   Log(Level::kInfo, "session ", owner_.session, " is back, with ", links, " links to resume");
@@ -152,10 +158,15 @@ absl::Status Session::Register(const v1::RegisterRequest& request) {
   }
   std::vector<Cache> caches;
   for (const v1::Cache& cache : request.caches()) {
+    if (cache.format().size() > kMaxFormatBytes) {
+      return absl::InvalidArgumentError(
+          StrCat("a cache's format may have ", kMaxFormatBytes, " bytes"));
+    }
     caches.push_back({.key = {cache.id().endpoint(), cache.id().id()},
                       .tensors = {cache.tensors().begin(), cache.tensors().end()},
                       .blocks = cache.blocks(),
-                      .block_bytes = cache.block_bytes()});
+                      .block_bytes = cache.block_bytes(),
+                      .format = cache.format()});
   }
   RETURN_IF_ERROR(owner_.memory->space.Add(regions, std::move(caches)));
   segments_.merge(imported);
@@ -199,6 +210,7 @@ absl::StatusOr<std::shared_ptr<Region>> Session::MakeRegion(const v1::Region& wa
   region->endpoint = wanted.endpoint();
   region->address = wanted.address();
   region->length = wanted.length();
+  region->local_only = wanted.local_only();
   if (wanted.segment() == 0) return region;
 
   const Segments& segments = imported.contains(wanted.segment()) ? imported : segments_;

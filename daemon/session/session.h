@@ -44,7 +44,7 @@ class Session {
                                                          driver::Callback on_exit);
   ~Session();
 
-  absl::Status Restore(const v1::RestoreRequest& request);
+  absl::Status Restore(const v1::RestoreRequest& request, v1::RestoreResponse& response);
   // Whether it has come back from an earlier daemon, and has yet to restore its links.
   bool returning() const { return returning_; }
 

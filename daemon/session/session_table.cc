@@ -66,11 +66,8 @@ void SessionTable::End(uint32_t id) {
 }
 
 absl::Status SessionTable::Attach(uid_t caller, const v1::AttachRequest& request) {
-  const uint32_t spoken = request.protocol_version();
-  RETURN_IF_ERROR(
-      AgreeOnProtocol({"libnpulink", request.release(), {spoken, spoken}},
-                      {"npulinkd", Release(), {kOldestClientProtocol, ipc::kClientProtocolVersion}})
-          .status());
+  RETURN_IF_ERROR(CheckSameProtocol({"libnpulink", request.release(), request.protocol_version()},
+                                    {"npulinkd", Release(), ipc::kClientProtocolVersion}));
   if (acceptor_ == nullptr) return absl::UnavailableError("the daemon is stopping");
   if (by_token_.contains(request.session())) return absl::AlreadyExistsError("already attached");
   acceptor_->AcceptWaiting();

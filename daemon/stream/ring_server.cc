@@ -29,7 +29,7 @@ RingServer::RingServer(driver::EventLoop& loop, ipc::UniqueFd doorbell, TaskRunn
   announced_ = completed_ = ring_->completions_posted.load();
   notices_ = ring_->notices_posted.load();
   memory_->staging = std::make_shared<Staging>(loop, ring_, [this] { Wake(); });
-  memory_->desk = std::make_shared<Desk>(loop);
+  memory_->desk = std::make_shared<Desk>(loop, ring_);
   scheduler_ = std::make_shared<Scheduler>(loop, static_cast<Scheduler::Runner&>(*this), account_);
   runner_ = std::make_shared<TaskRunner>(loop, std::move(parts),
                                          [this](uint32_t ticket, const absl::Status& result) {
@@ -154,7 +154,7 @@ std::optional<absl::Status> RingServer::RunAtOnce(const ipc::Task& task) {
     return Claim(task.ticket) ? Start(task) : absl::CancelledError("the task was withdrawn");
   }
   Count(task.ticket);
-  scheduler_->Enqueue(task);
+  scheduler_->Enqueue(runner_->BindToLink(task));
   return std::nullopt;
 }
 
@@ -169,9 +169,9 @@ bool RingServer::Claim(uint32_t ticket) {
 }
 
 std::optional<absl::Status> RingServer::Start(const ipc::Task& task) {
-  // A call to the own desk ends here and now, and an offer that was admitted needs it.
-  if (task.kind != ipc::TaskKind::kOwnCall && !Count(task.ticket))
-    return account_->Refusal(Quota::kRequests);
+  // These end here and now, and an offer that was admitted needs the first.
+  const bool instant = task.kind == ipc::TaskKind::kOwnCall || task.kind == ipc::TaskKind::kResolve;
+  if (!instant && !Count(task.ticket)) return account_->Refusal(Quota::kRequests);
   if (task.kind == ipc::TaskKind::kHostFunction) {
     Report(task.ticket, ipc::Verdict::kClientsTurn, absl::OkStatus());
   }
@@ -181,6 +181,11 @@ std::optional<absl::Status> RingServer::Start(const ipc::Task& task) {
 
 void RingServer::Cancel(uint32_t ticket, const absl::Status& reason) {
   runner_->Cancel(ticket, reason);
+}
+
+void RingServer::RecordMode(uint32_t stream, uint32_t context, FailureMode mode) {
+  // Only a client that breaks the protocol lets the queue fill.
+  ring_->modes.Append({stream, context, mode == FailureMode::kStop ? 1U : 0U});
 }
 
 void RingServer::Report(uint32_t ticket, ipc::Verdict verdict, const absl::Status& cause) {

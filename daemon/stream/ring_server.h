@@ -45,6 +45,7 @@ class RingServer : public std::enable_shared_from_this<RingServer>,
   std::optional<absl::Status> Start(const ipc::Task& task) override;
   void Cancel(uint32_t ticket, const absl::Status& reason) override;
   void Report(uint32_t ticket, ipc::Verdict verdict, const absl::Status& cause) override;
+  void RecordMode(uint32_t stream, uint32_t context, FailureMode mode) override;
 
   // Whether there were any.
   bool TakeTasks(uint32_t most);

@@ -16,6 +16,11 @@ constexpr int kStartsPerTurn = 32;
 
 bool IsBulk(TaskKind kind) { return kind == TaskKind::kCopyMemory || kind == TaskKind::kFill; }
 
+std::optional<uint64_t> ChainOf(const ipc::Task& task) {
+  if ((task.flags & ipc::Task::kChained) == 0) return std::nullopt;
+  return task.transfer.target;
+}
+
 bool MayOverlap(const ipc::Task& task) {
   return (task.flags & ipc::Task::kOverlap) != 0 &&
          (task.kind == TaskKind::kPull || task.kind == TaskKind::kPush);
@@ -23,8 +28,8 @@ bool MayOverlap(const ipc::Task& task) {
 
 }  // namespace
 
-absl::Status Scheduler::CreateContext(uint32_t id, int device) {
-  return Add(id, std::make_shared<Context>(Context{.id = id, .device = device}), 0);
+absl::Status Scheduler::CreateContext(uint32_t id, int device, FailureMode mode) {
+  return Add(id, std::make_shared<Context>(Context{.id = id, .device = device, .mode = mode}), 0);
 }
 
 absl::Status Scheduler::CreateStream(uint32_t id, uint32_t context, int priority) {
@@ -96,6 +101,7 @@ absl::Status Scheduler::SetFailureMode(uint32_t id, FailureMode mode) {
   }
   stream->mode = mode;
   if (mode == FailureMode::kStop) stream->context->mode = mode;
+  runner_.RecordMode(id, stream->context->id, mode);
   return absl::OkStatus();
 }
 
@@ -189,15 +195,16 @@ void Scheduler::StartNext(Stream& stream) {
   const ipc::Task& task = next.task;
   if (!runner_.Claim(task.ticket)) return Drop(next);
   if (std::optional<absl::Status> result = Run(stream, next)) {
-    return Conclude(stream, task.ticket, {stream.id, next.number, task.kind, *std::move(result)});
+    return Conclude(stream, task.ticket, ChainOf(task),
+                    {stream.id, next.number, task.kind, *std::move(result)});
   }
-  running_[task.ticket] = {stream.shared_from_this(), next.number, task.kind};
+  running_[task.ticket] = {stream.shared_from_this(), next.number, task.kind, ChainOf(task)};
   stream.running.insert(task.ticket);
   stream.overlapping = MayOverlap(task);
   if (IsBulk(task.kind)) ++running_bulk_;
 }
 
-std::optional<absl::Status> Scheduler::Run(const Stream& stream, const Queued& next) {
+std::optional<absl::Status> Scheduler::Run(Stream& stream, const Queued& next) {
   const ipc::Task& task = next.task;
   if (task.kind == TaskKind::kRecord) {
     Resolve(*next.marker, true);
@@ -212,6 +219,14 @@ std::optional<absl::Status> Scheduler::Run(const Stream& stream, const Queued& n
     // The cause goes on unchanged, since this failure hides the earlier one from Synchronize.
     return stream.last_failure->cause;
   }
+  if (const std::optional<uint64_t> chain = ChainOf(task)) {
+    if (stream.failures <= task.transfer.reported_failures) stream.broken_chains.clear();
+    const auto broken = stream.broken_chains.find(*chain);
+    if (broken != stream.broken_chains.end() &&
+        broken->second.first > task.transfer.reported_failures) {
+      return broken->second.second;
+    }
+  }
   return runner_.Start(task);
 }
 
@@ -223,21 +238,24 @@ bool Scheduler::Finish(uint32_t ticket, const absl::Status& result) {
   stream.running.erase(ticket);
   if (IsBulk(task.kind)) --running_bulk_;
   if (!result.ok() && (task.cancelled || stream.context->stopped_by)) {
-    runner_.Report(ticket, Verdict::kDropped, absl::OkStatus());
+    // Being dropped is no failure, but the client must hear of a push that is left unfenced.
+    runner_.Report(ticket, Verdict::kDropped, absl::IsDataLoss(result) ? result : absl::OkStatus());
   } else {
-    Conclude(stream, ticket, {stream.id, task.number, task.kind, result});
+    Conclude(stream, ticket, task.chain, {stream.id, task.number, task.kind, result});
   }
   Consider(stream);
   DispatchSoon();
   return true;
 }
 
-void Scheduler::Conclude(Stream& stream, uint32_t ticket, FailedTask outcome) {
+void Scheduler::Conclude(Stream& stream, uint32_t ticket, std::optional<uint64_t> chain,
+                         FailedTask outcome) {
   Context& context = *stream.context;
   const bool stops = !outcome.cause.ok() && context.mode == FailureMode::kStop;
   runner_.Report(ticket, stops ? Verdict::kStoppedContext : Verdict::kEnded, outcome.cause);
   if (outcome.cause.ok()) return;
   ++stream.failures;
+  if (chain) stream.broken_chains[*chain] = {stream.failures, outcome.cause};
   stream.last_failure = std::move(outcome);
   if (!stops) return;
   context.stopped_by = stream.last_failure;

@@ -67,13 +67,15 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
     virtual void Cancel(uint32_t ticket, const absl::Status& reason) = 0;
     // Once for each task.
     virtual void Report(uint32_t ticket, ipc::Verdict verdict, const absl::Status& cause) = 0;
+    // Before anyone is told that the mode is set.
+    virtual void RecordMode(uint32_t /*stream*/, uint32_t /*context*/, FailureMode /*mode*/) {}
   };
 
   // Streams count against `account`, if there is one.
   Scheduler(driver::Executor& executor, Runner& runner, std::shared_ptr<Account> account = nullptr)
       : executor_(executor), runner_(runner), account_(std::move(account)) {}
 
-  absl::Status CreateContext(uint32_t id, int device);
+  absl::Status CreateContext(uint32_t id, int device, FailureMode mode = FailureMode::kContinue);
   absl::Status CreateStream(uint32_t id, uint32_t context, int priority);
   // A default stream takes its context along.
   void Destroy(uint32_t id);
@@ -116,6 +118,8 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
     std::shared_ptr<Stream> stream;
     uint64_t number = 0;
     ipc::TaskKind kind{};
+    // The channel of a chained transfer.
+    std::optional<uint64_t> chain;
     bool cancelled = false;
   };
 
@@ -142,6 +146,8 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
     Line::iterator place;
     uint64_t failures = 0;
     std::optional<FailedTask> last_failure;
+    // By channel: the latest failure of a chained transfer, after the count of `failures` with it.
+    std::map<uint64_t, std::pair<uint64_t, absl::Status>> broken_chains;
     Charge charge;
   };
 
@@ -156,8 +162,8 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
   void DispatchSoon();
   void Dispatch();
   void StartNext(Stream& stream);
-  std::optional<absl::Status> Run(const Stream& stream, const Queued& next);
-  void Conclude(Stream& stream, uint32_t ticket, FailedTask outcome);
+  std::optional<absl::Status> Run(Stream& stream, const Queued& next);
+  void Conclude(Stream& stream, uint32_t ticket, std::optional<uint64_t> chain, FailedTask outcome);
 
   void Resolve(Marker& marker, bool reached);
   void Drop(const Queued& queued);

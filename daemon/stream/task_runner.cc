@@ -19,6 +19,9 @@ constexpr uint64_t kInlineFillBytes = 16 << 10;
 constexpr driver::Clock::duration kShortestWordPeriod = std::chrono::milliseconds(1);
 constexpr driver::Clock::duration kLongestWordPeriod = std::chrono::milliseconds(10);
 constexpr int kWordPeriodsPerAge = 16;
+// Those of a task's flags that concern the transfer itself.
+constexpr uint8_t kTransferFlags =
+    ipc::Task::kChecksum | ipc::Task::kClaimed | ipc::Task::kLastWins;
 
 }  // namespace
 
@@ -53,6 +56,8 @@ absl::StatusOr<bool> TaskRunner::Begin(const ipc::Task& task) {
       return BeginOwnCall(task);
     case Kind::kOffer:
       return BeginOffer(task);
+    case Kind::kResolve:
+      return BeginResolve(task);
     case Kind::kCopy:
     case Kind::kCopyMemory:
       return BeginCopy(task);
@@ -71,12 +76,32 @@ absl::StatusOr<bool> TaskRunner::Begin(const ipc::Task& task) {
   }
 }
 
+absl::StatusOr<uint64_t> TaskRunner::HandleOf(const ipc::Task& task) const {
+  if ((task.flags & ipc::Task::kByHandle) != 0) return task.transfer.target;
+  return parts_.conduits->HandleOf({task.transfer.endpoint, task.transfer.target});
+}
+
+ipc::Task TaskRunner::BindToLink(ipc::Task task) const {
+  if (task.kind != ipc::TaskKind::kPull && task.kind != ipc::TaskKind::kPush) return task;
+  if (const absl::StatusOr<uint64_t> handle = HandleOf(task); handle.ok()) {
+    task.flags |= ipc::Task::kByHandle;
+    task.transfer.target = *handle;
+  }
+  return task;
+}
+
+absl::StatusOr<bool> TaskRunner::BeginResolve(const ipc::Task& task) {
+  ASSIGN_OR_RETURN(const uint64_t handle, HandleOf(task));
+  RETURN_IF_ERROR(parts_.conduits->Find(handle).status());
+  RETURN_IF_ERROR(WriteMessage(*parts_.ring, task.transfer.destination,
+                               {reinterpret_cast<const char*>(&handle), sizeof(handle)}));
+  return true;
+}
+
 absl::StatusOr<std::shared_ptr<Conduit>> TaskRunner::ConduitOf(const ipc::Task& task) const {
   const ipc::TransferOperands& operands = task.transfer;
-  const ConduitName name = (task.flags & ipc::Task::kKeyed) != 0
-                               ? ConduitName::OfHandle(operands.target)
-                               : ConduitName{operands.endpoint, operands.target};
-  ASSIGN_OR_RETURN(std::shared_ptr<Conduit> conduit, parts_.conduits->Find(name));
+  ASSIGN_OR_RETURN(const uint64_t handle, HandleOf(task));
+  ASSIGN_OR_RETURN(std::shared_ptr<Conduit> conduit, parts_.conduits->Find(handle));
   if (conduit->endpoint == operands.endpoint) return conduit;
   return absl::InvalidArgumentError(
       absl::StrCat("channel 0x", absl::Hex(operands.target), " belongs to another endpoint"));
@@ -92,12 +117,11 @@ absl::StatusOr<bool> TaskRunner::BeginOnChannel(const ipc::Task& task, Action ac
   }
   ASSIGN_OR_RETURN(std::shared_ptr<Conduit> conduit, std::move(found));
 
-  TransferRequest request{
-      .action = action,
-      .reduction = task.detail,
-      .flags = static_cast<uint16_t>(task.flags & (ipc::Task::kChecksum | ipc::Task::kClaimed)),
-      .signal = operands.signal,
-      .timeout = std::chrono::milliseconds(task.timeout_ms)};
+  TransferRequest request{.action = action,
+                          .reduction = task.detail,
+                          .flags = static_cast<uint16_t>(task.flags & kTransferFlags),
+                          .signal = operands.signal,
+                          .timeout = std::chrono::milliseconds(task.timeout_ms)};
   const bool push = action == Action::kPush;
   ASSIGN_OR_RETURN(request.remote_selection,
                    ReadWords(*parts_.ring, push ? operands.destination : operands.source));
@@ -189,6 +213,7 @@ absl::StatusOr<bool> TaskRunner::BeginCopy(const ipc::Task& task) {
   ASSIGN_OR_RETURN(Extents destination, resolve(false));
   TransferRequest request{.action = Action::kCopy,
                           .reduction = task.detail,
+                          .flags = static_cast<uint16_t>(task.flags & ipc::Task::kLastWins),
                           .timeout = std::chrono::milliseconds(task.timeout_ms)};
   request.local_source = std::make_shared<Side>(std::move(source), parts_.memory, nullptr);
   request.side = Track(task.ticket, std::move(destination), nullptr, parts_.local_path);

@@ -39,6 +39,8 @@ class TaskRunner : public std::enable_shared_from_this<TaskRunner> {
   // Resolves the task's memory and channel now. Gives its result if it has ended already.
   // `view` is that of its context, or null for the session's.
   std::optional<absl::Status> Start(const ipc::Task& task, std::shared_ptr<driver::Device> view);
+  // For a task that is to wait its turn: ties it to the link that its cluster id stands for now.
+  ipc::Task BindToLink(ipc::Task task) const;
   void Cancel(uint32_t ticket, const absl::Status& reason);
   // Ends a host function, if that is what holds the ticket.
   void Resume(uint32_t ticket, const absl::Status& result);
@@ -66,11 +68,13 @@ class TaskRunner : public std::enable_shared_from_this<TaskRunner> {
   absl::StatusOr<bool> BeginCall(const ipc::Task& task);
   absl::StatusOr<bool> BeginOwnCall(const ipc::Task& task);
   absl::StatusOr<bool> BeginOffer(const ipc::Task& task);
+  absl::StatusOr<bool> BeginResolve(const ipc::Task& task);
   absl::StatusOr<bool> BeginCopy(const ipc::Task& task);
   absl::StatusOr<bool> BeginFill(const ipc::Task& task);
   absl::StatusOr<bool> BeginOnWord(const ipc::Task& task);
   absl::StatusOr<bool> Check(const WordWait& wait) const;
 
+  absl::StatusOr<uint64_t> HandleOf(const ipc::Task& task) const;
   absl::StatusOr<std::shared_ptr<Conduit>> ConduitOf(const ipc::Task& task) const;
   absl::StatusOr<Extents> Resolve(ipc::ArenaSpan span, const Scope& scope) const;
   std::shared_ptr<Side> Track(uint32_t ticket, Extents extents, std::shared_ptr<Conduit> conduit,

@@ -47,6 +47,8 @@ struct ClientMemory {
   // The session's id. Sessions take fair turns.
   uint32_t owner = 0;
   uid_t user = 0;
+  // 0 if its pid is not known here. A process may have several sessions.
+  pid_t process = 0;
   driver::Device* device = nullptr;
   // What `device` points to, if the back end gives each session a view of its own.
   std::shared_ptr<driver::Device> isolated;
@@ -70,6 +72,7 @@ struct Terms {
   bool operator==(const Terms&) const = default;
 
   uint32_t signals = 0;
+  bool holds_cluster_id = false;
   // Sorted ids of all the regions that its transfers may touch.
   std::optional<std::vector<uint64_t>> regions;
 };
@@ -96,30 +99,28 @@ struct Conduit : Revocable {
   std::atomic<uint64_t> bytes_sent = 0;
 };
 
-// How a task names a channel: a link by its endpoint and the other end's cluster id, and a keyed
-// channel by its handle alone.
-struct ConduitName {
-  static ConduitName OfHandle(uint64_t handle) { return {0, handle}; }
+// An endpoint, and the cluster id of the other end of one of its links.
+using LinkKey = std::pair<uint32_t, uint64_t>;
 
-  auto operator<=>(const ConduitName&) const = default;
-
-  uint32_t endpoint = 0;
-  uint64_t number = 0;
-};
-
-// A session's usable channels, and for the others the reason. Thread-safe.
+// A session's usable channels by handle, and for the others the reason. Thread-safe.
 class ConduitTable {
  public:
-  void Set(ConduitName name, std::shared_ptr<Conduit> conduit);
-  void Refuse(ConduitName name, absl::Status reason);
-  void Erase(ConduitName name);
-  absl::StatusOr<std::shared_ptr<Conduit>> Find(ConduitName name) const;
+  void Set(uint64_t handle, std::shared_ptr<Conduit> conduit);
+  void Refuse(uint64_t handle, absl::Status reason);
+  void Erase(uint64_t handle);
+  absl::StatusOr<std::shared_ptr<Conduit>> Find(uint64_t handle) const;
+
+  // Which link a cluster id stands for at present, in whatever state.
+  void File(LinkKey link, uint64_t handle);
+  void Unfile(LinkKey link);
+  absl::StatusOr<uint64_t> HandleOf(LinkKey link) const;
 
  private:
   mutable std::mutex mutex_;  // Guards the rest.
   // A hash table would take twice the memory, and stall to grow.
-  absl::btree_map<ConduitName, std::shared_ptr<Conduit>> conduits_;
-  absl::btree_map<ConduitName, absl::Status> refusals_;
+  absl::btree_map<uint64_t, std::shared_ptr<Conduit>> conduits_;
+  absl::btree_map<uint64_t, absl::Status> refusals_;
+  absl::btree_map<LinkKey, uint64_t> links_;
 };
 
 }  // namespace npulink::daemon

@@ -22,11 +22,14 @@ Path::MakeLane DataPlane::LocalLane(const Path& path) {
 }
 
 Path::MakeLane DataPlane::RemoteLane(const Path& path, const std::string& transport, bool dials,
-                                     std::vector<Rail> rails) {
-  return [&loop = path.loop(), carrier = CarrierOf(transport, path.loop()), dials,
+                                     std::vector<Rail> rails,
+                                     driver::Clock::duration silence_limit) {
+  return [&loop = path.loop(), carrier = CarrierOf(transport, path.loop()), dials, silence_limit,
           rails = std::move(rails)](driver::Lane::Listener& listener) -> NewLane {
     RETURN_IF_ERROR(carrier.status());
-    driver::Bundle::Options bundle{.dials = dials, .max_chunk_bytes = carrier->max_chunk_bytes};
+    driver::Bundle::Options bundle{.dials = dials,
+                                   .max_chunk_bytes = carrier->max_chunk_bytes,
+                                   .silence_limit = silence_limit};
     for (const Rail& rail : rails) {
       const driver::LaneOptions options{dials, rail.local_ip, rail.remote_ip};
       bundle.rails.push_back({[new_lane = carrier->new_lane, options](driver::Lane::Listener& own) {

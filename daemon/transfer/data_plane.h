@@ -35,7 +35,7 @@ class DataPlane {
   // For one of its paths: the lane to this daemon itself, and one to another.
   Path::MakeLane LocalLane(const Path& path);
   Path::MakeLane RemoteLane(const Path& path, const std::string& transport, bool dials,
-                            std::vector<Rail> rails);
+                            std::vector<Rail> rails, driver::Clock::duration silence_limit);
   // Has every path end the transfers whose memory was revoked.
   void Sweep();
 

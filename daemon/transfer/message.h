@@ -14,11 +14,12 @@ namespace npulink::daemon {
 
 // A kind that the receiver does not know is skipped.
 enum class MessageKind : uint32_t {
-  // The receiver is to be the source, or the destination. The body is its selection and, with
-  // checksums, DigestOfRequest.
+  // The receiver is to be the source, or the destination. The body is its selection, the sender's
+  // format padded to whole words and, with checksums, DigestOfRequest.
   kPull = 1,
   kPush = 2,
-  // The sender's end is over. The body is the text of its failure, or the reply to a call.
+  // The sender's end is over. The body is the text of its failure, or the reply to a call. The
+  // destination of a push always sends its own, and only once it writes no more.
   kSourceEnded = 3,
   kDestinationEnded = 4,
   // These are answered with kDestinationEnded.
@@ -33,7 +34,7 @@ struct MessageHeader {
   MessageKind kind{};
   // Of a result, an absl::StatusCode. Of a push, its reduction.
   uint16_t code = 0;
-  // Of a pull or a push, ipc::Task's kChecksum and kClaimed.
+  // Of a pull or a push, ipc::Task's kChecksum, kClaimed and kLastWins.
   uint16_t flags = 0;
   uint64_t transfer = 0;
   // The receiver's end of the channel.
@@ -41,8 +42,13 @@ struct MessageHeader {
   // Of a pull or a push, its bytes. Of a signal, its index. Of a digest, its chunk's offset. Of a
   // call or a result, the digest of the body.
   uint64_t amount = 0;
+  // Of a push, unless it is 0: from when it is heard of, the destination writes no longer than
+  // this.
+  uint32_t timeout_ms = 0;
+  // Of a pull or a push.
+  uint32_t format_bytes = 0;
 };
-static_assert(sizeof(MessageHeader) == 32);
+static_assert(sizeof(MessageHeader) == 40);
 
 inline void EncodeMessage(const MessageHeader& header, absl::string_view body, std::string& out) {
   out.assign(reinterpret_cast<const char*>(&header), sizeof(header));

@@ -43,15 +43,15 @@ void Mover::Start(TransferRequest request) {
   const bool receives =
       action == Action::kPull || action == Action::kCopy || action == Action::kAwaitSignal;
   const Role role = receives ? Role::kDestination : Role::kSource;
-  Transfer* transfer = Begin(role, id, std::move(request.side));
+  Transfer* transfer = Begin(role, id, std::move(request.side), request.timeout);
   if (transfer == nullptr) return;
   transfer->own = true;
   transfer->call = action == Action::kCall;
+  transfer->push = action == Action::kPush;
   transfer->reply = std::move(request.call);
   if (action == Action::kAwaitSignal) {
     transfer->awaiting = *awaiting_.emplace(side.conduit()->channel, request.signal, id).first;
   }
-  if (request.timeout.count() != 0) SetDeadline(role, id, request.timeout);
 }
 
 void Mover::Ask(uint64_t id, TransferRequest& request) {
@@ -69,6 +69,7 @@ void Mover::Ask(uint64_t id, TransferRequest& request) {
     case Action::kPush:
       header.kind = MessageKind::kPush;
       header.code = request.reduction;
+      header.timeout_ms = request.timeout.count();
       break;
     case Action::kCheck:
       header.kind = MessageKind::kCheck;
@@ -84,16 +85,15 @@ void Mover::Ask(uint64_t id, TransferRequest& request) {
   }
   header.channel = request.side->conduit()->remote_channel;
   if (request.action == Action::kCall) return Send(header, *request.call);
-  std::vector<uint64_t>& words = request.remote_selection;
-  if ((request.flags & ipc::Task::kChecksum) != 0) {
-    request.side->EnableChecksums();
-    words.push_back(DigestOfRequest(header, words));
-  }
-  Send(header, {reinterpret_cast<const char*>(words.data()), words.size() * sizeof(uint64_t)});
+  if ((request.flags & ipc::Task::kChecksum) != 0) request.side->EnableChecksums();
+  const absl::string_view body = EncodeRequest(request, header);
+  Send(header, body);
 }
 
 void Mover::SetDeadline(Role role, uint64_t id, std::chrono::milliseconds limit) {
-  Find(role, id)->deadline = loop_.After(limit, [this, role, id, limit] {
+  Transfer& transfer = *Find(role, id);
+  transfer.side->set_deadline(loop_.Now() + limit);
+  transfer.deadline = loop_.After(limit, [this, role, id, limit] {
     const Transfer& late = *Find(role, id);
     const auto quiet = (loop_.Now() - late.last_progress) / std::chrono::milliseconds(1);
     std::string text =
@@ -113,7 +113,8 @@ Mover::Transfer* Mover::Find(Role role, uint64_t id) {
   return found == transfers(role).end() ? nullptr : &found->second;
 }
 
-Mover::Transfer* Mover::Begin(Role role, uint64_t id, std::shared_ptr<Side> side) {
+Mover::Transfer* Mover::Begin(Role role, uint64_t id, std::shared_ptr<Side> side,
+                              std::chrono::milliseconds timeout) {
   const auto [entry, is_new] = transfers(role).try_emplace(id);
   if (!is_new) {
     side->End(absl::InternalError("the peer has used this transfer's id"));
@@ -123,6 +124,7 @@ Mover::Transfer* Mover::Begin(Role role, uint64_t id, std::shared_ptr<Side> side
   transfer.side = std::move(side);
   transfer.last_progress = loop_.Now();
   Enter(role, id, transfer);
+  if (timeout.count() != 0) SetDeadline(role, id, timeout);
   if (role == Role::kDestination && transfer.side->extents().size() > 0) {
     transfer.chunk_bytes = transfer.side->ChunkBytes(kMinChunkBytes, lane_.max_chunk_bytes());
     const uint64_t flow_key = FlowKey(*transfer.side);
@@ -156,11 +158,20 @@ void Mover::OnMessage(absl::string_view message) {
 
 void Mover::Admit(Role role, const MessageHeader& header, absl::string_view selection) {
   auto side = GrantRequest(find_conduit_(header.channel), header, selection);
+  // On the lane to this daemon itself, the end that asks is here too.
+  const bool is_source = role == Role::kSource;
+  const Transfer* const asker =
+      Find(is_source ? Role::kDestination : Role::kSource, header.transfer);
+  if (side.ok() && asker != nullptr) {
+    const absl::Status apart =
+        is_source ? CheckApart(**side, *asker->side) : CheckApart(*asker->side, **side);
+    if (!apart.ok()) side = apart;
+  }
   if (!side.ok()) NoteRefusal(role, header, side.status());
   if (!side.ok() || header.amount == 0 || header.kind == MessageKind::kCheck) {
     return SendEnded(role, header.transfer, side.status());
   }
-  Begin(role, header.transfer, *std::move(side));
+  Begin(role, header.transfer, *std::move(side), std::chrono::milliseconds(header.timeout_ms));
 }
 
 void Mover::OnDigest(const MessageHeader& header, absl::string_view body) {
@@ -178,7 +189,10 @@ void Mover::OnDigest(const MessageHeader& header, absl::string_view body) {
 
 void Mover::OnOtherEnded(Role role, const MessageHeader& header, absl::string_view text) {
   const Transfer* transfer = Find(role, header.transfer);
-  if (transfer == nullptr) return;
+  if (transfer == nullptr) {
+    if (role == Role::kSource) OnDestinationFenced(header.transfer);
+    return;
+  }
   absl::Status result(static_cast<absl::StatusCode>(header.code), text);
   // Only the destination can know that every byte is in place.
   if (result.ok() && role == Role::kDestination && transfer->side->extents().size() > 0) {
@@ -188,6 +202,7 @@ void Mover::OnOtherEnded(Role role, const MessageHeader& header, absl::string_vi
   if (guarded && header.amount != Digest(text, header.transfer + header.code)) {
     return End(role, header.transfer, Damaged("the other end's answer"));
   }
+  if (transfer->IsPushedHere(role)) return EndPushedHere(header.transfer, result);
   if (transfer->reply != nullptr) transfer->reply->assign(text.data(), text.size());
   Drop(role, header.transfer, result);
 }
@@ -210,7 +225,7 @@ void Mover::Pump(uint64_t flow_key) {
     const Chunk chunk{id, transfer->asked,
                       static_cast<uint32_t>(std::min<uint64_t>(left, transfer->chunk_bytes))};
     if (left == 0) continue;
-    if (left > chunk.length) flow.turns.push_back(id);
+    if (left > chunk.length && !side->in_order()) flow.turns.push_back(id);
     transfer->asked += chunk.length;
     transfer->credit += CreditFor(*transfer, chunk);
     flow.credit += CreditFor(*transfer, chunk);
@@ -262,6 +277,7 @@ void Mover::OnRead(const Chunk& chunk) {
 }
 
 void Mover::Serve(Transfer& transfer, const Chunk& chunk, Window window) {
+  transfer.served = true;
   Advance(Role::kSource, transfer, chunk.length);
   if (transfer.side->checksums() != nullptr) {
     const uint64_t digest = Checksums::Of(chunk, window);
@@ -299,12 +315,15 @@ void Mover::Land(Transfer& transfer, const Chunk& chunk, Window window) {
   const uint64_t flow_key = FlowKey(*transfer.side);
   transfer.credit -= CreditFor(transfer, chunk);
   flows_.at(flow_key).credit -= CreditFor(transfer, chunk);
+  if (transfer.side->in_order()) flows_.at(flow_key).turns.push_back(chunk.transfer);
   Pump(flow_key);
 }
 
 void Mover::End(Role role, uint64_t id, const absl::Status& result) {
-  // To the other end of a hand-over, a channel that has gone here is a peer that is gone.
   const Transfer& transfer = *Find(role, id);
+  if (!result.ok() && transfer.IsPushedHere(role)) return EndPushedHere(id, result);
+  if (transfer.push && transfer.served) AwaitDestination(id, *transfer.side);
+  // To the other end of a hand-over, a channel that has gone here is a peer that is gone.
   const bool gone = !result.ok() && (transfer.call || transfer.side->serves_offer()) &&
                     transfer.side->conduit()->revoked();
   Drop(role, id, result);
@@ -358,6 +377,7 @@ void Mover::Abort(const absl::Status& reason) {
   drains_.clear();
   for (auto& [key, flow] : flows_) flow.turns.clear();
   EndWhere([&reason](const Transfer&) { return reason; });
+  unconfirmed_.clear();
 }
 
 void Mover::Drain(uint64_t channel, driver::Clock::time_point deadline, const Fence& fence) {

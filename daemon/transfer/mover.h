@@ -2,7 +2,8 @@
 //
 // The end that was asked for a transfer sends the other its selection. The other checks it and
 // holds the memory. The destination then reads chunk by chunk, so a push is a request to pull.
-// Either end stops by dropping its windows and saying so; it never needs the other's help.
+// Either end stops by dropping its windows and saying so; it never needs the other's help. Only the
+// result of a failed push waits, briefly, to hear that its destination has stopped too.
 
 #ifndef NPULINK_DAEMON_TRANSFER_MOVER_H_
 #define NPULINK_DAEMON_TRANSFER_MOVER_H_
@@ -61,9 +62,14 @@ class Mover : public std::enable_shared_from_this<Mover> {
              (checksums == nullptr || checksums->verified_bytes() == landed);
     }
 
+    bool IsPushedHere(Role role) const { return role == Role::kDestination && !own && !call; }
+
     std::shared_ptr<Side> side;
     bool own = false;
     bool call = false;
+    // Whether it is this end's own push, and whether any of its bytes may have left.
+    bool push = false;
+    bool served = false;
     // Of a call that is its own.
     std::shared_ptr<std::string> reply;
     driver::Clock::time_point last_progress;
@@ -85,6 +91,13 @@ class Mover : public std::enable_shared_from_this<Mover> {
     std::deque<uint64_t> turns;
   };
 
+  struct PushResult;
+  // A push that has failed, until its destination confirms that it writes no more.
+  struct UnconfirmedPush {
+    std::shared_ptr<PushResult> result;
+    driver::Timer patience;
+  };
+
   using Transfers = absl::node_hash_map<uint64_t, Transfer>;
   using Step = void (Mover::*)(Transfer&, const driver::Chunk&, driver::Window);
 
@@ -92,7 +105,9 @@ class Mover : public std::enable_shared_from_this<Mover> {
   Transfer* Find(Role role, uint64_t id);
   void Ask(uint64_t id, TransferRequest& request);
   void SetDeadline(Role role, uint64_t id, std::chrono::milliseconds limit);
-  Transfer* Begin(Role role, uint64_t id, std::shared_ptr<Side> side);
+  // A time-out of zero means none.
+  Transfer* Begin(Role role, uint64_t id, std::shared_ptr<Side> side,
+                  std::chrono::milliseconds timeout = {});
   void Admit(Role role, const MessageHeader& header, absl::string_view selection);
   void OnSignal(const MessageHeader& header);
   void OnCall(const MessageHeader& header, absl::string_view call);
@@ -121,6 +136,10 @@ class Mover : public std::enable_shared_from_this<Mover> {
   // Every transfer ends through Drop. End also tells the other end.
   void End(Role role, uint64_t id, const absl::Status& result);
   void Drop(Role role, uint64_t id, const absl::Status& result);
+  // At the source of a failed push, before Drop; on hearing from its destination; and at that.
+  void AwaitDestination(uint64_t id, Side& side);
+  void OnDestinationFenced(uint64_t id);
+  void EndPushedHere(uint64_t id, const absl::Status& failure);
   template <typename Verdict>
   void EndWhere(Verdict verdict);
   void SendEnded(Role role, uint64_t id, const absl::Status& result, absl::string_view reply = {});
@@ -135,6 +154,7 @@ class Mover : public std::enable_shared_from_this<Mover> {
   std::array<Transfers, 2> transfers_;
   absl::node_hash_map<uint64_t, Flow> flows_;
   std::set<Awaiting> awaiting_;
+  std::map<uint64_t, UnconfirmedPush> unconfirmed_;
   std::map<uint64_t, driver::Timer> drains_;
   uint64_t last_drain_ = 0;
   std::string outgoing_;

@@ -51,6 +51,10 @@ absl::Status OtherEndGone();
 // At the end that asks. Readies a destination for its reduction.
 absl::Status PrepareRequest(const TransferRequest& request);
 
+// Completes the header of a pull, a push or a check, and gives the body.
+absl::string_view EncodeRequest(TransferRequest& request, MessageHeader& header);
+// Refuses a transfer within one process that would write bytes which it also reads.
+absl::Status CheckApart(const Side& source, const Side& destination);
 // At the other end, for a pull, a push or a check. `conduit` is null if there is no such channel.
 absl::StatusOr<std::shared_ptr<Side>> GrantRequest(std::shared_ptr<Conduit> conduit,
                                                    const MessageHeader& header,

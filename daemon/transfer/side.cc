@@ -11,8 +11,8 @@ namespace {
 
 // Keeps a chunk of tiny pieces from taking a long turn.
 constexpr uint64_t kPiecesPerChunk = 4096;
-// A reduction runs on the loop.
-constexpr uint32_t kReductionChunkBytes = 64 << 10;
+// Absorbing a chunk runs on the loop.
+constexpr uint32_t kAbsorbedChunkBytes = 64 << 10;
 
 }  // namespace
 
@@ -34,7 +34,7 @@ bool Side::LostOnlyOtherEnd() const {
 }
 
 uint32_t Side::ChunkBytes(uint32_t least, uint32_t most) const {
-  if (reduction_) return std::min(most, kReductionChunkBytes);
+  if (absorbs()) return std::min(most, kAbsorbedChunkBytes);
   const uint64_t limit = extents_.staged() ? std::min(most, ipc::kStagingSlotBytes) : most;
   const uint64_t piece = std::min(limit, extents_.size() / extents_.pieces());
   return std::min(std::max<uint64_t>(piece * kPiecesPerChunk, least), limit);
@@ -42,7 +42,8 @@ uint32_t Side::ChunkBytes(uint32_t least, uint32_t most) const {
 
 driver::Window Side::WindowOn(const std::shared_ptr<Side>& side, const driver::Chunk& chunk) {
   driver::Window window{.owner = side->memory_->owner};
-  if (side->reduction_) {
+  window.deadline = side->deadline_;
+  if (side->absorbs()) {
     const auto scratch = std::make_shared<std::vector<std::byte>>(chunk.length);
     window.spans = {{scratch->data(), scratch->size()}};
     window.hold = scratch;
@@ -58,8 +59,9 @@ driver::Window Side::WindowOn(const std::shared_ptr<Side>& side, const driver::C
 }
 
 absl::Status Side::Absorb(const driver::Chunk& chunk, const driver::Window& window) const {
-  if (!reduction_) return absl::OkStatus();
+  if (!absorbs()) return absl::OkStatus();
   const driver::Spans place = PlaceOf(chunk);
+  if (!reduction_) return device().Copy(place, window.spans);
   // Only the device back end may touch the destination.
   std::vector<std::byte> held(chunk.length);
   const iovec copy{held.data(), held.size()};
@@ -98,7 +100,7 @@ void Side::DrainBuffer(std::shared_ptr<Side> side, const driver::Chunk& chunk,
   const ClientMemory& memory = side->memory();
   auto job = [side = std::move(side), chunk, buffer = std::move(buffer),
               done = std::move(done)]() mutable {
-    if (side->ended()) return;
+    if (side->ended() || driver::Clock::now() >= side->deadline_) return;
     const absl::Status copied = side->device().Copy(side->PlaceOf(chunk), buffer.spans);
     copied.ok() ? done(std::move(buffer)) : done(copied);
   };

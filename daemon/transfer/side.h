@@ -56,14 +56,26 @@ class Side : public Revocable {
 
   // Of a destination, before it has any window.
   void set_reduction(Reduction reduction) { reduction_ = reduction; }
+  // The same, for one that has a byte twice: each chunk lands before the next is read, and the
+  // pieces of a chunk land in their order.
+  void LandInOrder() { in_order_ = true; }
+  bool in_order() const { return in_order_; }
+
+  // Before it has any window. Threads that come to a chunk after this time leave it alone, so that
+  // a daemon or a process that wakes up late writes nothing more.
+  void set_deadline(driver::Clock::time_point deadline) { deadline_ = deadline; }
+  driver::Clock::time_point deadline() const { return deadline_; }
+
+  // On the path's loop. Gives the one that it replaces.
+  Done ReplaceDone(Done done) { return std::exchange(done_, std::move(done)); }
   // Whether its chunks pass through host buffers, because its lane or its checksums cannot touch
   // its memory.
   bool bounced() const {
-    return extents_.opaque() && !reduction_ && conduit_ != nullptr &&
+    return extents_.opaque() && !absorbs() && conduit_ != nullptr &&
            (conduit_->path.get() != memory_->local_path || checksums_ != nullptr);
   }
   // Whether its chunks pass through memory that is scarce: staging slots, scratch or host buffers.
-  bool indirect() const { return extents_.staged() || reduction_.has_value() || bounced(); }
+  bool indirect() const { return extents_.staged() || absorbs() || bounced(); }
 
   // These need some bytes. The size of chunk that suits a destination; a chunk's memory, unless it
   // is staged or bounced; and what is left to do when a chunk has arrived in a destination's
@@ -88,6 +100,8 @@ class Side : public Revocable {
   bool ended() const { return ended_; }
 
  private:
+  // Whether its chunks arrive in scratch memory. A lane may fill a window's spans in any order.
+  bool absorbs() const { return reduction_ || (in_order_ && !extents_.staged()); }
   driver::Spans PlaceOf(const driver::Chunk& chunk) const;
 
   const Extents extents_;
@@ -97,6 +111,8 @@ class Side : public Revocable {
   std::shared_ptr<const Side> offer_;
   std::unique_ptr<Checksums> checksums_;
   std::optional<Reduction> reduction_;
+  bool in_order_ = false;
+  driver::Clock::time_point deadline_ = driver::Clock::time_point::max();
   Done done_;
   absl::Status result_;
   std::atomic<bool> ended_ = false;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "proto/ipc/futex.h"
 
 namespace npulink::daemon {
@@ -78,7 +79,19 @@ void Staging::Purge() {
                     [](const std::shared_ptr<Lease>& lease) { return lease->side->ended(); });
       self->Grant(direction);
     }
+    for (Order& order : self->posted_) {
+      if (!order.withdrawn && order.lease->side->ended()) self->Withdraw(order);
+    }
   });
+}
+
+void Staging::Withdraw(Order& order) {
+  auto posted = ipc::OrderState::kPosted;
+  if (!StateOf(order).compare_exchange_strong(posted, ipc::OrderState::kWithdrawn)) return;
+  order.withdrawn = true;
+  Lease& lease = *order.lease;
+  // The slots stay taken until the client has passed their orders.
+  if (++lease.withdrawn_slots == lease.busy_slots) lease.side = nullptr;
 }
 
 void Staging::Close() {
@@ -111,8 +124,9 @@ void Staging::OrderAll(const std::shared_ptr<Lease>& lease) {
 void Staging::Continue(Order order) {
   Lease& lease = *order.lease;
   const uint32_t left = BytesInSlot(lease.chunk, order.index) - order.slot_bytes_done;
-  if (left == 0 || lease.refused || lease.side->ended()) {
-    if (--lease.busy_slots == 0) Answer(order.lease);
+  if (left == 0 || lease.answer != ipc::OrderState::kServed || lease.side->ended()) {
+    if (--lease.busy_slots == 0) return Answer(order.lease);
+    if (lease.busy_slots == lease.withdrawn_slots) lease.side = nullptr;
     return;
   }
   const uint32_t slot = lease.slots[order.index];
@@ -123,7 +137,8 @@ void Staging::Continue(Order order) {
       lease.chunk.offset + uint64_t{order.index} * kStagingSlotBytes + order.slot_bytes_done, left,
       ipc::kStagingPieces, pieces_);
   shared.piece_count = pieces_.size();
-  shared.refused.store(0, std::memory_order_relaxed);
+  shared.deadline_ns = std::chrono::nanoseconds(lease.side->deadline().time_since_epoch()).count();
+  shared.state.store(ipc::OrderState::kPosted, std::memory_order_relaxed);
   std::ranges::transform(pieces_, shared.pieces.begin(), [](const iovec& piece) {
     return ipc::StagingOrder::Piece{reinterpret_cast<uintptr_t>(piece.iov_base), piece.iov_len};
   });
@@ -135,7 +150,16 @@ void Staging::Continue(Order order) {
 void Staging::Answer(const std::shared_ptr<Lease>& lease) {
   Done done = std::exchange(lease->done, nullptr);
   if (lease->side->ended()) return;
-  if (lease->refused) return done(absl::CancelledError("the memory was unregistered under it"));
+  if (lease->answer == ipc::OrderState::kLate) return;  // The transfer's own timer ends it.
+  if (lease->answer == ipc::OrderState::kUnmapped) {
+    return done(absl::CancelledError(absl::StrCat(
+        "the ", lease->direction == kFromClient ? "source" : "destination",
+        "'s memory was unmapped, truncated or protected while it was registered; its owner must "
+        "unregister it first")));
+  }
+  if (lease->answer != ipc::OrderState::kServed) {
+    return done(absl::CancelledError("the memory was unregistered under it"));
+  }
   driver::Window window{.owner = lease->side->memory().owner, .hold = lease};
   for (uint32_t index = 0; index < lease->slots.size(); ++index) {
     window.spans.push_back(
@@ -163,7 +187,13 @@ bool Staging::Poll() {
     Order order = std::move(posted_.front());
     posted_.pop_front();
     ++served_;
-    order.lease->refused |= ring_->orders[order.lease->slots[order.index]].refused.load() != 0;
+    Lease& lease = *order.lease;
+    if (order.withdrawn) {
+      --lease.withdrawn_slots;
+      --lease.busy_slots;
+      continue;
+    }
+    if (lease.answer == ipc::OrderState::kServed) lease.answer = StateOf(order).load();
     Continue(std::move(order));
   }
   Publish();

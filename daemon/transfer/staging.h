@@ -16,7 +16,8 @@
 
 namespace npulink::daemon {
 
-// A client that stops serving its orders holds up only transfers of its own memory.
+// A client that stops serving its orders holds up only transfers of its own memory, and once such a
+// transfer has ended, only if it stopped in the middle of an order.
 class Staging : public std::enable_shared_from_this<Staging> {
  public:
   // Runs on the staging's loop. It is dropped unanswered if the side has ended.
@@ -30,7 +31,7 @@ class Staging : public std::enable_shared_from_this<Staging> {
   void Fill(std::shared_ptr<Side> side, const driver::Chunk& chunk, Done done);
   void Reserve(std::shared_ptr<Side> side, const driver::Chunk& chunk, Done done);
   void Drain(driver::Window reserved, Done done);
-  // From any thread. Drops the requests of sides that have ended.
+  // From any thread. Drops the requests of sides that have ended, and withdraws their orders.
   void Purge();
 
   // The rest only on the loop. Poll says whether any order had been served.
@@ -47,13 +48,15 @@ class Staging : public std::enable_shared_from_this<Staging> {
     ~Lease();
 
     std::shared_ptr<Staging> staging;
+    // Null once all the orders that are left have been withdrawn.
     std::shared_ptr<Side> side;
     driver::Chunk chunk;
     Direction direction = kFromClient;
     absl::InlinedVector<uint32_t, 8> slots;
     Done done;
     size_t busy_slots = 0;
-    bool refused = false;
+    size_t withdrawn_slots = 0;
+    ipc::OrderState answer = ipc::OrderState::kServed;
   };
 
   // A slot with many small pieces takes several orders, one after the other.
@@ -61,6 +64,7 @@ class Staging : public std::enable_shared_from_this<Staging> {
     std::shared_ptr<Lease> lease;
     uint32_t index = 0;
     uint32_t slot_bytes_done = 0;
+    bool withdrawn = false;
   };
 
   void Request(Direction direction, std::shared_ptr<Side> side, const driver::Chunk& chunk,
@@ -68,6 +72,10 @@ class Staging : public std::enable_shared_from_this<Staging> {
   void Grant(Direction direction);
   void OrderAll(const std::shared_ptr<Lease>& lease);
   void Continue(Order order);
+  void Withdraw(Order& order);
+  std::atomic<ipc::OrderState>& StateOf(const Order& order) const {
+    return ring_->orders[order.lease->slots[order.index]].state;
+  }
   void Answer(const std::shared_ptr<Lease>& lease);
   void Publish();
 

@@ -42,8 +42,7 @@ absl::StatusOr<std::unique_ptr<ScratchEnd>> ScratchEnd::Create(const Session::Co
   memory.workers = &context.fabric.workers();
   memory.local_path = context.peers.self()->path().get();
   // It refuses whatever a peer may ask of it.
-  memory.desk = std::make_shared<Desk>(context.control);
-  memory.desk->Close();
+  memory.desk = std::make_shared<Desk>(context.control, nullptr);
 
   const auto region = std::make_shared<Region>();
   region->id = 1;

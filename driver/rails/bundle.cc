@@ -4,13 +4,15 @@
 #include <cstddef>
 #include <cstring>
 
+#include "absl/strings/str_cat.h"
+
 namespace npulink::driver {
 namespace {
 
 using rails::Frame;
 
-// A dead rail reports nothing, and neither does a frozen peer. So a rail is given up only if it
-// stays silent while another answers: after about 400 ms.
+// A dead rail reports nothing, and neither does a frozen peer. So a single rail is given up only if
+// it stays silent while another answers: after about 400 ms.
 constexpr std::chrono::milliseconds kCheckPeriod{50};
 constexpr int kMaxStrikes = 7;
 
@@ -22,7 +24,10 @@ uint32_t ViaOf(const rails::Rail& rail) { return rail.epoch() * kMaxRails + rail
 }  // namespace
 
 Bundle::Bundle(Executor& loop, Listener& listener, Options options)
-    : loop_(loop), listener_(listener), max_chunk_bytes_(options.max_chunk_bytes) {
+    : loop_(loop),
+      listener_(listener),
+      max_chunk_bytes_(options.max_chunk_bytes),
+      silence_limit_(std::max<Clock::duration>(options.silence_limit, kGrace)) {
   Owner& owner = *this;
   for (RailSpec& spec : options.rails) {
     members_.push_back(
@@ -46,7 +51,10 @@ void Bundle::Connect(absl::string_view remote_description) {
 void Bundle::OnRailUp(Rail& /*rail*/) {
   grace_ = {};
   Resume();
-  if (!std::exchange(was_up_, true)) listener_.OnUp();
+  if (std::exchange(was_up_, true)) return;
+  heartbeat_.emplace(
+      loop_, silence_limit_, silence_limit_, [this] { PingAll(); }, [this] { OnSilence(); });
+  listener_.OnUp();
 }
 
 void Bundle::OnRailDown(Rail& rail, const absl::Status& reason) {
@@ -55,7 +63,7 @@ void Bundle::OnRailDown(Rail& rail, const absl::Status& reason) {
   last_failure_ = reason;
   // Waiting would make a shortage at this end look like a silent peer.
   if (!was_up_ && absl::IsResourceExhausted(reason)) {
-    grace_ = loop_.After({}, [this, reason] { listener_.OnDown(reason); });
+    grace_ = loop_.After({}, [this, reason] { GoDown(reason); });
   }
   for (auto& [key, asked] : asked_) {
     if (asked.member == &member) asked.member = nullptr;
@@ -64,7 +72,24 @@ void Bundle::OnRailDown(Rail& rail, const absl::Status& reason) {
   if (carried_messages) messenger_ = nullptr;
   Resume();
   if (!carried_messages || messenger_ != nullptr) return;
-  grace_ = loop_.After(kGrace, [this] { listener_.OnDown(last_failure_); });
+  grace_ = loop_.After(kGrace, [this] { GoDown(last_failure_); });
+}
+
+void Bundle::OnSilence() {
+  const absl::Status reason = absl::DeadlineExceededError(
+      absl::StrCat("nothing has come through on any rail for ",
+                   silence_limit_ / std::chrono::milliseconds(1), " ms"));
+  const bool any_up = messenger_ != nullptr;
+  for (Member& member : members_) {
+    if (member.rail->up()) member.rail->Fail(reason);
+  }
+  GoDown(any_up ? reason : last_failure_);
+}
+
+void Bundle::GoDown(const absl::Status& reason) {
+  listener_.OnDown(reason);
+  grace_ = {};
+  heartbeat_.reset();
 }
 
 void Bundle::Resume() {
@@ -97,6 +122,7 @@ void Bundle::SendFrame(Member& member, Frame::Kind kind) {
 }
 
 void Bundle::OnRailFrame(Rail& rail, const Frame& frame, absl::string_view body) {
+  if (heartbeat_) heartbeat_->Heard();
   Member& member = members_[rail.index()];
   while (!unacknowledged_.empty() && sent_ - unacknowledged_.size() < frame.acknowledged) {
     unacknowledged_.pop_front();
@@ -161,6 +187,8 @@ void Bundle::Serve(const Chunk& chunk, Window source) {
 }
 
 void Bundle::OnRailArrived(const Chunk& chunk, Window window, const absl::Status& result) {
+  // An answer to a ping may wait behind many chunks.
+  if (heartbeat_) heartbeat_->Heard();
   const auto asked = asked_.find({chunk.transfer, chunk.offset});
   if (asked == asked_.end()) return;
   asked->second.member->use.bytes_asked -= chunk.length;
@@ -182,6 +210,21 @@ void Bundle::CancelServes(uint64_t transfer) {
   for (const Member& member : members_) {
     if (member.rail->up()) member.rail->lane().CancelServes(transfer);
   }
+}
+
+void Bundle::Ping(Member& member) {
+  if (member.rail->up() && !std::exchange(member.use.pinged, true)) {
+    SendFrame(member, Frame::Kind::kPing);
+  }
+}
+
+void Bundle::PingAll() {
+  for (Member& member : members_) {
+    // What came before the ping does not answer it.
+    if (!check_) member.rail->TakeHeard();
+    Ping(member);
+  }
+  ArmCheck();
 }
 
 void Bundle::ArmCheck() {
@@ -208,8 +251,8 @@ void Bundle::Check() {
   for (Member& member : members_) {
     if (member.use.silent && any_heard && ++member.use.strikes >= kMaxStrikes) {
       member.rail->Fail(absl::DeadlineExceededError("it is silent while another rail answers"));
-    } else if (any_silent && member.rail->up() && !std::exchange(member.use.pinged, true)) {
-      SendFrame(member, Frame::Kind::kPing);
+    } else if (any_silent) {
+      Ping(member);
     }
   }
   if (any_waiting) ArmCheck();

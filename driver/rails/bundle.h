@@ -17,6 +17,7 @@
 #include <utility>
 #include <vector>
 
+#include "driver/heartbeat.h"
 #include "driver/rails/rail.h"
 
 namespace npulink::driver {
@@ -33,6 +34,9 @@ class Bundle final : public Lane, private rails::Rail::Owner {
     uint32_t max_chunk_bytes = 0;
     // The same, and in the same order, at both ends.
     std::vector<RailSpec> rails;
+    // It is also down when nothing has come on any rail for this long, or for kGrace if that is
+    // longer. A network that drops every packet breaks no connection.
+    Clock::duration silence_limit{};
   };
 
   Bundle(Executor& loop, Listener& listener, Options options);
@@ -91,10 +95,15 @@ class Bundle final : public Lane, private rails::Rail::Owner {
   void Resume();
   void ArmCheck();
   void Check();
+  void Ping(Member& member);
+  void PingAll();
+  void OnSilence();
+  void GoDown(const absl::Status& reason);
 
   Executor& loop_;
   Listener& listener_;
   const uint32_t max_chunk_bytes_;
+  const Clock::duration silence_limit_;
   std::vector<Member> members_;
   // Carries our messages. Null while no rail is up.
   Member* messenger_ = nullptr;
@@ -110,6 +119,8 @@ class Bundle final : public Lane, private rails::Rail::Owner {
   Timer offer_timer_;
   std::optional<Timer> check_;
   Timer grace_;
+  // From the first rail that is up until the bundle is down.
+  std::optional<Heartbeat> heartbeat_;
   absl::Status last_failure_;
   bool was_up_ = false;
 };

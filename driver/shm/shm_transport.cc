@@ -52,7 +52,9 @@ class ShmLane final : public Lane {
       return;
     }
     const uint64_t owner = copy->destination.owner;
-    workers_.Submit(owner, [this, &loop = loop_, &device = device_, copy]() mutable {
+    const Clock::time_point deadline = copy->destination.deadline;
+    workers_.Submit(owner, [this, &loop = loop_, &device = device_, copy, deadline]() mutable {
+      if (Clock::now() >= deadline) return;
       copy->Run(device);
       // Destroying the lane cancels the copy, so `this` is used only while it lives.
       loop.Post([this, copy = std::move(copy)] {

@@ -1,5 +1,4 @@
 // What a daemon writes down of a link, in its client's memory, for the daemon that comes after it.
-// Later releases read what earlier ones wrote, so fields only ever take the place of `reserved`.
 
 #ifndef NPULINK_PROTO_IPC_LINK_RECORD_H_
 #define NPULINK_PROTO_IPC_LINK_RECORD_H_
@@ -26,9 +25,9 @@ struct LinkRecord {
   // Each ends with a NUL, and may be empty.
   std::array<char, 64> remote_name;
   std::array<char, 64> daemon_address;
-  std::array<uint64_t, 12> reserved;
+  uint64_t handle;
 };
-static_assert(sizeof(LinkRecord) == 256);
+static_assert(sizeof(LinkRecord) == 168);
 
 }  // namespace npulink::ipc
 

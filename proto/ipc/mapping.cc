@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
@@ -38,6 +39,13 @@ absl::Status CheckSealed(int fd, size_t size) {
 }  // namespace
 
 absl::StatusOr<UniqueFd> CreateSealedMemory(const char* name, size_t size) {
+  // Beyond the limit, ftruncate would end the process with SIGXFSZ.
+  if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && size > limit.rlim_cur) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("cannot create ", size,
+                     " bytes of shared memory: this process's limit on the size of a file is ",
+                     limit.rlim_cur, "; raise it with `ulimit -f`"));
+  }
   UniqueFd fd(memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING));
   if (!fd.valid() || ftruncate(fd.get(), static_cast<off_t>(size)) != 0 ||
       fcntl(fd.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {

@@ -15,10 +15,11 @@
 
 #include "absl/strings/string_view.h"
 #include "proto/ipc/link_record.h"
+#include "proto/ipc/records.h"
 
 namespace npulink::ipc {
 
-inline constexpr uint32_t kClientProtocolVersion = 1;
+inline constexpr uint32_t kClientProtocolVersion = 2;
 
 // A task holds a ticket from its submission until its completion is read.
 inline constexpr uint32_t kTickets = 32768;
@@ -62,6 +63,7 @@ enum class TaskKind : uint8_t {
   kCall = 19,     // The source is a Call, and the destination has room for the Reply.
   kOwnCall = 20,  // The same, to the task's own endpoint.
   kOffer = 21,    // The destination holds its OfferTerms, and the time-out is its lease.
+  kResolve = 22,  // The destination has room for the target's handle, if that channel is ready.
 };
 
 // The values are those of npulink::Comparison.
@@ -73,12 +75,16 @@ struct ArenaSpan {
   uint32_t words = 0;
 };
 
+// Set in the handle of a link, which the daemon chooses, and never in that of a keyed channel.
+inline constexpr uint64_t kLinkHandleBit = uint64_t{1} << 63;
+
 struct TransferOperands {
   uint32_t endpoint;
   uint32_t signal;
-  // The cluster id of a link, or the handle of a keyed channel.
+  // The cluster id of a link, or the handle of any channel.
   uint64_t target;
-  // A signal fails if more of its stream's tasks than this have failed.
+  // A signal fails if more of its stream's tasks than this have failed, and a chained transfer if
+  // one of those further failures was on its channel.
   uint64_t reported_failures;
   ArenaSpan source;
   ArenaSpan destination;
@@ -98,12 +104,15 @@ inline constexpr uint32_t kRecordDropped = kTickets + 1;
 struct Task {
   // It may run beside the transfers before it that say so too.
   static constexpr uint8_t kOverlap = 1;
-  static constexpr uint8_t kKeyed = 2;
+  static constexpr uint8_t kByHandle = 2;
   static constexpr uint8_t kChecksum = 4;
   // The source of a pull is relative to a claim; see daemon/desk/offered.h.
   static constexpr uint8_t kClaimed = 8;
   // A call that has no reply. Its destination selects no bytes, and it ends if their memory goes.
   static constexpr uint8_t kHolds = 16;
+  // A byte that the destination names twice gets the later piece. Without this it is refused.
+  static constexpr uint8_t kLastWins = 32;
+  static constexpr uint8_t kChained = 64;
 
   TaskKind kind{};
   uint8_t flags = 0;
@@ -130,7 +139,7 @@ constexpr bool UsesMemoryOperands(TaskKind kind) {
 
 constexpr uint32_t ArenaWordsOf(const Task& task) {
   const bool uses_arena = (task.kind >= TaskKind::kPull && task.kind <= TaskKind::kCheck) ||
-                          (task.kind >= TaskKind::kCall && task.kind <= TaskKind::kOffer);
+                          (task.kind >= TaskKind::kCall && task.kind <= TaskKind::kResolve);
   return uses_arena ? task.transfer.source.words + task.transfer.destination.words : 0;
 }
 
@@ -164,6 +173,20 @@ inline constexpr uint32_t kStagingPieces = 1024;
 
 constexpr bool IsFilledByClient(uint32_t slot) { return slot < kStagingSlots / 2; }
 
+// The client moves an order from posted to claimed before it touches any memory for it, and the
+// daemon from posted to withdrawn when its transfer has ended. Whoever is first decides.
+enum class OrderState : uint32_t {
+  kPosted = 1,
+  kClaimed = 2,
+  kWithdrawn = 3,
+  // The rest are the client's answers.
+  kServed = 4,
+  kLate = 5,
+  kUnregistered = 6,
+  // The memory is registered, but no longer mapped as it was.
+  kUnmapped = 7,
+};
+
 // Asks the client to copy between pieces of its memory and a slot, from `slot_offset` on.
 struct StagingOrder {
   struct Piece {
@@ -173,8 +196,9 @@ struct StagingOrder {
 
   uint32_t slot_offset;
   uint32_t piece_count;
-  // Set by the client if a piece is no longer registered.
-  std::atomic<uint32_t> refused;
+  // The transfer's, by CLOCK_MONOTONIC.
+  int64_t deadline_ns;
+  std::atomic<OrderState> state;
   std::array<Piece, kStagingPieces> pieces;
 };
 
@@ -210,6 +234,9 @@ struct SessionRing {
   std::array<StagingOrder, kStagingSlots> orders;
   // Only daemons write and read it.
   std::array<LinkRecord, kJournalSlots> journal;
+  ConsumedLabels consumed_labels;
+  ModeRecords modes;
+  NoteSlots notes;
   // Aligned to the largest page size, which also makes the whole a number of pages.
   alignas(65536) std::array<std::array<std::byte, kStagingSlotBytes>, kStagingSlots> slots;
 };

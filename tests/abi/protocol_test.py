@@ -64,7 +64,7 @@ def cluster_fixture():
 def test_a_library_from_the_future_is_told_to_upgrade_the_daemon():
     assert attach_refusal('protocol_version: 99 release: "9.1.0"') == (
         f"libnpulink (release 9.1.0) speaks protocol 99, and npulinkd (release {RELEASE}) speaks "
-        "protocol 1; upgrade npulinkd")
+        "protocol 2; upgrade npulinkd")
 
 
 def test_a_library_that_states_nothing_is_told_to_upgrade_itself():
@@ -77,27 +77,22 @@ def test_a_release_stays_short_text():
     assert refusal.isprintable() and len(refusal) < 200
 
 
-@pytest.mark.parametrize("fields, speaks, older", [
-    ("protocol_version: 98 newest_protocol_version: 99", "protocols 98 to 99", "node 1"),
-    ("protocol_version: 0", "protocol 0", "node 0")])
-def test_a_caller_with_no_common_protocol_is_refused(cluster, fields, speaks, older):
-    with call_from_node_0(cluster, f'{fields} release: "9.1.0"') as frames:
+@pytest.mark.parametrize("version, older", [(99, "node 1"), (1, "node 0"), (0, "node 0")])
+def test_a_caller_with_another_protocol_is_refused(cluster, version, older):
+    with call_from_node_0(cluster, f'protocol_version: {version} release: "9.1.0"') as frames:
         with pytest.raises(grpc.RpcError) as refusal:
             next(frames)
     assert refusal.value.details() == (
-        f"node 0 (release 9.1.0) speaks {speaks}, and node 1 (release {RELEASE}) speaks "
-        f"protocol 1; upgrade {older}")
+        f"node 0 (release 9.1.0) speaks protocol {version}, and node 1 (release {RELEASE}) speaks "
+        f"protocol 2; upgrade {older}")
     assert cluster[1].report("status")["peers"] == []
 
 
-@pytest.mark.parametrize("fields", ["protocol_version: 1 newest_protocol_version: 99",
-                                    "protocol_version: 0 newest_protocol_version: 1",
-                                    "protocol_version: 1"])
-def test_a_caller_whose_range_overlaps_is_greeted(cluster, fields):
-    with call_from_node_0(cluster, f'{fields} release: "9.1.0"') as frames:
+def test_a_caller_of_another_release_with_the_same_protocol_is_greeted(cluster):
+    with call_from_node_0(cluster, 'protocol_version: 2 release: "9.1.0"') as frames:
         assert f'release: "{RELEASE}"' in protoc("decode", "PeerFrame", next(frames)).decode()
         [peer] = cluster[1].report("status")["peers"]
-    assert (peer["release"], peer["protocol_version"]) == ("9.1.0", 1)
+    assert (peer["release"], peer["protocol_version"]) == ("9.1.0", 2)
 
 
 def test_a_link_to_a_node_from_the_future_says_which_to_upgrade(cluster):

@@ -58,7 +58,8 @@ def test_a_library_of_another_release_is_refused_at_load(tmp_path):
 
 @each_library
 def test_a_library_has_a_versioned_name(library):
-    assert f"soname: [{library.name}.0]" in run("readelf", "--dynamic", library, LC_ALL="C").stdout
+    name = f"{library.name}.{1 if library.name == 'libnpulink.so' else 0}"
+    assert f"soname: [{name}]" in run("readelf", "--dynamic", library, LC_ALL="C").stdout
 
 
 def test_a_program_that_was_linked_to_the_vendors_unversioned_library_runs(tmp_path):

@@ -30,6 +30,7 @@ npulink_add_test(acl_test
 npulink_add_python_test(acl_python_test)
 npulink_add_python_test(datadist_python_cache_test)
 npulink_add_python_test(datadist_python_link_test)
+npulink_add_python_test(datadist_python_restart_test)
 npulink_add_python_test(datadist_python_values_test)
 
 # Only compiled here. A test builds it from the installed files, and runs it.

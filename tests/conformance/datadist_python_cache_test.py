@@ -72,12 +72,38 @@ def test_24_33_refused_transfers_move_nothing(direct):
 
 def test_25_26_direct_mode_takes_keys_and_host_caches_too(direct):
     prompt, decoder = direct
-    source = prompt.rows([CacheKey(1, NO_ID), CacheKey(1, 5)], placement=HOST)
+    source = prompt.rows([CacheKey(1, NO_ID), CacheKey(1, 5)], True, placement=HOST)
     cache = decoder.rows(placement=HOST)
     for row in 3, 4:
         expected = copied(prompt.read(source), decoder.read(cache), [(1, row)])
         decoder.manager.pull_cache(CacheKey(1, 5), cache, row)
         assert decoder.read(cache) == expected
+
+
+@pytest.mark.parametrize("mode, placement, accessible", [
+    ("direct", llm.Placement.DEVICE, False), ("direct", HOST, None), ("served", HOST, False)])
+def test_peers_cannot_reach_a_cache_that_is_not_remote_accessible(
+        request, pair, mode, placement, accessible):
+    prompt, decoder = request.getfixturevalue(mode)
+    closed, cache = prompt.blocks(0, accessible, placement=placement), decoder.blocks()
+    before = prompt.read(closed), decoder.read(cache)
+    for key in BlocksCacheKey(1), ById(1, closed.cache_id):
+        with invalid("remote_accessible"):
+            decoder.manager.pull_blocks(key, cache, [0], [0])
+        with invalid("remote_accessible"):
+            decoder.manager.push_blocks(key, cache, [0], [0])
+    assert (prompt.read(closed), decoder.read(cache)) == before
+
+    prompt.manager.pull_blocks(ById(2, cache.cache_id), closed, [1], [2])
+    assert prompt.read(closed) == copied(before[1], before[0], [(1, 2)])
+
+
+def test_the_last_source_of_a_repeated_block_wins_whole(direct):
+    prompt, decoder = direct
+    source, cache = prompt.blocks(0, row_bytes=1 << 17), decoder.blocks(row_bytes=1 << 17)
+    expected = copied(prompt.read(source), decoder.read(cache), [(1, 4), (7, 3)])
+    decoder.manager.pull_blocks(BlocksCacheKey(1), cache, [0, 1, 2, 5, 7], [3, 4, 3, 3, 3])
+    assert decoder.read(cache) == expected
 
 
 def test_27_served_mode_pushes_too(served):

@@ -135,14 +135,16 @@ class Party(Child):
         self.call(_fill, cache)
         return cache
 
-    def rows(self, keys=(), **shape):
+    def rows(self, keys=(), remote_accessible=None, **shape):
         desc = description(**shape)
-        return self.filled(self.manager.register_cache(desc, self.memory(desc), keys))
+        return self.filled(
+            self.manager.register_cache(desc, self.memory(desc), keys, remote_accessible))
 
-    def blocks(self, model=None, **shape):
+    def blocks(self, model=None, remote_accessible=None, **shape):
         desc = description(**shape)
         key = None if model is None else llm.BlocksCacheKey(self.id, model)
-        return self.filled(self.manager.register_blocks_cache(desc, self.memory(desc), key))
+        return self.filled(
+            self.manager.register_blocks_cache(desc, self.memory(desc), key, remote_accessible))
 
     def read(self, cache):
         """By tensor, then by row."""

@@ -1,8 +1,11 @@
 // HCOMM's data plane: transfers, notifies and fences, direct and on threads.
 
 #include <algorithm>
+#include <atomic>
+#include <chrono>
 #include <cmath>
 #include <future>
+#include <iterator>
 #include <string>
 #include <utility>
 
@@ -116,6 +119,43 @@ TEST_CASE("A channel reaches memory registered later, unless it lists its memory
   CHECK(IN(p, HcommReadNbi(me.channel, me.buffer, me.remote, 64)) == Error{6, "memHandles"});
   CHECK(IN(d, Fenced(HcommWriteNbi(me.channel, me.remote + 64, me.buffer, 64))) == 0);
   CHECK((BufferOf(p) == Patched(0, 64, 1, 0, 64)));
+}
+
+TEST_CASE("A flag that is written after the data is seen after all of it") {
+  Ranks ranks(GENERATE(from_range(kAllSettings)), Ranks::kJoined);
+  constexpr size_t kData = kBufferBytes - 1;
+  for (uint32_t round = 2; round < 22; ++round) {
+    REQUIRE(IN(ranks.d, me.Fill(round)) == 0);
+    const char flag = Pattern(round).back();
+    IN(ranks.p, me.buffer[kData] = static_cast<char>(~flag), 0);
+    auto seen = std::async(std::launch::async, [&] {
+      return ranks.p.Run([flag](App& app) {
+        const auto deadline = std::chrono::steady_clock::now() + kPatience;
+        while (std::atomic_ref(me.buffer[kData]).load() != flag) {
+          if (std::chrono::steady_clock::now() > deadline) return 1;
+        }
+        // The end of the data would come last.
+        app.output.assign(std::make_reverse_iterator(me.buffer + kData),
+                          std::make_reverse_iterator(me.buffer));
+        return 0;
+      });
+    });
+    CHECK(ranks.d.Run([](App&) {
+      OR_RETURN(HcommWriteNbi(me.channel, me.remote, me.buffer, kData));
+      return Fenced(HcommWriteNbi(me.channel, me.remote + kData, me.buffer + kData, 1));
+    }) == 0);
+    const std::string data = Pattern(round).substr(0, kData);
+    REQUIRE((seen.get().output == std::string(data.rbegin(), data.rend())));
+  }
+}
+
+TEST_CASE("Of two writes to one place, the later stays") {
+  Ranks ranks(GENERATE(from_range(kAllSettings)), Ranks::kJoined);
+  CHECK(ranks.d.Run([](App&) {
+    OR_RETURN(HcommWriteNbi(me.channel, me.remote, me.buffer, kBufferBytes));
+    return Fenced(HcommWriteNbi(me.channel, me.remote + kBufferBytes - 8, me.buffer, 8));
+  }) == 0);
+  CHECK((BufferOf(ranks.p) == Patched(1, kBufferBytes - 8, 1, 0, 8)));
 }
 
 TEST_CASE("A notify comes after its data, is kept, and is taken once") {

@@ -83,6 +83,19 @@ TEST_CASE("13: Exactly the described bytes move") {
   CHECK(IN(nodes.a, Here().Move(hixl::READ, {{0, 0, 0}})) == hixl::SUCCESS);
 }
 
+TEST_CASE("Of pieces that overlap in their destination, the last wins") {
+  static const Pieces kOverlapping = {
+      {0, 100, 2000}, {500, 50, 3000}, {490, 3000, 20}, {0, 100, 7}};
+  HixlNodes nodes(GENERATE(from_range(kAllSettings)), HixlNodes::kConnected);
+  const hixl::TransferOp way = GENERATE(hixl::READ, hixl::WRITE);
+  Party& source = way == hixl::READ ? nodes.b : nodes.a;
+  Party& destination = way == hixl::READ ? nodes.a : nodes.b;
+  const std::string expected =
+      After(way, kOverlapping, HixlNodes::BytesOf(source), HixlNodes::BytesOf(destination));
+  CHECK(IN(nodes.a, Here().Move(way, kOverlapping)) == hixl::SUCCESS);
+  CHECK(HixlNodes::BytesOf(destination) == expected);
+}
+
 TEST_CASE("14, 15: A wrong descriptor is refused before a byte moves") {
   HixlNodes nodes(GENERATE(from_range(kBothTopologies)), HixlNodes::kConnected);
   Party& a = nodes.a;
@@ -213,6 +226,31 @@ TEST_CASE("Disconnect gives up a waiting request, which then writes nothing") {
   REQUIRE(IN(a, Here().Connect()) == hixl::SUCCESS);
   REQUIRE(IN(a, Here().Move(hixl::WRITE)) == hixl::SUCCESS);
   CHECK(HixlNodes::BytesOf(a) == before);
+}
+
+TEST_CASE("Finalize fences the read of another thread before it returns") {
+  HixlNodes nodes({Topology::kTwoDaemons}, HixlNodes::kConnected);
+  const std::string before = HixlNodes::BytesOf(nodes.a);
+  nodes.b_daemon().Freeze();
+  static std::future<Status> read;
+  nodes.a.Run([](App&) {
+    read = std::async(std::launch::async, [] { return Here().Move(hixl::READ); });
+    read.wait_for(std::chrono::milliseconds(200));
+    Here().engine.Finalize();
+    return 0;
+  });
+  nodes.b_daemon().Thaw();
+  CHECK(IN(nodes.a, read.get()).code != hixl::SUCCESS);
+  CHECK(HixlNodes::BytesOf(nodes.a) == before);
+}
+
+TEST_CASE("An acknowledged notify outlasts its reader's daemon") {
+  HixlNodes nodes(GENERATE(from_range(kBothTopologies)), HixlNodes::kConnected);
+  REQUIRE(IN(nodes.a, Notify("first", "")) == hixl::SUCCESS);
+  nodes.b_daemon().Restart();
+  REQUIRE(Eventually([&] { return IN(nodes.a, Here().Move(hixl::READ)) == hixl::SUCCESS; }));
+  REQUIRE(IN(nodes.a, Notify("second", "")) == hixl::SUCCESS);
+  CHECK(NotifiesOf(nodes.b) == "first=;second=;");
 }
 
 TEST_CASE("28, 29: Notifies arrive whole, in order and once") {

@@ -212,6 +212,17 @@ TEST_CASE("Linking again replaces a stale end") {
   CHECK(pair.PPulls());
 }
 
+TEST_CASE("A second live client with the same cluster id is refused, and the first stays linked") {
+  Pair pair(GENERATE(from_range(kBothTopologies)), Pair::kLinked);
+  Party twin(pair.d_daemon().ClientEnvironment(), kD, Cluster::Ip(1), Cluster::Ip(0));
+  REQUIRE(IN(twin, app.dist->Initialize(app.ClientOptions())) == LLM_SUCCESS);
+  CHECK(IN(twin, app.Link()) == Error{LLM_LINK_FAILED, "cluster id 1 is taken"});
+  CHECK(pair.PPulls());
+
+  pair.d.Kill();
+  CHECK(IN(twin, app.Link()) == LLM_SUCCESS);
+}
+
 TEST_CASE("An unlink waits for the caller's running pull") {
   const Setting setting = GENERATE(from_range(kAllSettings));
   const bool force = GENERATE(true, false);

@@ -73,7 +73,7 @@ class LaneUnderTest {
  public:
   LaneUnderTest() {
     daemon::ClientMemory& memory = *victim_.memory;
-    memory.desk = std::make_shared<daemon::Desk>(loop_);
+    memory.desk = std::make_shared<daemon::Desk>(loop_, ring_);
     memory.staging = std::make_shared<daemon::Staging>(loop_, ring_, [] {});
     const auto make_bundle = [this](driver::Lane::Listener& listener) {
       driver::Bundle::Options options{.max_chunk_bytes = driver::tcp::kMaxDataBytes};
@@ -113,6 +113,7 @@ class LaneUnderTest {
       victim_.memory->space.Remove({input.Number()}, {}, nullptr);
       path_->Sweep();
     } else {
+      for (ipc::StagingOrder& order : ring_->orders) order.state.store(ipc::OrderState::kServed);
       ring_->orders_served.store(ring_->orders_posted.load());
       victim_.memory->staging->Poll();
       loop_.Advance(std::chrono::milliseconds(input.Take<uint8_t>()));
@@ -143,10 +144,12 @@ class LaneUnderTest {
   std::string NewMessage(Input& input) {
     daemon::MessageHeader header{.kind = static_cast<daemon::MessageKind>(input.Below(10)),
                                  .code = static_cast<uint16_t>(input.Number()),
-                                 .flags = input.Below(16),
+                                 .flags = input.Take<uint8_t>(),
                                  .transfer = AnyTransfer(input),
                                  .channel = 1U + input.Below(17) / 16,
-                                 .amount = input.Number()};
+                                 .amount = input.Number(),
+                                 .timeout_ms = input.Below(4),
+                                 .format_bytes = input.Below(17) / 16 * 8U};
     std::string body;
     if (header.kind == daemon::MessageKind::kCall) {
       v1::Call call;

@@ -30,8 +30,8 @@ class RingUnderTest {
     victim_.memory->local_path = path_.get();
     for (const uint64_t channel : {1, 2}) {
       const auto conduit = victim_.NewConduit(channel, 3 - channel, path_);
-      conduits_->Set({Victim::kEndpoint, channel}, conduit);
-      conduits_->Set(daemon::ConduitName::OfHandle(channel), conduit);
+      conduits_->Set(channel, conduit);
+      conduits_->File({Victim::kEndpoint, channel}, channel);
       path_->Admit(conduit);
     }
     server_ = daemon::RingServer::Open(
@@ -58,7 +58,8 @@ class RingUnderTest {
     const uint8_t choice = input.Below(16);
     if (choice < 11) return Submit(input, choice == 0 ? input.Take<ipc::Task>() : NewTask(input));
     if (choice == 11) {
-      ring_->orders[input.Take<uint8_t>()].refused.store(input.Below(2));
+      ring_->orders[input.Take<uint8_t>()].state.store(
+          static_cast<ipc::OrderState>(input.Below(8)));
       ring_->orders_served.fetch_add(input.Number());
       victim_.memory->staging->Poll();
     } else if (choice == 12) {
@@ -86,8 +87,8 @@ class RingUnderTest {
 
   ipc::Task NewTask(Input& input) {
     using Kind = ipc::TaskKind;
-    ipc::Task task{.kind = static_cast<Kind>(input.Below(23)),
-                   .flags = input.Below(32),
+    ipc::Task task{.kind = static_cast<Kind>(input.Below(24)),
+                   .flags = input.Take<uint8_t>(),
                    .detail = static_cast<uint16_t>(input.Number()),
                    .ticket = static_cast<uint32_t>(input.Number()),
                    .stream = input.Below(5),

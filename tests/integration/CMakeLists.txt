@@ -6,7 +6,7 @@ npulink_add_test(install_test SOURCES install_test.cc DEPENDS npulink_product TI
 npulink_add_test(cli_test SOURCES cli_test.cc LIBRARIES npulink npulink_harness
   DEPENDS npulinkd npulink_cli)
 npulink_add_test(native_test
-  SOURCES native_fence_test.cc native_test.cc
+  SOURCES native_fence_test.cc native_test.cc push_fence_test.cc refusal_test.cc
   LIBRARIES npulink
   DEPENDS npulinkd)
 npulink_add_test(hand_over_test
@@ -15,8 +15,8 @@ npulink_add_test(hand_over_test
   LIBRARIES npulink
   DEPENDS npulinkd)
 npulink_add_test(recovery_test
-  SOURCES hostile_test.cc load_test.cc outage_test.cc reattach_test.cc resume_test.cc
-          shortage_test.cc
+  SOURCES acknowledged_test.cc hostile_test.cc identity_test.cc load_test.cc outage_test.cc
+          reattach_test.cc resume_test.cc shortage_test.cc
   LIBRARIES npulink npulink_driver
   DEPENDS npulinkd npulink_cli
   TIMEOUT 240)
@@ -44,6 +44,7 @@ if(NOT NPULINK_SANITIZE)
 endif()
 npulink_add_python_test(metrics_test TIMEOUT 240)
 npulink_add_python_test(top_test TIMEOUT 240)
+npulink_add_python_test(python_identity_test)
 npulink_add_python_test(python_operations_test)
 npulink_add_python_test(python_process_test TIMEOUT 240)
 npulink_add_python_test(python_tensors_test)

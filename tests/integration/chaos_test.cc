@@ -1,6 +1,8 @@
 // Four daemons on hosts of their own, and 16 clients, under random kills, freezes and partitions.
 
+#include <future>
 #include <iostream>
+#include <latch>
 #include <map>
 
 #include "absl/strings/match.h"
@@ -55,6 +57,7 @@ class Chaos {
   void Run(Clock::duration time) {
     for (const Clock::time_point end = Clock::now() + time; Clock::now() < end;) {
       if (random_() % 12 == 0) Harm();
+      if (random_() % 8 == 0) CrossLinks();
       std::this_thread::sleep_for(50ms);
       Repair(Clock::now());
       WatchClients();
@@ -86,11 +89,13 @@ class Chaos {
       return daemons_[0]->resources().descriptors <= idle_.descriptors + 12 * (kChaosNodes - 1);
     }));
     CHECK(checked_bytes_ > 100 << 20);
+    CHECK(crossed_ > 100);
     const int64_t memory = MemoryOf(daemons_[0]->pid(), "RssAnon");
     if (!kSanitized) CHECK(memory < 32 << 20);
-    std::cout << faults_ << " faults, " << (checked_bytes_ >> 20)
-              << " MiB checked. The daemon that was never killed has " << (memory >> 10)
-              << " KiB and " << daemons_[0]->resources().descriptors << " descriptors.\n";
+    std::cout << faults_ << " faults, " << crossed_ / 2 << " crossed links, "
+              << (checked_bytes_ >> 20) << " MiB checked. The daemon that was never killed has "
+              << (memory >> 10) << " KiB and " << daemons_[0]->resources().descriptors
+              << " descriptors.\n";
   }
 
  private:
@@ -102,7 +107,8 @@ class Chaos {
 
   void StartClient(int number) {
     clients_[number] = {std::make_unique<Process>(
-                            kChaosClient.Command({absl::StrCat(number), absl::StrCat(++lives_)}),
+                            kChaosClient.Command({absl::StrCat(number), absl::StrCat(++lives_),
+                                                  daemons_[(number + 1) % kChaosNodes]->socket()}),
                             daemons_[number % kChaosNodes]->ClientEnvironment()),
                         0, Clock::now()};
   }
@@ -125,6 +131,49 @@ class Chaos {
       const size_t output = client.process->Stdout().size();
       if (std::exchange(client.output, output) != output) client.heard = Clock::now();
       if (Clock::now() - client.heard > kLongestSilence) FAIL("a client hangs");
+    }
+  }
+
+  // Pairs of endpoints on two nodes that nothing ails just now link to each other at once. A
+  // connection may yet be lost to an earlier fault, but that only suspends a link.
+  void CrossLinks() {
+    const int first = static_cast<int>(random_() % kChaosNodes);
+    const std::array<int, 2> nodes = {first,
+                                      (first + 1 + static_cast<int>(random_() % 3)) % kChaosNodes};
+    for (const int node : nodes) {
+      if (repairs_.contains(absl::StrCat("daemon", node)) ||
+          repairs_.contains(absl::StrCat("port", node))) {
+        return;
+      }
+    }
+    constexpr int kEnds = 32;
+    const auto name_of = [&](int end) {
+      return absl::StrCat(ChaosIp(nodes[end % 2]), ":", 28000 + end);
+    };
+    const std::array sessions = {Unwrap(Session::Attach(daemons_[nodes[0]]->socket())),
+                                 Unwrap(Session::Attach(daemons_[nodes[1]]->socket()))};
+    std::array<std::unique_ptr<Endpoint>, kEnds> ends;
+    for (int end = 0; end < kEnds; ++end) {
+      ends[end] = Unwrap(
+          Endpoint::Open(sessions[end % 2], {.cluster_id = kNear + end % 2, .name = name_of(end)}));
+    }
+    std::latch start(kEnds);
+    std::array<std::future<bool>, kEnds> calls;
+    for (int end = 0; end < kEnds; ++end) {
+      calls[end] = std::async(std::launch::async, [&, end] {
+        start.arrive_and_wait();
+        return ends[end]->LinkTo(name_of(end ^ 1), 1s).ok();
+      });
+    }
+    std::array<bool, kEnds> linked{};
+    for (int end = 0; end < kEnds; ++end) linked[end] = calls[end].get();
+    std::this_thread::sleep_for(20ms);
+    for (int end = 0; end < kEnds; ++end) {
+      if (!linked[end] || !linked[end ^ 1]) continue;
+      ++crossed_;
+      const absl::Status state = ends[end]->Resolve(kFar - end % 2, kPatience).status();
+      if (!state.ok() && !absl::IsUnavailable(state))
+        FAIL("links that crossed do not work: " << state);
     }
   }
 
@@ -187,6 +236,7 @@ class Chaos {
   uint64_t lives_ = 0;
   uint64_t watches_ = 0;
   uint64_t faults_ = 0;
+  uint64_t crossed_ = 0;
   uint64_t checked_bytes_ = 0;
 };
 

@@ -165,8 +165,9 @@ inline Selection Only(const Blocks& blocks) { return absl::MakeConstSpan(&blocks
 
 // A Pair with relays between its daemons. Payload goes toward node 0.
 struct RelayedPair {
-  RelayedPair()
-      : near(cluster[0], {.device = 0, .cluster_id = kNear}),
+  explicit RelayedPair(const std::vector<std::string>& flags = kPatientPeers)
+      : cluster(flags),
+        near(cluster[0], {.device = 0, .cluster_id = kNear}),
         far(cluster[1], {.device = 1, .cluster_id = kFar, .name = far_name}) {
     Link();
   }

@@ -53,10 +53,12 @@ TEST_CASE("A label is looked up until it is retracted, or consumed with its valu
 
   CHECK_OK(near.Consume(kFar, "name", "old", kPatience));
   CHECK(Unwrap(look_up()) == "new");
-  CHECK(Unwrap(far.TakeNotes()).empty());
+  CHECK(Unwrap(far.TakeConsumed()).empty());
   CHECK_OK(near.Consume(kFar, "name", "new", kPatience));
   CHECK(look_up().status().code() == Code::kNotFound);
-  CHECK(Unwrap(far.TakeNotes()) == Notes{"name"});
+  CHECK(Unwrap(far.TakeConsumed()) == Notes{"name"});
+  CHECK(Unwrap(far.TakeConsumed()).empty());
+  CHECK(Unwrap(far.TakeNotes()).empty());
 
   CHECK_OK(far.Publish("name", "again"));
   CHECK_OK(far.Retract("name"));

@@ -1,6 +1,7 @@
 """The package npulink: transfers, hand-overs, and the ways to wait for them."""
 
 import asyncio
+import concurrent.futures
 import contextlib
 import dataclasses
 import os
@@ -165,6 +166,41 @@ def test_closing_an_endpoint_ends_a_wait_in_another_thread(pair):
     threading.Timer(0.1, pair.decode.close).start()
     with pytest.raises(npulink.CancelledError):
         claim.wait()
+
+
+def test_a_destination_block_may_not_repeat(pair):
+    with pytest.raises(npulink.InvalidArgumentError, match="twice"):
+        pair.pull([1, 2], [5, 5]).wait()
+    with pair.offer(), pytest.raises(npulink.InvalidArgumentError, match="twice"):
+        pair.claim(blocks=[5, 5]).wait()
+    assert not pair.received.any()
+
+
+@pytest.mark.parametrize("closed", ["endpoint", "cache"])
+def test_no_close_returns_before_the_fence(pair, closed):
+    owner = pair.decode if closed == "endpoint" else pair.cache
+    closers = [threading.Thread(target=owner.close) for _ in range(2)]
+    pair.cluster[1].freeze()
+    try:
+        for closer in closers:
+            closer.start()
+            closer.join(0.2)
+        assert all(closer.is_alive() for closer in closers)
+    finally:
+        pair.cluster[1].thaw()
+    for closer in closers:
+        closer.join()
+
+
+def test_closing_during_a_link_frees_the_name(pair):
+    name, socket = "127.0.0.2:7005", pair.cluster[1].socket
+    endpoint = npulink.Endpoint(name, socket=socket)
+    with concurrent.futures.ThreadPoolExecutor() as pool, pair.frozen_prefill_node():
+        linking = pool.submit(endpoint.link, NAME, timeout=10 * PATIENCE)
+        assert not concurrent.futures.wait([linking], 0.2).done
+        endpoint.close()
+        npulink.Endpoint(name, socket=socket).close()
+        assert isinstance(linking.exception(PATIENCE), npulink.Error)
 
 
 def offer_the_first_layer(name):

@@ -81,6 +81,69 @@ time.sleep(0.05)
         assert output(script, daemon) == ""
 
 
+def test_exit_beside_a_frozen_daemon_waits_once_for_all_tensors():
+    with Daemon() as frozen:
+        # A wait for each of the 64 tensors would outlast the test's patience many times.
+        finished = python("-c", f"""
+import os, signal, npulink
+endpoint = npulink.Endpoint()
+caches = [endpoint.register(endpoint.allocate((4, 8))) for _ in range(64)]
+os.kill({frozen.pid}, signal.SIGSTOP)
+""", daemon=frozen)
+        frozen.thaw()
+        assert finished.returncode == 0, finished.stderr
+
+
+@pytest.mark.parametrize("spare", [*range(0, 16, 2), 64])
+def test_a_process_that_is_short_of_descriptors_is_told_so(daemon, spare):
+    told = output(f"""
+import contextlib, os, resource, npulink
+resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
+held = []
+with contextlib.suppress(OSError):
+    while True:
+        held.append(os.dup(1))
+for _ in range({spare}):
+    os.close(held.pop())
+try:
+    with npulink.Endpoint() as endpoint:
+        endpoint.register(endpoint.allocate(8))
+except npulink.ResourceExhaustedError as error:
+    print(error)
+    for descriptor in held:
+        os.close(descriptor)
+    npulink.Endpoint().close()
+""", daemon)
+    assert "open files" in told or (told == "" and spare > 0)
+    assert told == "" or spare < 64
+
+
+@pytest.mark.parametrize("spoil", [
+    "libc.munmap(ctypes.c_void_p(address), size)",
+    "libc.mprotect(ctypes.c_void_p(address), size, 0)",
+    "file.truncate(0)"])
+def test_a_peer_that_asks_for_lost_memory_does_not_crash_its_owner(daemon, spoil):
+    assert output(WORK_UNDER_WAY + f"""
+import ctypes, mmap, tempfile
+libc, size, file = ctypes.CDLL(None), 8192, tempfile.TemporaryFile()
+file.truncate(size)
+memory = mmap.mmap(file.fileno(), size)
+address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
+lost = prefill.register(memoryview(memory).cast("B", (1, size)))
+own = decode.register(decode.allocate((1, size)))
+{spoil}
+for start in (lambda: decode.pull(peer, lost.id, [0], own, [0]),
+              lambda: decode.push(peer, own, [0], lost.id, [0])):
+    try:
+        start().wait()
+    except npulink.Error as error:
+        print("unmapped, truncated or protected" in str(error))
+decode.pull(peer, source.id, [1], cache, [1]).wait()
+sys.stdout.flush()
+os._exit(0)
+""", daemon) == "True\nTrue\n"
+
+
 def test_the_readme_runs_as_it_stands(daemon):
     readme = (SOURCE / "README.md").read_text()
     [program] = re.findall(r"## A hand-over in Python\n.*?```python\n(.*?)```", readme, re.DOTALL)

@@ -106,8 +106,11 @@ def test_a_buffer_is_pinned_until_its_cache_closes(pair):
     ([np.zeros((2, 4)), np.zeros((4, 2))], "tensor 1 has 4 blocks of 16 bytes"),
 ])
 def test_unusable_tensors_are_refused(pair, tensors, words):
-    with pytest.raises(npulink.InvalidArgumentError, match=words):
+    with pytest.raises(npulink.InvalidArgumentError, match=words) as refusal:
         pair.decode.register(tensors)
+    # A registered copy would go on serving the bytes of that moment.
+    assert "copy" not in str(refusal.value)
+
 
 
 def test_what_is_no_tensor_is_refused(pair):
@@ -124,6 +127,31 @@ def test_tensors_must_fit_their_layout(pair, change, words):
     pair.decode.register(tensors, layout).close()
     with pytest.raises(npulink.InvalidArgumentError, match=words):
         pair.decode.register(tensors, dataclasses.replace(layout, **change))
+
+
+@pytest.mark.parametrize("dtype, right, wrong", [
+    (torch.float16, "fp16", "bf16"), (torch.bfloat16, "bf16", "half"),
+    (torch.float8_e5m2, "fp8_e5m2", "float8_e4m3fn"),
+    (torch.float8_e4m3fn, "torch.float8_e4m3fn", "fp8_e5m2")])
+def test_a_type_is_not_taken_for_another_of_its_size(pair, dtype, right, wrong):
+    tensors = list(torch.zeros(4, BLOCKS, *LAYOUT.block_shape, dtype=dtype))
+    pair.decode.register(tensors, dataclasses.replace(LAYOUT, element_type=right)).close()
+    with pytest.raises(npulink.InvalidArgumentError, match="holds"):
+        pair.decode.register(tensors, dataclasses.replace(LAYOUT, element_type=wrong))
+
+
+@pytest.mark.parametrize("change", [
+    {"heads_first": True}, {"element_type": "uint32"}, {"kv_heads": 8, "tp_size": 2},
+    {"kv_heads": 2, "head_size": 16}, {"layers": 4, "tensors_per_layer": 1}])
+def test_blocks_do_not_move_between_layouts_that_differ(pair, change):
+    layout = dataclasses.replace(LAYOUT, **change)
+    tensors = np.zeros((4, BLOCKS, *layout.block_shape), np.int32)
+    with pair.decode.register(list(tensors), layout) as other:
+        with pytest.raises(npulink.InvalidArgumentError, match="layouts differ"):
+            pair.decode.pull(pair.peer, pair.source.id, [1], other, [1]).wait()
+        with pytest.raises(npulink.InvalidArgumentError, match="layouts differ"):
+            pair.decode.push(pair.peer, other, [1], pair.source.id, [1]).wait()
+    assert not tensors.any() and pair.computed.all()
 
 
 @pytest.mark.parametrize("change", [{"layers": 0}, {"tp_rank": 1}, {"tp_size": 3}])

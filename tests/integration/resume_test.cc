@@ -73,6 +73,28 @@ TEST_CASE(
   CHECK(Eventually([&] { return Pulls(decode, 1, first, to); }));
 }
 
+TEST_CASE("With the data network dark and the control network up, links are suspended") {
+  RelayedPair pair(std::vector<std::string>{});
+  const Buffer from(pair.far, Memory::kShared, 4096);
+  const Buffer to(pair.near, Memory::kShared, 4096);
+  from.Scramble(1);
+  REQUIRE(Pulls(pair.near, kFar, from, to));
+
+  pair.cluster.data().Hold();
+  const Clock::time_point dark = Clock::now();
+  for (const int node : {0, 1}) {
+    REQUIRE(Eventually([&] { return LinksIn(pair.cluster[node], v1::SUSPENDED) == 1; }));
+  }
+  CHECK(Clock::now() - dark < 8s + kNoise);
+  const absl::Status refusal =
+      pair.near.endpoint->Pull(kFar, Only(from.All()), Only(to.All()), kLong);
+  CHECK(refusal.code() == Code::kUnavailable);
+  CHECK_THAT(refusal.ToString(), Contains("data network"));
+
+  pair.cluster.data().Release();
+  CHECK(Eventually([&] { return Pulls(pair.near, kFar, from, to); }));
+}
+
 TEST_CASE("A link does not resume once either end has unlinked or been replaced") {
   const bool restart = GENERATE(false, true);
   const bool near_goes = GENERATE(false, true);

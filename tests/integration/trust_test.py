@@ -74,7 +74,7 @@ def frame(message):
 
 
 def hello(node, address, more=""):
-    return frame(f'hello {{ protocol_version: 1 boot: 7 node_id: {node} address: "{address}" '
+    return frame(f'hello {{ protocol_version: 2 boot: 7 node_id: {node} address: "{address}" '
                  f'silence_limit_ms: 600000 {more} }}')
 
 

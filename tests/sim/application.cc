@@ -32,7 +32,10 @@ Application::Application(Timeline& time, Successes& successes, Attachment::Ident
     memory_[cache] = std::make_shared<test::HeapMemory>(slots * kBlocksPerSlot * kChunkBytes);
   }
   Fill(kOwn, 0, identity_.incarnation);
-  for (uint64_t slot = 0; slot < kSlotsPerCache; ++slot) Fill(kSlots, slot, kCanaryTag);
+  for (uint64_t slot = 0; slot < kSlotsPerCache; ++slot) {
+    Fill(kSlots, slot, kCanaryTag);
+    Fill(kInbox, slot, kCanaryTag);
+  }
 }
 
 test::Words Application::Select(Cache cache, uint64_t slot, uint32_t flags) {
@@ -90,7 +93,8 @@ void Application::Detach() {
 
 void Application::FailCalls() {
   for (const Done& done : std::exchange(interrupted_, {})) {
-    if (done != nullptr) done(absl::UnavailableError("the daemon has ended"));
+    // This is what the library says of a push. The code means nothing to the other calls here.
+    if (done != nullptr) done(absl::DataLossError("the daemon has ended"));
   }
   recycling_ = false;
 }
@@ -100,16 +104,19 @@ void Application::CheckFences() const {
     if ((!slots_[slot].busy || slots_[slot].taken_back) && !Holds(kSlots, slot, kCanaryTag)) {
       time_.Violate("memory was written after its fence");
     }
+    if (!inbox_busy_[slot] && !Holds(kInbox, slot, kCanaryTag)) {
+      time_.ViolateIfHonest("a push has written after its result");
+    }
   }
 }
 
-void Application::Fetch(uint64_t cluster, uint8_t flags, const test::Words& source, uint64_t tag,
+void Application::Fetch(uint64_t target, uint8_t flags, const test::Words& source, uint64_t tag,
                         std::chrono::milliseconds timeout, Done done) {
   const uint64_t slot = std::ranges::find(slots_, false, &Slot::busy) - slots_.begin();
   if (slot == kSlotsPerCache) return done(absl::ResourceExhaustedError("no slot is free"));
   slots_[slot].busy = true;
   latest_ticket_ = attachment_->Start(
-      TaskOf(ipc::TaskKind::kPull, cluster, timeout, flags), source, Select(kSlots, slot),
+      TaskOf(ipc::TaskKind::kPull, target, timeout, flags), source, Select(kSlots, slot),
       [this, slot, tag, done = std::move(done)](const absl::Status& result) {
         if (result.ok() && !slots_[slot].taken_back && !Holds(kSlots, slot, tag)) {
           time_.ViolateIfHonest("a pull succeeded with wrong bytes");
@@ -120,8 +127,11 @@ void Application::Fetch(uint64_t cluster, uint8_t flags, const test::Words& sour
       });
 }
 
-void Application::Pull(const Application& source, std::chrono::milliseconds timeout, Done done) {
-  Fetch(source.identity_.cluster_id, time_.OneIn(4) ? ipc::Task::kChecksum : 0, Select(kOwn, 0),
+void Application::Pull(const Application& source, std::chrono::milliseconds timeout, Done done,
+                       std::optional<uint64_t> link) {
+  const uint8_t flags =
+      (time_.OneIn(4) ? ipc::Task::kChecksum : 0) | (link ? ipc::Task::kByHandle : 0);
+  Fetch(link.value_or(source.identity_.cluster_id), flags, Select(kOwn, 0),
         source.identity_.incarnation, timeout,
         [this, done = std::move(done)](const absl::Status& result) {
           successes_.pulls += result.ok() ? 1 : 0;
@@ -130,16 +140,20 @@ void Application::Pull(const Application& source, std::chrono::milliseconds time
 }
 
 void Application::Push(Application& destination, std::chrono::milliseconds timeout) {
-  if (destination.inbox_used_ == kSlotsPerCache) return;
-  const uint64_t slot = destination.inbox_used_++;
+  const uint64_t slot =
+      std::ranges::find(destination.inbox_busy_, false) - destination.inbox_busy_.begin();
+  if (slot == kSlotsPerCache) return;
+  destination.inbox_busy_[slot] = true;
   latest_ticket_ = attachment_->Start(
       TaskOf(ipc::TaskKind::kPush, destination.identity_.cluster_id, timeout), Select(kOwn, 0),
       Select(kInbox, slot), [this, &destination, slot](const absl::Status& result) {
-        if (!result.ok()) return;
-        ++successes_.pushes;
-        if (!destination.Holds(kInbox, slot, identity_.incarnation)) {
+        if (absl::IsDataLoss(result)) return;
+        ++(result.ok() ? successes_.pushes : successes_.failed_pushes);
+        if (result.ok() && !destination.Holds(kInbox, slot, identity_.incarnation)) {
           time_.ViolateIfHonest("a push succeeded with wrong bytes");
         }
+        destination.Fill(kInbox, slot, kCanaryTag);
+        destination.inbox_busy_[slot] = false;
       });
 }
 

@@ -18,6 +18,10 @@ struct Successes {
   uint64_t pushes = 0;
   uint64_t hand_overs = 0;
   uint64_t resumed_links = 0;
+  uint64_t refused_duplicates = 0;
+  uint64_t restarts_between_layers = 0;
+  // Those after which the destination was free to use its memory again.
+  uint64_t failed_pushes = 0;
 };
 
 struct HandOver {
@@ -46,7 +50,8 @@ class Application {
 
   // These need an attachment, and do nothing if no memory is free for them. The link to `source` or
   // `destination` was made with that very process.
-  void Pull(const Application& source, std::chrono::milliseconds timeout, Done done = nullptr);
+  void Pull(const Application& source, std::chrono::milliseconds timeout, Done done = nullptr,
+            std::optional<uint64_t> link = std::nullopt);
   void Push(Application& destination, std::chrono::milliseconds timeout);
   void Offer(const std::shared_ptr<HandOver>& hand_over, std::chrono::milliseconds lease);
   void Claim(const std::shared_ptr<HandOver>& hand_over, uint32_t rank,
@@ -76,7 +81,7 @@ class Application {
   void Register(Cache cache);
 
   // Into a free slot, which must then hold `tag` if it succeeds.
-  void Fetch(uint64_t cluster, uint8_t flags, const test::Words& source, uint64_t tag,
+  void Fetch(uint64_t target, uint8_t flags, const test::Words& source, uint64_t tag,
              std::chrono::milliseconds timeout, Done done);
   uint32_t Ask(uint64_t cluster, const v1::Call& call, std::chrono::milliseconds timeout,
                Done done);
@@ -88,8 +93,8 @@ class Application {
   std::array<std::shared_ptr<test::HeapMemory>, kCaches> memory_;
   std::array<uint64_t, kCaches> regions_{};
   std::array<Slot, kSlotsPerCache> slots_;
-  // A push that has failed may still land, so no slot of the inbox is used twice.
-  uint64_t inbox_used_ = 0;
+  // A slot stays busy for good after an unfenced push, or one whose process has died.
+  std::array<bool, kSlotsPerCache> inbox_busy_{};
   uint64_t last_id_ = 0;
   uint32_t latest_ticket_ = 0;
   bool offering_ = false;

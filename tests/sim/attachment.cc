@@ -3,6 +3,7 @@
 #include "absl/strings/str_cat.h"
 #include "daemon/desk/desk.h"
 #include "driver/registry.h"
+#include "proto/ipc/push_fence.h"
 
 namespace npulink::sim {
 namespace {
@@ -33,7 +34,7 @@ Attachment::Attachment(Timeline& time, Daemon& daemon, const Identity& identity,
   memory.owner = identity.incarnation;
   memory.device = &HostDevice();
   memory.local_path = local_path.get();
-  memory.desk = std::make_shared<daemon::Desk>(daemon.host().io);
+  memory.desk = std::make_shared<daemon::Desk>(daemon.host().io, ring_);
   runner_ = std::make_shared<daemon::TaskRunner>(
       daemon.host().io,
       daemon::TaskRunner::Parts{ring_, owner_.memory, owner_.conduits, local_path},
@@ -87,7 +88,8 @@ void Attachment::CheckDeadlines() const {
 
 uint32_t Attachment::Start(ipc::Task task, const test::Words& source,
                            const test::Words& destination, Done done) {
-  Done end = Begin("a task", task.timeout_ms * 1ms, std::move(done));
+  const Clock::duration fence = task.kind == ipc::TaskKind::kPush ? ipc::kPushFenceTime : 0ms;
+  Done end = Begin("a task", task.timeout_ms * 1ms + fence, std::move(done));
   task.ticket = last_ticket_;
   task.newest_region = UINT64_MAX;
   task.transfer.endpoint = kEndpoint;

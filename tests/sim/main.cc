@@ -3,6 +3,8 @@
 
 #include <cstdio>
 #include <iostream>
+#include <map>
+#include <ranges>
 
 #include "absl/strings/numbers.h"
 #include "tests/sim/world.h"
@@ -18,9 +20,10 @@ uint64_t Simulate(uint64_t seed, Successes& successes) {
   Timeline& time = world.time();
   // Some seeds start with links, and some have few faults, so that all kinds of work get far.
   const uint64_t calm = 3 + time.Below(20);
+  if (time.OneIn(4)) world.CheckCrossingLinks();
   for (uint64_t links = time.Below(3) * 5; links > 0; --links) {
-    const auto from = static_cast<int>(time.Below(World::kSeats));
-    world.Link(from, static_cast<int>(time.Below(World::kSeats)), 500ms);
+    const int from = world.AnySeat();
+    world.Link(from, world.AnySeat(), 500ms);
   }
   for (int action = 0; action < kActions; ++action) {
     const uint64_t pause = time.Below(40);
@@ -41,12 +44,17 @@ int Run(uint64_t first, uint64_t count) {
       return 1;
     }
   }
-  std::cout << count << " seeds kept every guarantee, through " << successes.pulls << " pulls, "
-            << successes.pushes << " pushes, " << successes.hand_overs << " hand-overs and "
-            << successes.resumed_links << " resumed links\n";
-  const uint64_t rarest =
-      std::min({successes.pulls, successes.pushes, successes.hand_overs, successes.resumed_links});
-  return rarest >= count / 10 ? 0 : 1;
+  const std::map<std::string, uint64_t> counts = {
+      {"pulls", successes.pulls},
+      {"pushes", successes.pushes},
+      {"failed pushes", successes.failed_pushes},
+      {"hand-overs", successes.hand_overs},
+      {"resumed links", successes.resumed_links},
+      {"refused duplicate ids", successes.refused_duplicates},
+      {"restarts between layers", successes.restarts_between_layers}};
+  std::cout << count << " seeds kept every guarantee, through:\n";
+  for (const auto& [what, times] : counts) std::cout << "  " << times << " " << what << "\n";
+  return std::ranges::min(std::views::values(counts)) >= count / 10 ? 0 : 1;
 }
 
 }  // namespace

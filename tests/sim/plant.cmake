@@ -11,6 +11,23 @@ elseif(BUG STREQUAL "one_rank_for_all")
   # Takes the first rank's word for that of all.
   set(right "++offer.finished == offer.parts")
   set(wrong "++offer.finished > 0")
+elseif(BUG STREQUAL "newcomer_takes_the_id")
+  # Lets any endpoint replace a ready link that has its cluster id.
+  set(right "return holder->remote.Is(newcomer) ? nullptr : holder;")
+  set(wrong "return nullptr;")
+elseif(BUG STREQUAL "handle_outlives_the_process")
+  # Lets work that began on a link go on with whatever replaces it.
+  set(right "if (old->state != ChannelState::kFaulted && old->remote.Is(other)) handle")
+  set(wrong "handle")
+elseif(BUG STREQUAL "order_tells_crossing")
+  # Takes the order of two calls for proof that they did not cross, although they took two
+  # connections.
+  set(right "!other.client && !OwnCallPrevails(endpoint, callee)")
+  set(wrong "!other.client && other.id > id && !OwnCallPrevails(endpoint, callee)")
+elseif(BUG STREQUAL "push_fails_at_once")
+  # Reports a failed push without hearing from its destination.
+  set(right "transfer.push && transfer.served")
+  set(wrong "false")
 endif()
 
 file(READ ${SOURCE} text)

@@ -52,7 +52,9 @@ void World::Run(Clock::duration time) {
 }
 
 daemon::LinkTarget World::TargetOf(int seat) {
-  return {static_cast<uint64_t>(seat), absl::StrCat(IpOf(MachineOf(seat)), ":", 26000 + seat)};
+  // One id is shared across the machines, and one within a machine.
+  constexpr std::array<uint64_t, kSeats> kClusterIds = {0, 1, 2, 3, 1, 3};
+  return {kClusterIds.at(seat), absl::StrCat(IpOf(MachineOf(seat)), ":", 26000 + seat)};
 }
 
 std::chrono::milliseconds World::AnyTimeout() {
@@ -66,7 +68,7 @@ Application* World::Active(int seat) {
 }
 
 Application* World::OtherEnd(Application& own, int seat) {
-  const Channel* link = own.attachment()->endpoint().LinkTo(seat);
+  const Channel* link = own.attachment()->endpoint().LinkTo(TargetOf(seat).cluster_id);
   if (link == nullptr || link->remote.incarnation - 1 >= processes_.size()) return nullptr;
   return &processes_[link->remote.incarnation - 1];
 }
@@ -107,8 +109,32 @@ void World::AttachSoon(int seat) {
   });
 }
 
+void World::RestartProcess(int seat) {
+  seats_[seat]->Kill();
+  StartProcess(seat);
+  AttachSoon(seat);
+}
+
+// A daemon closes the old link and readies the one that replaces it in one step.
+void World::CheckDisplacement(const Channel& channel, ChannelState before) {
+  if (channel.state == ChannelState::kClosed && before == ChannelState::kReady) {
+    closed_ = {time_.trace(), channel.endpoint, channel.remote.incarnation};
+  }
+  if (!time_.honest || !channel.ready() || closed_.step != time_.trace() ||
+      closed_.endpoint != channel.endpoint ||
+      closed_.remote_incarnation == channel.remote.incarnation) {
+    return;
+  }
+  const Application& first = processes_[closed_.remote_incarnation - 1];
+  const Application& second = processes_[channel.remote.incarnation - 1];
+  if (!first.dead() && first.identity().cluster_id == second.identity().cluster_id) {
+    time_.Violate("a ready link to a live process was displaced");
+  }
+}
+
 void World::OnChange(int machine, const Channel& channel) {
   Seen& seen = seen_[machine][channel.id];
+  CheckDisplacement(channel, seen.state);
   if (channel.ready() && seen.state == ChannelState::kFaulted) {
     time_.Violate("a faulted link has resumed");
   }
@@ -124,13 +150,57 @@ void World::OnChange(int machine, const Channel& channel) {
 
 void World::Link(int from, int to, std::chrono::milliseconds timeout, Done done) {
   Application* const own = Active(from);
-  if (own != nullptr) own->attachment()->Link(TargetOf(to), timeout, std::move(done));
+  if (own == nullptr) return;
+  own->attachment()->Link(
+      TargetOf(to), timeout, [this, done = std::move(done)](const absl::Status& result) {
+        successes_.refused_duplicates += absl::IsFailedPrecondition(result) ? 1 : 0;
+        if (done != nullptr) done(result);
+      });
+}
+
+void World::CheckCrossingLinks() {
+  constexpr std::array<std::pair<int, int>, 8> kCalls = {
+      {{0, 1}, {1, 0}, {2, 3}, {3, 2}, {0, 3}, {3, 0}, {0, 2}, {2, 0}}};
+  const auto check = [this](const absl::Status& result) {
+    if (!result.ok() && !absl::IsAlreadyExists(result)) {
+      time_.Violate(absl::StrCat("links that crossed do not work: ", result.ToString()));
+    }
+  };
+  for (const auto& call : kCalls) {
+    script_.At(time_.now() + time_.UpTo(time_.OneIn(2) ? 100us : 3ms),
+               [this, call, check] { Link(call.first, call.second, 1000ms, check); });
+  }
+  Run(1100ms);
+  for (const auto& [from, to] : kCalls) seats_[from]->Pull(*seats_[to], 1000ms, check);
+  Run(1100ms);
+}
+
+void World::PullLayers(int from, int to, const Application& source) {
+  Application& own = *seats_[from];
+  const uint64_t link = own.attachment()->endpoint().LinkTo(source.identity().cluster_id)->handle;
+  const auto second_layer = [this, from, link, &own, &source] {
+    if (Active(from) == &own) own.Pull(source, AnyTimeout(), nullptr, link);
+  };
+  own.Pull(
+      source, AnyTimeout(),
+      [this, from, to, second_layer](const absl::Status& first) {
+        if (!first.ok()) return;
+        if (time_.OneIn(2)) return script_.At(time_.now() + time_.Delay(), second_layer);
+        script_.At(time_.now(), [this, to] { RestartProcess(to); });
+        script_.At(time_.now() + 3ms, [this, from, to, second_layer] {
+          Link(from, to, 500ms, [this, second_layer](const absl::Status& linked) {
+            successes_.restarts_between_layers += linked.ok() ? 1 : 0;
+            script_.At(time_.now(), second_layer);
+          });
+        });
+      },
+      link);
 }
 
 void World::HandOverSoon() {
   const int source = AnySeat();
   const auto hand_over = std::make_shared<HandOver>(
-      HandOver{++last_tag_, static_cast<uint64_t>(source), time_.OneIn(2) ? 1U : 2U});
+      HandOver{++last_tag_, TargetOf(source).cluster_id, time_.OneIn(2) ? 1U : 2U});
   script_.At(time_.now() + time_.Delay(), [this, source, hand_over] {
     if (Application* own = Active(source)) own->Offer(hand_over, AnyTimeout());
   });
@@ -161,7 +231,8 @@ void World::Act() {
     const bool force = time_.OneIn(2);
     return own->attachment()->Unlink(target, force, AnyTimeout());
   }
-  choice < 11 ? own->Push(*other, AnyTimeout()) : own->Pull(*other, AnyTimeout());
+  if (choice == 9 && time_.honest) return PullLayers(from, to, *other);
+  choice < 13 ? own->Push(*other, AnyTimeout()) : own->Pull(*other, AnyTimeout());
 }
 
 void World::Harm() {
@@ -181,9 +252,7 @@ void World::Harm() {
       network_.host(machine).control.FreezeUntil(time_.now() + time);
       return network_.host(machine).io.FreezeUntil(time_.now() + time);
     case 5:
-      seats_[seat]->Kill();
-      StartProcess(seat);
-      return AttachSoon(seat);
+      return RestartProcess(seat);
     default:
       if (daemons_[machine] == nullptr) return;
       StopDaemon(machine, time_.OneIn(3));
@@ -208,8 +277,8 @@ std::string World::Unsettled() {
       if (link->state == ChannelState::kFaulted) continue;
       const std::string name = absl::StrCat("the link from ", seat, " to ", cluster);
       if (!link->ready()) return name + " stays suspended";
-      const Channel* other = daemons_[MachineOf(static_cast<int>(cluster))]->plane().channels.Find(
-          link->remote.channel);
+      const int machine = MachineOf(link->peer->is_self() ? seat : seat + 1);
+      const Channel* other = daemons_[machine]->plane().channels.Find(link->remote.channel);
       if (other == nullptr || !other->ready() || other->remote.channel != link->id ||
           other->endpoint->owner.incarnation != link->remote.incarnation) {
         return name + " has no other half";
@@ -234,6 +303,12 @@ void World::CheckRecovery() {
   for (int attempt = 0; attempt < 5 && !result.ok(); ++attempt) {
     Link(from, to, 1000ms, [&](const absl::Status& linked) { result = linked; });
     Run(1100ms);
+    if (absl::IsFailedPrecondition(result)) {
+      // Another process with the same id is in the way, at one end or the other.
+      seats_[from]->attachment()->Unlink({TargetOf(to).cluster_id}, true, 1000ms);
+      seats_[to]->attachment()->Unlink({TargetOf(from).cluster_id}, true, 1000ms);
+      Run(1100ms);
+    }
     if (!result.ok() && !absl::IsAlreadyExists(result)) continue;
     seats_[from]->Pull(*seats_[to], 1000ms, [&](const absl::Status& pulled) { result = pulled; });
     Run(1100ms);

@@ -11,5 +11,5 @@ npulink_add_test(driver_test
 npulink_add_test(client_test SOURCES client_memory_test.cc LIBRARIES npulink)
 npulink_add_test(daemon_core_test
   SOURCES daemon/address_space_test.cc daemon/channel_state_test.cc daemon/data_plane_test.cc
-          daemon/stream_scheduler_test.cc
+          daemon/overlap_test.cc daemon/stream_scheduler_test.cc
   LIBRARIES npulink_data_plane CORE)

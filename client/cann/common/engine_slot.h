@@ -15,13 +15,16 @@
 
 namespace npulink::cann {
 
-// Each call holds a reference to the engine, so a Finalize beside it frees nothing under it. A
+// Each call holds a reference to the engine, so a Finalize beside it frees nothing under it. The
+// engine is closed at once all the same, which fences its memory and fails those calls. A
 // forked child is turned away before the lock, which a thread of its parent may have held.
 template <typename Engine>
 class EngineSlot {
  public:
   using Opener = absl::FunctionRef<absl::StatusOr<std::unique_ptr<Engine>>()>;
   enum class IfFull { kKeep, kReplace };
+
+  ~EngineSlot() { Clear(); }
 
   // A forked child's copy belongs to its parent, may have been caught in mid-change, and must not
   // be destroyed.
@@ -33,13 +36,16 @@ class EngineSlot {
     used_ = true;
     const std::lock_guard lock(mutex_);
     if (engine_ && if_full == IfFull::kKeep) return absl::OkStatus();
-    ASSIGN_OR_RETURN(engine_, open());
+    ASSIGN_OR_RETURN(std::shared_ptr<Engine> opened, open());
+    if (engine_) engine_->Close();
+    engine_ = std::move(opened);
     return absl::OkStatus();
   }
 
   void Clear() {
     if (!used_ || inherited()) return;
     const std::lock_guard lock(mutex_);
+    if (engine_) engine_->Close();
     engine_.reset();
   }
 

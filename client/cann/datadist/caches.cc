@@ -42,20 +42,24 @@ Caches::~Caches() {
 }
 
 absl::StatusOr<LocalCachePtr> Caches::Register(const CacheShape& shape,
-                                               absl::Span<const uint64_t> addresses) {
+                                               absl::Span<const uint64_t> addresses,
+                                               bool remote_accessible) {
   RETURN_IF_ERROR(CheckAddresses(shape, addresses));
   RETURN_IF_ERROR(CheckRank(shape.shape));
   // Peers hard-code ids, so a bad dimension or type uses one up, as it does with the vendor.
   const int64_t id = next_id_++;
   ASSIGN_OR_RETURN(const Geometry geometry, Geometry::Of(shape.shape, shape.type));
-  return Add({id, geometry, {addresses.begin(), addresses.end()}});
+  return Add({id, geometry, {addresses.begin(), addresses.end()}, remote_accessible});
 }
 
 absl::StatusOr<LocalCachePtr> Caches::Borrow(const CacheShape& shape,
                                              absl::Span<const uint64_t> addresses) {
   RETURN_IF_ERROR(CheckAddresses(shape, addresses));
   ASSIGN_OR_RETURN(const Geometry geometry, Geometry::Of(shape.shape, shape.type));
-  return Add({next_borrowed_id_--, geometry, {addresses.begin(), addresses.end()}});
+  return Add({next_borrowed_id_--,
+              geometry,
+              {addresses.begin(), addresses.end()},
+              /*remote_accessible=*/false});
 }
 
 absl::Status Caches::Unregister(int64_t id) {
@@ -109,7 +113,9 @@ absl::StatusOr<LocalCachePtr> Caches::Find(int64_t id) const {
 }
 
 absl::StatusOr<LocalCachePtr> Caches::Add(LocalCache cache) {
-  CacheLayout layout{.blocks = cache.geometry.blocks, .block_bytes = cache.geometry.block_bytes};
+  CacheLayout layout{.blocks = cache.geometry.blocks,
+                     .block_bytes = cache.geometry.block_bytes,
+                     .remote_accessible = cache.remote_accessible};
   for (const uint64_t address : cache.tensors) {
     layout.tensors.push_back(std::bit_cast<void*>(address));
   }

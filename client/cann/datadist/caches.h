@@ -25,6 +25,7 @@ struct LocalCache {
   int64_t id = 0;
   Geometry geometry;
   std::vector<uint64_t> tensors;
+  bool remote_accessible = true;
 };
 
 using LocalCachePtr = std::shared_ptr<const LocalCache>;
@@ -46,8 +47,10 @@ class Caches {
   ~Caches();
 
   absl::StatusOr<LocalCachePtr> Register(const CacheShape& shape,
-                                         absl::Span<const uint64_t> addresses);
-  // For the length of a local copy. Its id is negative, so that it uses up none that peers expect.
+                                         absl::Span<const uint64_t> addresses,
+                                         bool remote_accessible = true);
+  // For the length of a local copy, and out of the reach of peers. Its id is negative, so that it
+  // uses up none that peers expect.
   absl::StatusOr<LocalCachePtr> Borrow(const CacheShape& shape,
                                        absl::Span<const uint64_t> addresses);
   // An unknown id is fine. An allocated cache keeps its memory until Deallocate.

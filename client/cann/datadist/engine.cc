@@ -218,9 +218,9 @@ absl::Status Engine::CopyBlocks(int64_t source_cache, int64_t destination_cache,
 absl::StatusOr<Engine::Ends> Engine::Plan(Direction direction, const Transfer& transfer,
                                           BlockList local, BlockList remote) const {
   const bool pull = direction == Direction::kPull;
-  if (pull && transfer.remote_cluster == settings_.endpoint.cluster_id) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("the source, cluster ", transfer.remote_cluster, ", is this cluster itself"));
+  if (pull && transfer.route.cluster_id == settings_.endpoint.cluster_id) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "the source, cluster ", transfer.route.cluster_id, ", is this cluster itself"));
   }
   ASSIGN_OR_RETURN(const LocalCachePtr cache, caches_.Find(transfer.local_cache));
   ASSIGN_OR_RETURN(const TensorSpan tensors,
@@ -252,9 +252,8 @@ absl::Status Engine::Run(Direction direction, const Transfer& transfer,
     there = absl::MakeConstSpan(ranges);
   }
   const std::chrono::milliseconds timeout = settings_.transfer_timeout;
-  return direction == Direction::kPull
-             ? links_->Pull(transfer.remote_cluster, there, local, timeout)
-             : links_->Push(transfer.remote_cluster, local, there, timeout);
+  return direction == Direction::kPull ? links_->Pull(transfer.route, there, local, timeout)
+                                       : links_->Push(transfer.route, local, there, timeout);
 }
 
 absl::Status Engine::Copy(const LocalCache& source, const LocalCache& destination, BlockList from,

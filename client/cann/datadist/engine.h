@@ -28,7 +28,7 @@ struct Settings {
 // The two caches of a pull or push, and the layers that it moves.
 struct Transfer {
   int64_t local_cache = 0;
-  uint64_t remote_cluster = 0;
+  Route route;
   int64_t remote_cache = 0;
   Layers layers;
   // In place of `remote_cache`: where each remote tensor of the transfer starts.
@@ -47,6 +47,9 @@ class Engine {
  public:
   // Also makes the device this thread's current one.
   static absl::StatusOr<std::unique_ptr<Engine>> Open(const Settings& settings);
+
+  // Fences its memory. Calls that are under way fail.
+  void Close() { links_->Close(); }
 
   int device() const { return settings_.endpoint.device; }
   std::chrono::milliseconds transfer_timeout() const { return settings_.transfer_timeout; }

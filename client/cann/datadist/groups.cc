@@ -28,7 +28,7 @@ absl::StatusOr<uint64_t> Groups::Join(absl::Span<const Member> others,
         absl::StrCat("there are ", kMaxGroups, " groups already; unlink those that are over"));
   }
   std::vector<ChannelOptions> channels;
-  for (const Member& member : others) channels.push_back(member.channel);
+  for (const Member& member : others) channels.emplace_back(member.channel).holds_cluster_id = true;
   const auto group = std::make_shared<Group>();
   ASSIGN_OR_RETURN(group->channels, endpoint_.OpenChannels(channels, timeout));
 
@@ -65,13 +65,13 @@ bool Groups::empty() const {
   return groups_.empty();
 }
 
-std::optional<absl::Status> Groups::Over(uint64_t cluster_id,
+std::optional<absl::Status> Groups::Over(uint64_t cluster_id, ChannelId only,
                                          absl::FunctionRef<absl::Status(ChannelId)> call) const {
   std::vector<Route> routes;
   {
     const std::lock_guard lock(mutex_);
     for (auto [next, end] = routes_.equal_range(cluster_id); next != end; ++next) {
-      routes.push_back(next->second);
+      if (only == ChannelId{} || only == next->second.channel) routes.push_back(next->second);
     }
   }
   std::optional<absl::Status> newest;

@@ -43,8 +43,9 @@ class Groups {
   bool empty() const;
 
   // Runs `call` on the newest channel that leads to the cluster. If none does, the result is that
-  // of the newest; and nothing if the cluster is in no group.
-  std::optional<absl::Status> Over(uint64_t cluster_id,
+  // of the newest; and nothing if the cluster is in no group. Unless `only` is 0, no other channel
+  // counts. All those that work lead to one process.
+  std::optional<absl::Status> Over(uint64_t cluster_id, ChannelId only,
                                    absl::FunctionRef<absl::Status(ChannelId)> call) const;
 
  private:

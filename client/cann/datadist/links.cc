@@ -2,18 +2,23 @@
 
 #include <cstddef>
 #include <optional>
+#include <random>
 #include <utility>
 
 #include "absl/memory/memory.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/string_view.h"
 #include "client/core/noticeboard.h"
+#include "client/core/threads.h"
 #include "proto/ipc/status_macros.h"
 
 namespace npulink::datadist {
 namespace {
 
 using internal::Noticeboard;
+
+// With two endpoints to an instance, this label tells whether two links lead to the same one.
+constexpr char kInstanceLabel[] = "instance";
 
 absl::string_view PortOf(absl::string_view name) { return name.substr(name.rfind(':') + 1); }
 
@@ -27,10 +32,18 @@ absl::StatusOr<std::unique_ptr<Links>> Links::Open(const Session& session,
   ASSIGN_OR_RETURN(links->endpoint_, Endpoint::Open(session, options));
   links->groups_ = std::make_unique<Groups>(session, *links->endpoint_);
   if (style == LinkStyle::kOnePerEnd) {
-    const EndpointOptions nameless{.device = options.device, .cluster_id = options.cluster_id};
+    EndpointOptions nameless = options;
+    nameless.name.clear();
     ASSIGN_OR_RETURN(links->dialler_, Endpoint::Open(session, nameless));
+    std::random_device random;
+    RETURN_IF_ERROR(links->Publish(kInstanceLabel, absl::StrCat(random(), " ", random())));
   }
   return links;
+}
+
+void Links::Close() {
+  // If the daemon does not answer, the session goes on asking.
+  OnEachEndpoint(&Endpoint::Close).IgnoreError();
 }
 
 absl::Status Links::Listen(const std::string& name) {
@@ -52,29 +65,62 @@ absl::Status Links::Listen(const std::string& name) {
 std::vector<absl::Status> Links::Link(absl::Span<const LinkTarget> targets,
                                       std::chrono::milliseconds timeout) {
   if (!dialler_) return endpoint_->Link(targets, timeout);
-  std::vector<absl::Status> results = dialler_->Link(targets, timeout);
-  const std::lock_guard lock(dialled_mutex_);
-  for (size_t i = 0; i < targets.size(); ++i) {
-    if (results[i].ok()) dialled_[targets[i].cluster_id] = targets[i].name;
+  std::vector<absl::Status> results;
+  const internal::Deadline deadline = internal::Clock::now() + timeout;
+  for (const LinkResult& result : dialler_->LinkAll(targets, timeout)) {
+    const LinkTarget& target = targets[results.size()];
+    results.push_back(result.link == ChannelId{}
+                          ? result.status
+                          : Adopt(target, result, internal::TimeLeft(deadline)));
   }
   return results;
+}
+
+absl::Status Links::Adopt(const LinkTarget& target, const LinkResult& result,
+                          std::chrono::milliseconds timeout) {
+  const LinkTarget link{result.cluster_id, target.name, result.link};
+  if (!HasOtherInstance(target.cluster_id, result.link, timeout)) {
+    const std::lock_guard lock(dialled_mutex_);
+    dialled_[target.cluster_id] = link;
+    return result.status;
+  }
+  if (result.status.ok()) dialler_->Unlink({link}, UnlinkMode::kForce, timeout);
+  return absl::FailedPreconditionError(absl::StrCat(
+      "cluster id ", target.cluster_id, " is taken: a live instance other than ", target.name,
+      " is linked under it, as `npulink links` shows; give each its own cluster id, or unlink the "
+      "first"));
+}
+
+bool Links::HasOtherInstance(uint64_t cluster_id, ChannelId link,
+                             std::chrono::milliseconds timeout) {
+  const auto [endpoint, target] = Toward({cluster_id});
+  if (target == Target(link)) return false;
+  const absl::StatusOr<std::string> linked =
+      Noticeboard(*endpoint).LookUp(target, kInstanceLabel, timeout);
+  if (!linked.ok()) return false;
+  return linked != Noticeboard(*dialler_).LookUp(link, kInstanceLabel, timeout);
 }
 
 std::vector<absl::Status> Links::Unlink(absl::Span<const LinkTarget> targets, UnlinkMode mode,
                                         std::chrono::milliseconds timeout) {
   if (!dialler_) return endpoint_->Unlink(targets, mode, timeout);
   std::vector<LinkTarget> linked;
+  std::vector<size_t> places;
   {
     const std::lock_guard lock(dialled_mutex_);
-    for (const LinkTarget& target : targets) {
-      if (auto entry = dialled_.extract(target.cluster_id)) {
-        linked.push_back({entry.key(), std::move(entry.mapped())});
+    for (size_t i = 0; i < targets.size(); ++i) {
+      if (auto entry = dialled_.extract(targets[i].cluster_id)) {
+        linked.push_back(std::move(entry.mapped()));
+        places.push_back(i);
       }
     }
   }
   // Telling the peer spares it a faulted record. This end goes whether or not it answers.
   if (mode != UnlinkMode::kForce && !linked.empty()) dialler_->Unlink(linked, mode, timeout);
-  return dialler_->Unlink(targets, UnlinkMode::kForce, timeout);
+  const std::vector<absl::Status> forced = dialler_->Unlink(linked, UnlinkMode::kForce, timeout);
+  std::vector<absl::Status> results(targets.size());
+  for (size_t i = 0; i < places.size(); ++i) results[places[i]] = forced[i];
+  return results;
 }
 
 absl::Status Links::RegisterCache(uint64_t id, const CacheLayout& layout) {
@@ -89,16 +135,25 @@ absl::Status Links::UnregisterCache(uint64_t id) {
   return OnEachEndpoint([&](Endpoint& endpoint) { return endpoint.UnregisterCache(id); });
 }
 
-absl::Status Links::Pull(uint64_t cluster_id, const Selection& remote, const Selection& local,
+absl::StatusOr<ChannelId> Links::Resolve(uint64_t cluster_id, std::chrono::milliseconds timeout) {
+  ChannelId channel{};
+  RETURN_IF_ERROR(Reach({cluster_id}, [&](Endpoint& endpoint, Target target) -> absl::Status {
+    ASSIGN_OR_RETURN(channel, endpoint.Resolve(target, timeout));
+    return absl::OkStatus();
+  }));
+  return channel;
+}
+
+absl::Status Links::Pull(const Route& route, const Selection& remote, const Selection& local,
                          std::chrono::milliseconds timeout) {
-  return Reach(cluster_id, [&](Endpoint& endpoint, Target target) {
+  return Reach(route, [&](Endpoint& endpoint, Target target) {
     return endpoint.Pull(target, remote, local, timeout);
   });
 }
 
-absl::Status Links::Push(uint64_t cluster_id, const Selection& local, const Selection& remote,
+absl::Status Links::Push(const Route& route, const Selection& local, const Selection& remote,
                          std::chrono::milliseconds timeout) {
-  return Reach(cluster_id, [&](Endpoint& endpoint, Target target) {
+  return Reach(route, [&](Endpoint& endpoint, Target target) {
     return endpoint.Push(target, local, remote, timeout);
   });
 }
@@ -117,39 +172,41 @@ absl::Status Links::Retract(const std::string& name) {
   return OnEachEndpoint([&](Endpoint& endpoint) { return Noticeboard(endpoint).Retract(name); });
 }
 
-absl::StatusOr<std::vector<std::string>> Links::TakeNotes() {
+absl::StatusOr<std::vector<std::string>> Links::TakeConsumed() {
   std::vector<std::string> all;
   RETURN_IF_ERROR(OnEachEndpoint([&](Endpoint& endpoint) -> absl::Status {
-    ASSIGN_OR_RETURN(const auto notes, Noticeboard(endpoint).TakeNotes());
-    all.insert(all.end(), notes.begin(), notes.end());
+    ASSIGN_OR_RETURN(const auto names, Noticeboard(endpoint).TakeConsumed());
+    all.insert(all.end(), names.begin(), names.end());
     return absl::OkStatus();
   }));
   return all;
 }
 
-absl::StatusOr<std::string> Links::LookUp(uint64_t cluster_id, const std::string& name,
+absl::StatusOr<std::string> Links::LookUp(const Route& route, const std::string& name,
                                           std::chrono::milliseconds timeout) {
   std::string value;
-  RETURN_IF_ERROR(Reach(cluster_id, [&](Endpoint& endpoint, Target target) -> absl::Status {
+  RETURN_IF_ERROR(Reach(route, [&](Endpoint& endpoint, Target target) -> absl::Status {
     ASSIGN_OR_RETURN(value, Noticeboard(endpoint).LookUp(target, name, timeout));
     return absl::OkStatus();
   }));
   return value;
 }
 
-absl::Status Links::Consume(uint64_t cluster_id, const std::string& name, const std::string& value,
+absl::Status Links::Consume(const Route& route, const std::string& name, const std::string& value,
                             std::chrono::milliseconds timeout) {
-  return Reach(cluster_id, [&](Endpoint& endpoint, Target target) {
+  return Reach(route, [&](Endpoint& endpoint, Target target) {
     return Noticeboard(endpoint).Consume(target, name, value, timeout);
   });
 }
 
-absl::Status Links::Reach(uint64_t cluster_id,
+absl::Status Links::Reach(const Route& route,
                           absl::FunctionRef<absl::Status(Endpoint&, Target)> call) {
   const std::optional<absl::Status> in_group =
-      groups_->Over(cluster_id, [&](ChannelId channel) { return call(*endpoint_, channel); });
+      groups_->Over(route.cluster_id, route.channel,
+                    [&](ChannelId channel) { return call(*endpoint_, channel); });
   if (in_group && !LeadsNowhere(*in_group)) return *in_group;
-  const absl::Status on_link = call(Toward(cluster_id), cluster_id);
+  const auto [endpoint, target] = Toward(route);
+  const absl::Status on_link = call(*endpoint, target);
   return in_group && LeadsNowhere(on_link) ? *in_group : on_link;
 }
 
@@ -159,10 +216,16 @@ absl::Status Links::OnEachEndpoint(absl::FunctionRef<absl::Status(Endpoint&)> ca
   return status;
 }
 
-Endpoint& Links::Toward(uint64_t cluster_id) {
-  if (!dialler_) return *endpoint_;
-  const std::lock_guard lock(dialled_mutex_);
-  return dialled_.contains(cluster_id) ? *dialler_ : *endpoint_;
+std::pair<Endpoint*, Target> Links::Toward(const Route& route) {
+  const bool any = route.channel == ChannelId{};
+  if (dialler_) {
+    const std::lock_guard lock(dialled_mutex_);
+    const auto dialled = dialled_.find(route.cluster_id);
+    if (dialled != dialled_.end() && (any || dialled->second.link == route.channel)) {
+      return {dialler_.get(), dialled->second.link};
+    }
+  }
+  return {endpoint_.get(), any ? Target(route.cluster_id) : route.channel};
 }
 
 }  // namespace npulink::datadist

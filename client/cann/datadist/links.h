@@ -9,6 +9,7 @@
 #include <memory>
 #include <mutex>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -27,12 +28,21 @@ enum class LinkStyle {
   kOnePerEnd,
 };
 
+// How a step reaches its cluster.
+struct Route {
+  uint64_t cluster_id = 0;
+  // From Links::Resolve, for work of several steps; or 0 for whichever leads there.
+  ChannelId channel{};
+};
+
 // Thread-safe. The calls are those of Endpoint and Noticeboard, which state their contracts.
 class Links {
  public:
   static absl::StatusOr<std::unique_ptr<Links>> Open(const Session& session,
                                                      const EndpointOptions& options,
                                                      LinkStyle style);
+
+  void Close();
 
   // An empty name stops listening. A name with the present port changes nothing.
   absl::Status Listen(const std::string& name);
@@ -48,29 +58,35 @@ class Links {
   absl::Status RegisterCache(uint64_t id, const CacheLayout& layout);
   absl::Status UnregisterCache(uint64_t id);
 
-  absl::Status Pull(uint64_t cluster_id, const Selection& remote, const Selection& local,
+  absl::StatusOr<ChannelId> Resolve(uint64_t cluster_id, std::chrono::milliseconds timeout);
+  absl::Status Pull(const Route& route, const Selection& remote, const Selection& local,
                     std::chrono::milliseconds timeout);
-  absl::Status Push(uint64_t cluster_id, const Selection& local, const Selection& remote,
+  absl::Status Push(const Route& route, const Selection& local, const Selection& remote,
                     std::chrono::milliseconds timeout);
   absl::Status Copy(const Selection& source, const Selection& destination,
                     std::chrono::milliseconds timeout);
 
   absl::Status Publish(const std::string& name, const std::string& value);
   absl::Status Retract(const std::string& name);
-  absl::StatusOr<std::vector<std::string>> TakeNotes();
-  absl::StatusOr<std::string> LookUp(uint64_t cluster_id, const std::string& name,
+  absl::StatusOr<std::vector<std::string>> TakeConsumed();
+  absl::StatusOr<std::string> LookUp(const Route& route, const std::string& name,
                                      std::chrono::milliseconds timeout);
-  absl::Status Consume(uint64_t cluster_id, const std::string& name, const std::string& value,
+  absl::Status Consume(const Route& route, const std::string& name, const std::string& value,
                        std::chrono::milliseconds timeout);
 
  private:
   Links() = default;
 
+  // Files a link of `dialler_` under the id that the program gave, or else undoes it.
+  absl::Status Adopt(const LinkTarget& target, const LinkResult& result,
+                     std::chrono::milliseconds timeout);
+  bool HasOtherInstance(uint64_t cluster_id, ChannelId link, std::chrono::milliseconds timeout);
+
   // Runs `call` on a group's channel to the cluster, or else on the link.
-  absl::Status Reach(uint64_t cluster_id, absl::FunctionRef<absl::Status(Endpoint&, Target)> call);
+  absl::Status Reach(const Route& route, absl::FunctionRef<absl::Status(Endpoint&, Target)> call);
   absl::Status OnEachEndpoint(absl::FunctionRef<absl::Status(Endpoint&)> call);
-  // The endpoint that holds the link to this cluster, if there is one.
-  Endpoint& Toward(uint64_t cluster_id);
+  // The endpoint that holds the route's link, if there is one, and its name for that.
+  std::pair<Endpoint*, Target> Toward(const Route& route);
 
   std::unique_ptr<Endpoint> endpoint_;
   // With kOnePerEnd, a second endpoint keeps the links made here apart from the accepted ones.
@@ -80,9 +96,9 @@ class Links {
   std::mutex name_mutex_;
   std::string name_;
 
-  // Where each link of `dialler_` leads, since the program need not say it again to unlink.
+  // The links of `dialler_`, by the ids that the program gave them.
   std::mutex dialled_mutex_;
-  std::map<uint64_t, std::string> dialled_;
+  std::map<uint64_t, LinkTarget> dialled_;
 };
 
 }  // namespace npulink::datadist

@@ -59,7 +59,7 @@ absl::StatusOr<Transfer> TransferOf(const Cache& local, const CacheIndex& remote
                                 {ext.dst_layer_range.first, ext.dst_layer_range.second},
                                 ext.tensor_num_per_layer};
   RETURN_IF_ERROR(datadist::CheckLayers(layers));
-  return Transfer{local.cache_id, remote.cluster_id, remote.cache_id, layers};
+  return Transfer{local.cache_id, {remote.cluster_id}, remote.cache_id, layers};
 }
 
 absl::StatusOr<Transfer> PushOf(const Cache& local, const CacheIndex& remote,

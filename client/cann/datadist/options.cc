@@ -62,7 +62,7 @@ absl::StatusOr<LinkStyle> ParseLinkStyle(const Options& options) {
 }  // namespace
 
 absl::StatusOr<Settings> ParseSettings(uint64_t cluster_id, const Options& options) {
-  Settings settings{.endpoint = {.cluster_id = cluster_id}};
+  Settings settings{.endpoint = {.cluster_id = cluster_id, .last_piece_wins = true}};
   ASSIGN_OR_RETURN(settings.endpoint.device, ParseDevice(options));
   ASSIGN_OR_RETURN(settings.endpoint.name, ParseListenName(options));
   ASSIGN_OR_RETURN(settings.link_style, ParseLinkStyle(options));

@@ -260,6 +260,7 @@ int32_t HcommChannelNotifyRecordOnThread(ThreadHandle thread, ChannelHandle chan
       return found->Record(remoteNotifyIdx);
     }
     ASSIGN_OR_RETURN(const auto runner, Thread::Find(thread));
+    if (found->terms().direct) RETURN_IF_ERROR(found->Fence());
     return found->QueueRecord(runner->stream(), remoteNotifyIdx);
   });
 }

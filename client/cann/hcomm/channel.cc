@@ -70,7 +70,7 @@ absl::Status Channel::CheckRemote(Range range) {
   return endpoint().native().CheckRemote(id_, range, kAnswerTimeout);
 }
 
-absl::Status Channel::Put(const Stream& stream, const Transfer& transfer, bool overlap) {
+absl::Status Channel::Put(const Stream& stream, const Transfer& transfer) {
   if (transfer.notify) RETURN_IF_ERROR(CheckNotify(*transfer.notify, terms_->notifies));
   if (transfer.bytes > 0) {
     const bool writes = transfer.direction == Transfer::Direction::kWrite;
@@ -83,9 +83,9 @@ absl::Status Channel::Put(const Stream& stream, const Transfer& transfer, bool o
     const Remote remote = {endpoint().native(), id_};
     const Selection source = absl::MakeConstSpan(&from, 1);
     const Selection destination = absl::MakeConstSpan(&to, 1);
-    const TransferOptions options = {.timeout = endpoint().timeouts().execute,
-                                     .overlap = overlap,
-                                     .reduction = transfer.reduction};
+    // As on one RoCE queue, transfers keep their order, and none lands after one that has failed.
+    const TransferOptions options = {
+        .timeout = endpoint().timeouts().execute, .reduction = transfer.reduction, .chained = true};
     RETURN_IF_ERROR(writes ? stream.Push(remote, source, destination, options)
                            : stream.Pull(remote, source, destination, options));
   }
@@ -93,7 +93,7 @@ absl::Status Channel::Put(const Stream& stream, const Transfer& transfer, bool o
 }
 
 absl::Status Channel::Queue(const Stream& stream, const Transfer& transfer) {
-  RETURN_IF_ERROR(Put(stream, transfer, /*overlap=*/false));
+  RETURN_IF_ERROR(Put(stream, transfer));
   has_queued_transfers_ = true;
   return absl::OkStatus();
 }
@@ -126,7 +126,7 @@ std::optional<Stream> Channel::DirectStreamIfAny() {
 
 absl::Status Channel::Submit(const Transfer& transfer) {
   ASSIGN_OR_RETURN(const Stream stream, DirectStream());
-  return Put(stream, transfer, /*overlap=*/true);
+  return Put(stream, transfer);
 }
 
 absl::Status Channel::Record(uint32_t notify) {

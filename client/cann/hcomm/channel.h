@@ -68,7 +68,7 @@ class Channel {
 
   absl::Status CheckJoined();
   absl::Status CheckRemote(Range range);
-  absl::Status Put(const Stream& stream, const Transfer& transfer, bool overlap);
+  absl::Status Put(const Stream& stream, const Transfer& transfer);
   absl::StatusOr<Stream> DirectStream();
   std::optional<Stream> DirectStreamIfAny();
 

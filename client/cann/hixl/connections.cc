@@ -28,10 +28,13 @@ absl::Status NotConnected(const std::string& name) {
 
 }  // namespace
 
-Connections::~Connections() {
+void Connections::DisconnectAll() {
   std::vector<LinkTarget> links;
-  links.reserve(connections_.size());
-  for (const auto& [name, connection] : connections_) links.push_back(connection.link);
+  {
+    const Lock lock(mutex_);
+    for (const auto& [name, connection] : std::exchange(connections_, {}))
+      links.push_back(connection.link);
+  }
   if (!links.empty()) dialler_.Unlink(links, UnlinkMode::kBothEnds, kPartingTimeout);
 }
 

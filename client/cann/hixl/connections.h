@@ -25,13 +25,14 @@ using internal::Deadline;
 class Connections {
  public:
   Connections(Endpoint& dialler, bool automatic) : dialler_(dialler), automatic_(automatic) {}
-  // Tells the peers, as far as they answer soon.
-  ~Connections();
 
   // kAlreadyExists if the name is connected, unless another engine has taken it since.
   absl::Status Connect(const std::string& name, Deadline deadline);
   // This end goes whether or not the peer answers. kFailedPrecondition if it is not connected.
   absl::Status Disconnect(const std::string& name, Deadline deadline);
+
+  // Before the endpoint closes. Tells the peers, as far as they answer soon.
+  void DisconnectAll();
 
   // The cluster id of the name's link, or kFailedPrecondition.
   absl::StatusOr<uint64_t> Find(const std::string& name);

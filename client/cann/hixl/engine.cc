@@ -33,7 +33,8 @@ absl::StatusOr<std::unique_ptr<Endpoint>> OpenEndpoint(const Session& session, i
                                                        const std::string& name) {
   std::random_device source;
   const uint64_t cluster_id = std::uniform_int_distribution<uint64_t>(0, INT64_MAX)(source);
-  return Endpoint::Open(session, {.device = device, .cluster_id = cluster_id, .name = name});
+  return Endpoint::Open(
+      session, {.device = device, .cluster_id = cluster_id, .name = name, .last_piece_wins = true});
 }
 
 std::vector<Endpoint*> Present(Endpoint* dialler, Endpoint* listener) {
@@ -84,6 +85,13 @@ Engine::Engine(Session session, const Settings& settings, std::unique_ptr<Endpoi
       connections_(*dialler_, settings.auto_connect),
       requests_(connections_),
       pool_(settings.connect_threads, settings.connect_queue_capacity) {}
+
+void Engine::Close() {
+  connections_.DisconnectAll();
+  // If the daemon does not answer, the session goes on asking.
+  for (Endpoint* endpoint : Present(dialler_.get(), listener_.get()))
+    endpoint->Close().IgnoreError();
+}
 
 absl::Status Engine::Connect(const std::string& remote, milliseconds timeout) {
   return connections_.Connect(remote, Clock::now() + timeout);
@@ -215,6 +223,7 @@ absl::Status Engine::RunStaged(const Plan& plan, Deadline deadline) {
   }
   RETURN_IF_ERROR(Run(plan, staged, deadline));
   if (plan.read) {
+    // In their order, so that the last of two pieces that overlap wins.
     for (const size_t i : plan.unregistered) CopyRange(staged[i], plan.local[i]);
   }
   return absl::OkStatus();

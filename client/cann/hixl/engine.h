@@ -33,6 +33,9 @@ class Engine {
   // On this thread's current device, or else on the first.
   static absl::StatusOr<std::unique_ptr<Engine>> Open(const Settings& settings);
 
+  // Fences its memory. Calls that are under way fail.
+  void Close();
+
   Regions& regions() { return regions_; }
   Requests& requests() { return requests_; }
   const ConnectPool& pool() const { return pool_; }

@@ -43,9 +43,12 @@ std::vector<Requests::Report> Requests::PollAll(const ::hixl::GetTransferStatusA
 
 absl::Status Requests::Cancel(const std::string& remote) {
   absl::Status unfenced;
-  for (const auto& [handle, request] : table_.All()) {
-    if (request->remote != remote) continue;
-    const absl::Status result = request->operation.Cancel();
+  auto doomed = table_.All();
+  std::erase_if(doomed, [&remote](const auto& entry) { return entry.second->remote != remote; });
+  // All at once, so that a silent daemon is waited for only once.
+  for (const auto& [handle, request] : doomed) request->operation.RequestCancel();
+  for (const auto& [handle, request] : doomed) {
+    const absl::Status result = request->operation.Wait();
     if (absl::IsDataLoss(result)) unfenced.Update(result);
     table_.Remove(handle);
   }

@@ -12,7 +12,8 @@
 
 namespace npulink {
 
-// Never 0, and never that of an earlier channel of the session.
+// Never 0, and never that of an earlier channel of the session. A link has one too, which only
+// transfers, claims and Unlink take.
 enum class ChannelId : uint64_t {};
 enum class RegionId : uint64_t {};
 
@@ -32,6 +33,9 @@ struct ChannelOptions {
   // All of the endpoint's memory that transfers on the channel may touch. Unless it is given, they
   // may touch any, also what is registered later.
   std::optional<std::vector<RegionId>> regions;
+  // The program knows the other end by its cluster id, as it does a link's. The channel then fails
+  // if a ready link, or another such channel, leads to another endpoint with that id.
+  bool holds_cluster_id = false;
 };
 
 // The last two are final.

@@ -3,10 +3,12 @@
 #ifndef NPULINK_ENDPOINT_H_
 #define NPULINK_ENDPOINT_H_
 
+#include <atomic>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -24,7 +26,8 @@ namespace npulink {
 
 namespace internal {
 class Noticeboard;
-}
+struct Transfer;
+}  // namespace internal
 
 struct EndpointOptions {
   int device = 0;
@@ -32,6 +35,9 @@ struct EndpointOptions {
   uint64_t cluster_id = 0;
   // `ip:port` or `[ipv6]:port` on this node, for others to link to; or empty. No port is bound.
   std::string name;
+  // For its own transfers whose destination has a byte twice: in place of a refusal, the pieces
+  // land one after the other, which is slower.
+  bool last_piece_wins = false;
 };
 
 // Equal tensors of `blocks` blocks each, in any memory of this process.
@@ -39,6 +45,11 @@ struct CacheLayout {
   std::vector<void*> tensors;
   uint64_t blocks = 0;
   uint64_t block_bytes = 0;
+  // Whole blocks move between two caches that both declare this only if the two agree, in all but
+  // `layers`.
+  std::optional<KvLayout> contents;
+  // Without this, peers reach it only through offers.
+  bool remote_accessible = true;
 };
 
 // With an empty name, the cluster id is looked up among the named endpoints of this node, and of
@@ -47,9 +58,19 @@ struct CacheLayout {
 struct LinkTarget {
   uint64_t cluster_id = 0;
   std::string name;
+  // For Unlink, unless it is 0: the only link that is meant.
+  ChannelId link{};
 };
 
-// The cluster id of a link, or a channel.
+struct LinkResult {
+  absl::Status status;
+  // With success or kAlreadyExists: the id that the peer reports, and the link.
+  uint64_t cluster_id = 0;
+  ChannelId link{};
+};
+
+// A cluster id stands for whichever link has it when a transfer starts. A ChannelId stands for one
+// link or channel, and fails once that is gone; so work of several steps is to name that.
 using Target = std::variant<uint64_t, ChannelId>;
 
 struct StartOptions {
@@ -74,8 +95,13 @@ class Endpoint {
 
   Endpoint(const Endpoint&) = delete;
   Endpoint& operator=(const Endpoint&) = delete;
-  // Forces its links and channels closed, and fences and unregisters its memory.
+  // Closes it, unless that has been done.
   ~Endpoint();
+
+  // Forces its links and channels closed, frees its name, and fences and unregisters its memory.
+  // Calls that are under way fail, and so do later ones. Every call of this, from whichever thread,
+  // returns only when the memory is fenced, or else with kDataLoss.
+  absl::Status Close();
 
   // Takes another name, or none. Refused while the endpoint has a link in any state.
   absl::Status Rename(const std::string& name);
@@ -90,12 +116,20 @@ class Endpoint {
   absl::Status UnregisterRegion(RegionId id);
 
   // Links to all targets at once, and returns a result for each. A link is filed under the cluster
-  // id that the peer reports, replaces a stale one, and serves both ends.
+  // id that the peer reports, replaces a faulted or suspended one, and serves both ends. It is
+  // refused with kFailedPrecondition if either end has a ready link to another endpoint with the
+  // other's id.
+  std::vector<LinkResult> LinkAll(absl::Span<const LinkTarget> targets,
+                                  std::chrono::milliseconds timeout);
+  // The same, with only the statuses.
   std::vector<absl::Status> Link(absl::Span<const LinkTarget> targets,
                                  std::chrono::milliseconds timeout);
   // The same for one name, which gives that cluster id. It is no error if the link exists.
   absl::StatusOr<uint64_t> LinkTo(const std::string& name, std::chrono::milliseconds timeout);
 
+  // The link or channel that the target stands for now, or the error that a transfer would get. It
+  // asks no peer.
+  absl::StatusOr<ChannelId> Resolve(Target target, std::chrono::milliseconds timeout);
   // Waits, up to the time-out, for this endpoint's transfers on the link that are making progress,
   // and cancels stalled ones at once. Unlinking what is not linked succeeds.
   std::vector<absl::Status> Unlink(absl::Span<const LinkTarget> targets, UnlinkMode mode,
@@ -137,10 +171,18 @@ class Endpoint {
   friend class Stream;
   friend class internal::Noticeboard;
 
-  Endpoint(std::shared_ptr<internal::Attachment> attachment, uint32_t id);
+  Endpoint(std::shared_ptr<internal::Attachment> attachment, uint32_t id, bool last_piece_wins);
+
+  absl::Status CheckOpen() const;
+  absl::Status Run(internal::Transfer transfer, std::chrono::milliseconds timeout,
+                   std::string* reply = nullptr);
+  absl::StatusOr<Operation> Start(internal::Transfer transfer, const StartOptions& options);
 
   std::shared_ptr<internal::Attachment> attachment_;
   uint32_t id_;
+  // Those that all its transfers have.
+  uint8_t task_flags_;
+  std::atomic<bool> closed_ = false;
 };
 
 }  // namespace npulink

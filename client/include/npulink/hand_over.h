@@ -22,6 +22,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "npulink/channel.h"
 #include "npulink/operation.h"
 
 namespace npulink {
@@ -39,7 +40,8 @@ struct KvLayout {
   uint32_t kv_heads = 0;
   // In elements.
   uint32_t head_size = 0;
-  // Any name of up to 32 bytes, such as "bfloat16". Both ends must use the same.
+  // Any name of up to 32 bytes, such as "bfloat16". Both ends must mean the same; the usual
+  // short forms, such as "bf16", are known.
   std::string element_type;
   uint32_t element_bytes = 0;
   uint32_t block_tokens = 0;
@@ -78,6 +80,8 @@ struct ClaimOptions {
   uint64_t skipped_blocks = 0;
   std::chrono::milliseconds timeout{};
   bool checksum = false;
+  // Unless it is empty, one for each source: the only link by which to reach it, or 0 for any.
+  std::vector<ChannelId> links;
 };
 
 // It is done when every decode rank that it serves has its bytes. Whatever its outcome, the

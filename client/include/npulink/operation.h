@@ -25,9 +25,12 @@ class Operation {
   std::optional<absl::Status> Await(std::chrono::milliseconds patience) const;
   absl::Status Wait() const;
 
-  // Ends it as kCancelled, unless it has ended already, and gives its result. It needs no answer
-  // from the peer, and the link stays usable.
+  // Ends it as kCancelled, unless it has ended already, and gives its result. The link stays
+  // usable. Only a push needs an answer from the peer, and is unfenced after half a second without
+  // one.
   absl::Status Cancel() const;
+  // The same without the wait, so that many can be cancelled in the time of one.
+  void RequestCancel() const;
 
   // Calls `handler` once with the result: here and now if there is one, else on a thread of the
   // library. It must be quick, and must neither wait for an operation nor cancel one.

@@ -15,7 +15,7 @@ struct Blocks {
   uint64_t cache = 0;
   uint32_t first_tensor = 0;
   uint32_t tensor_count = 0;
-  // In any order. They may repeat.
+  // In any order. Those of a source may repeat.
   absl::Span<const uint64_t> indices;
   // The part of each block to take, in bytes.
   uint64_t offset = 0;
@@ -35,7 +35,8 @@ struct Range {
 };
 
 // A transfer reads its source selection in order and fills its destination in order, so the two
-// must hold the same number of bytes. A selection only borrows its lists, for the call.
+// must hold the same number of bytes. It is refused if its destination has a byte twice, or one of
+// its source's. A selection only borrows its lists, for the call.
 using Selection = std::variant<absl::Span<const Blocks>, absl::Span<const Range>>;
 
 }  // namespace npulink

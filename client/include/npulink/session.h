@@ -1,14 +1,16 @@
 // A process's attachment to its node's daemon.
 //
 // Every call of libnpulink may come from any thread. One that waits for the daemon and takes no
-// time-out gives up after ten seconds. Errors name their cause, under these codes:
+// time-out gives up after ten seconds; once one that releases something has, the next such calls
+// give up sooner. Errors name their cause, under these codes:
 //
 // clang-format off
 //   kInvalidArgument     a wrong argument, such as an unknown device or a malformed name
 //   kOutOfRange          a block, tensor or address outside what is registered
 //   kNotFound            an unknown cache or channel
 //   kAlreadyExists       a second link; a taken endpoint name, cache id or key
-//   kFailedPrecondition  no such link, a channel still connecting; or links where none may be
+//   kFailedPrecondition  no such link, a channel still connecting, a closed endpoint; links where
+//                        none may be; or a cluster id that another linked endpoint has
 //   kResourceExhausted   device memory or a queue is full
 //   kDeadlineExceeded    the time-out ran out; a transfer is fenced
 //   kCancelled           the transfer was cancelled, or its link or memory was taken away under it
@@ -17,7 +19,8 @@
 //   kPermissionDenied    another user's object; or a call in a child forked after first use
 //   kInternal            bytes were damaged on their way, as a checksum or the protocol shows
 //   kDataLoss            unfenced: the daemon froze in the middle of the call, and may still
-//                        touch the memory when it runs again
+//                        touch the memory when it runs again; or a push has failed, and its
+//                        destination has not confirmed that it writes no more
 // clang-format on
 
 #ifndef NPULINK_SESSION_H_

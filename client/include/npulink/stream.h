@@ -115,6 +115,9 @@ struct TransferOptions {
   bool overlap = false;
   // Combines the source with the destination, which must be one range from Session::Allocate.
   std::optional<Reduction> reduction;
+  // It fails and moves nothing while a chained transfer before it, on the same stream and channel,
+  // has a failure that no Synchronize has reported. So a flag never follows data that did not come.
+  bool chained = false;
 };
 
 // How a 64-bit word v must relate to a value.
@@ -152,7 +155,7 @@ class Stream {
   absl::Status WaitValue(const uint64_t* word, Comparison comparison, uint64_t value,
                          std::chrono::milliseconds timeout = kForever) const;
 
-  // As Endpoint's.
+  // As Endpoint's. A cluster id stands for the link that has it when the task is queued.
   absl::Status Pull(const Remote& remote, const Selection& remote_source,
                     const Selection& local_destination, const TransferOptions& options = {}) const;
   absl::Status Push(const Remote& remote, const Selection& local_source,

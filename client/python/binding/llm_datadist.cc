@@ -39,6 +39,11 @@ using Addresses = std::vector<std::pair<std::string, uint16_t>>;
 // The remote cluster's id, the local addresses and the remote ones.
 using Cluster = std::tuple<uint64_t, Addresses, Addresses>;
 
+// A cluster's id, and its channel or 0.
+using RoutePair = std::pair<uint64_t, uint64_t>;
+
+datadist::Route RouteOf(const RoutePair& pair) { return {pair.first, ChannelId{pair.second}}; }
+
 // Raises LLMException.
 void Check(const absl::Status& status, Step step = Step::kOther) {
   if (status.ok()) return;
@@ -166,6 +171,11 @@ void DefineLinks(Class& type) {
     return RunBatch(self, clusters, timeout_ms, std::nullopt);
   });
   type.def("unlink", &RunBatch);
+  type.def("resolve", [](Instance& self, uint64_t cluster_id) {
+    return static_cast<uint64_t>(self.Get([&](Engine& engine) {
+      return engine.links().Resolve(cluster_id, engine.transfer_timeout());
+    }));
+  });
 
   using Member = std::tuple<uint64_t, std::string, std::string, bool>;
   type.def("join_group", [](Instance& self, const std::vector<Member>& others, uint32_t seconds) {
@@ -188,9 +198,12 @@ void DefineLinks(Class& type) {
 }
 
 void DefineCaches(Class& type) {
-  type.def("register", [](Instance& self, const Shape& shape, const Numbers& addresses) {
+  type.def("register", [](Instance& self, const Shape& shape, const Numbers& addresses,
+                          bool remote_accessible) {
     return self
-        .Get([&](Engine& engine) { return engine.caches().Register(ShapeOf(shape), addresses); })
+        .Get([&](Engine& engine) {
+          return engine.caches().Register(ShapeOf(shape), addresses, remote_accessible);
+        })
         ->id;
   });
   type.def("borrow", [](Instance& self, const Shape& shape, const Numbers& addresses) {
@@ -231,22 +244,21 @@ void DefineLabels(Class& type) {
   type.def("retract", [](Instance& self, const std::string& name) {
     self.Run([&](Engine& engine) { return engine.links().Retract(name); });
   });
-  type.def("take_notes", [](Instance& self) {
-    const auto notes = self.Get([](Engine& engine) { return engine.links().TakeNotes(); });
-    return std::vector<py::bytes>(notes.begin(), notes.end());
+  type.def("take_consumed", [](Instance& self) {
+    return self.Get([](Engine& engine) { return engine.links().TakeConsumed(); });
   });
-  type.def("look_up", [](Instance& self, uint64_t cluster_id, const std::string& name) {
+  type.def("look_up", [](Instance& self, const RoutePair& route, const std::string& name) {
     absl::StatusOr<std::string> value;
     self.Run([&](Engine& engine) {
-      value = engine.links().LookUp(cluster_id, name, engine.transfer_timeout());
+      value = engine.links().LookUp(RouteOf(route), name, engine.transfer_timeout());
       return absl::IsNotFound(value.status()) ? absl::OkStatus() : value.status();
     });
     return value.ok() ? py::object(py::bytes(*value)) : py::none();
   });
-  type.def("consume", [](Instance& self, uint64_t cluster_id, const std::string& name,
+  type.def("consume", [](Instance& self, const RoutePair& route, const std::string& name,
                          const std::string& value) {
     self.Run([&](Engine& engine) {
-      return engine.links().Consume(cluster_id, name, value, engine.transfer_timeout());
+      return engine.links().Consume(RouteOf(route), name, value, engine.transfer_timeout());
     });
   });
 }
@@ -266,11 +278,11 @@ void DefineTransfer(Class& type, const char* name,
 // whether the source has no other layers.
 using LayerTuple = std::tuple<int32_t, int32_t, int32_t, int32_t, uint32_t, bool>;
 
-Transfer MakeTransfer(int64_t local_cache, uint64_t cluster_id, int64_t remote_cache,
+Transfer MakeTransfer(int64_t local_cache, const RoutePair& route, int64_t remote_cache,
                       const LayerTuple& layers, Numbers addresses) {
   const auto& [from, from_last, to, to_last, per_layer, whole_source] = layers;
   Transfer transfer{local_cache,
-                    cluster_id,
+                    RouteOf(route),
                     remote_cache,
                     {{from, from_last}, {to, to_last}, per_layer, whole_source},
                     std::move(addresses)};

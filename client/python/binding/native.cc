@@ -15,6 +15,7 @@
 #include <utility>
 #include <vector>
 
+#include "client/core/element_type.h"
 #include "client/core/fork_guard.h"
 #include "client/python/binding/native_call.h"
 #include "client/python/binding/native_memory.h"
@@ -28,6 +29,8 @@ namespace {
 
 using std::chrono::milliseconds;
 using Numbers = std::vector<uint64_t>;
+// A peer's cluster id, and its link or else 0 for any.
+using PeerIds = std::pair<uint64_t, uint64_t>;
 
 // Tells an event loop which operations have ended, through a descriptor.
 class Mailbox {
@@ -82,32 +85,40 @@ class ClosableEndpoint {
     throw py::error_already_set();
   }
 
+  // The endpoint is dropped only once it is fenced, so every caller until then waits for that.
   void Close() {
+    if (!endpoint_) return;
+    Call([](Endpoint& endpoint) { return endpoint.Close(); });
     std::shared_ptr<Endpoint> held = std::exchange(endpoint_, nullptr);
     WithoutLock([&] { held.reset(); });
+  }
+
+  void Unregister(uint64_t id) const {
+    if (endpoint_) Call([&](Endpoint& endpoint) { return endpoint.UnregisterCache(id); });
   }
 
  private:
   std::shared_ptr<Endpoint> endpoint_;
 };
 
+KvLayout ToLayout(const py::dict& fields) {
+  return {.layers = fields["layers"].cast<uint32_t>(),
+          .tensors_per_layer = fields["tensors_per_layer"].cast<uint32_t>(),
+          .kv_heads = fields["kv_heads"].cast<uint32_t>(),
+          .head_size = fields["head_size"].cast<uint32_t>(),
+          .element_type = fields["element_type"].cast<std::string>(),
+          .element_bytes = fields["element_bytes"].cast<uint32_t>(),
+          .block_tokens = fields["block_tokens"].cast<uint32_t>(),
+          .heads_first = fields["heads_first"].cast<bool>(),
+          .tp_size = fields["tp_size"].cast<uint32_t>(),
+          .tp_rank = fields["tp_rank"].cast<uint32_t>()};
+}
+
 // Reads pairs of a cache's id and the fields of its layout.
 std::vector<KvCache> ToCaches(const std::vector<std::pair<uint64_t, py::dict>>& entries) {
   std::vector<KvCache> caches;
   caches.reserve(entries.size());
-  for (const auto& [id, fields] : entries) {
-    caches.push_back({id,
-                      {.layers = fields["layers"].cast<uint32_t>(),
-                       .tensors_per_layer = fields["tensors_per_layer"].cast<uint32_t>(),
-                       .kv_heads = fields["kv_heads"].cast<uint32_t>(),
-                       .head_size = fields["head_size"].cast<uint32_t>(),
-                       .element_type = fields["element_type"].cast<std::string>(),
-                       .element_bytes = fields["element_bytes"].cast<uint32_t>(),
-                       .block_tokens = fields["block_tokens"].cast<uint32_t>(),
-                       .heads_first = fields["heads_first"].cast<bool>(),
-                       .tp_size = fields["tp_size"].cast<uint32_t>(),
-                       .tp_rank = fields["tp_rank"].cast<uint32_t>()}});
-  }
+  for (const auto& [id, fields] : entries) caches.push_back({id, ToLayout(fields)});
   return caches;
 }
 
@@ -133,6 +144,8 @@ void DefineOperations(py::module_& module) {
            [](const Operation& self) {
              if (!internal::InForkedChild()) WithoutLock([&] { self.Cancel().IgnoreError(); });
            })
+      .def("request_cancel",
+           [](const Operation& self) { WithoutLock([&] { self.RequestCancel(); }); })
       .def("post_end", [](const Operation& self, std::shared_ptr<Mailbox> mailbox, uint64_t token) {
         self.OnEnd([to = std::move(mailbox), token](const absl::Status&) { to->Post(token); });
       });
@@ -145,41 +158,36 @@ void DefineOperations(py::module_& module) {
 }
 
 void Register(const ClosableEndpoint& self, uint64_t id, const Numbers& addresses, uint64_t blocks,
-              uint64_t block_bytes) {
+              uint64_t block_bytes, const std::optional<py::dict>& fields) {
   CacheLayout layout{.blocks = blocks, .block_bytes = block_bytes};
+  if (fields) layout.contents = ToLayout(*fields);
   for (const uint64_t address : addresses) {
     layout.tensors.push_back(reinterpret_cast<void*>(address));
   }
   self.Call([&](Endpoint& endpoint) { return endpoint.RegisterCache(id, layout); });
 }
 
-void Unregister(const ClosableEndpoint& self, uint64_t id) {
-  self.Call([&](Endpoint& endpoint) { return endpoint.UnregisterCache(id); });
-}
-
-uint64_t Link(const ClosableEndpoint& self, const std::string& name, uint32_t timeout_ms) {
-  return self.Call(
-      [&](Endpoint& endpoint) { return endpoint.LinkTo(name, milliseconds(timeout_ms)); });
-}
-
-void LinkById(const ClosableEndpoint& self, uint64_t peer, uint32_t timeout_ms) {
-  const LinkTarget target{peer};
-  self.Call([&](Endpoint& endpoint) -> absl::Status {
-    const absl::Status result = endpoint.Link({&target, 1}, milliseconds(timeout_ms)).front();
-    return absl::IsAlreadyExists(result) ? absl::OkStatus() : result;
+// Without a name, it links to the cluster id.
+PeerIds Link(const ClosableEndpoint& self, uint64_t cluster_id, const std::string& name,
+             uint32_t timeout_ms) {
+  const LinkTarget target{cluster_id, name};
+  return self.Call([&](Endpoint& endpoint) -> absl::StatusOr<PeerIds> {
+    const LinkResult result = endpoint.LinkAll({&target, 1}, milliseconds(timeout_ms)).front();
+    if (!result.status.ok() && !absl::IsAlreadyExists(result.status)) return result.status;
+    return PeerIds(result.cluster_id, static_cast<uint64_t>(result.link));
   });
 }
 
-void Unlink(const ClosableEndpoint& self, uint64_t peer, const std::string& name, bool force,
+void Unlink(const ClosableEndpoint& self, PeerIds peer, const std::string& name, bool force,
             uint32_t timeout_ms) {
-  const LinkTarget target{peer, name};
+  const LinkTarget target{peer.first, name, ChannelId{peer.second}};
   const UnlinkMode mode = force ? UnlinkMode::kForce : UnlinkMode::kBothEnds;
   self.Call([&](Endpoint& endpoint) -> absl::Status {
     return endpoint.Unlink({&target, 1}, mode, milliseconds(timeout_ms)).front();
   });
 }
 
-Operation StartTransfer(const ClosableEndpoint& self, bool push, uint64_t peer,
+Operation StartTransfer(const ClosableEndpoint& self, bool push, PeerIds peer,
                         uint64_t source_cache, const Numbers& source_blocks,
                         uint64_t destination_cache, const Numbers& destination_blocks,
                         uint32_t first_tensor, uint32_t tensor_count, bool all_tensors,
@@ -197,9 +205,10 @@ Operation StartTransfer(const ClosableEndpoint& self, bool push, uint64_t peer,
   const Selection from = absl::MakeConstSpan(&source, 1);
   const Selection to = absl::MakeConstSpan(&destination, 1);
   const StartOptions options{milliseconds(timeout_ms), checksum};
+  const Target target = peer.second != 0 ? Target(ChannelId{peer.second}) : peer.first;
   return self.Start([&](Endpoint& endpoint) {
-    return push ? endpoint.StartPush(peer, from, to, options)
-                : endpoint.StartPull(peer, from, to, options);
+    return push ? endpoint.StartPush(target, from, to, options)
+                : endpoint.StartPull(target, from, to, options);
   });
 }
 
@@ -214,16 +223,20 @@ Offer StartOffer(const ClosableEndpoint& self, std::string key,
   return self.Start([&](Endpoint& endpoint) { return endpoint.StartOffer(options); });
 }
 
-Operation StartClaim(const ClosableEndpoint& self, std::string key, Numbers sources,
+Operation StartClaim(const ClosableEndpoint& self, std::string key,
+                     const std::vector<PeerIds>& sources,
                      const std::vector<std::pair<uint64_t, py::dict>>& caches, Numbers blocks,
                      uint64_t skipped_blocks, uint32_t timeout_ms, bool checksum) {
-  const ClaimOptions options{.key = std::move(key),
-                             .sources = std::move(sources),
-                             .caches = ToCaches(caches),
-                             .blocks = std::move(blocks),
-                             .skipped_blocks = skipped_blocks,
-                             .timeout = milliseconds(timeout_ms),
-                             .checksum = checksum};
+  ClaimOptions options{.key = std::move(key),
+                       .caches = ToCaches(caches),
+                       .blocks = std::move(blocks),
+                       .skipped_blocks = skipped_blocks,
+                       .timeout = milliseconds(timeout_ms),
+                       .checksum = checksum};
+  for (const auto& [cluster_id, link] : sources) {
+    options.sources.push_back(cluster_id);
+    options.links.push_back(ChannelId{link});
+  }
   return self.Start([&](Endpoint& endpoint) { return endpoint.StartClaim(options); });
 }
 
@@ -231,6 +244,7 @@ Operation StartClaim(const ClosableEndpoint& self, std::string key, Numbers sour
 
 PYBIND11_MODULE(_core, module) {
   module.def("in_forked_child", &internal::InForkedChild);
+  module.def("canonical_element_type", &internal::CanonicalElementType);
   py::class_<Session>(module, "Session").def(py::init([](const std::string& socket) {
     return OrRaise(Unlocked([&] { return Session::Attach(socket); }));
   }));
@@ -240,9 +254,8 @@ PYBIND11_MODULE(_core, module) {
       .def(py::init<const Session&, int, uint64_t, const std::string&>())
       .def("close", &ClosableEndpoint::Close)
       .def("register", &Register)
-      .def("unregister", &Unregister)
+      .def("unregister", &ClosableEndpoint::Unregister)
       .def("link", &Link)
-      .def("link_by_id", &LinkById)
       .def("unlink", &Unlink)
       .def("transfer", &StartTransfer)
       .def("offer", &StartOffer)

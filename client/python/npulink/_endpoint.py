@@ -49,14 +49,19 @@ class Cache:
         self.tensors = tensors
         self.layout = layout
         self.blocks, self.block_bytes = sizes[0]
-        self._fields = None if layout is None else _layout.describe(layout, loans)
+        self._fields = None if layout is None else _layout.describe(layout, tensors, loans)
         self._endpoint = endpoint
         self._loans = loans
+        # It is held while the id is being given up, so that a late close never hits its next holder.
+        self._closing = threading.RLock()
 
     def close(self) -> None:
         """Cancels the work that uses it, and returns when its memory is fenced."""
-        if self._is_open() and not _core.in_forked_child():
-            _unregister(self._endpoint._native, self._endpoint._loans, self.id)
+        if not _core.in_forked_child():
+            with self._closing:
+                if self._is_open():
+                    self._endpoint._native.unregister(self.id)
+                    self._endpoint._loans.pop(self.id, None)
         self._loans = []
 
     def __enter__(self) -> "Cache":
@@ -74,25 +79,29 @@ class Cache:
 
 
 class Peer:
-    """The other end of a link. Endpoint.link makes one."""
+    """The other end of one link. Endpoint.link makes one.
 
-    def __init__(self, endpoint: "Endpoint", name: str, cluster_id: int) -> None:
+    Once that link is gone, it reaches nobody, even if another has the same name and cluster id.
+    """
+
+    def __init__(self, endpoint: "Endpoint", name: str, cluster_id: int, link: int) -> None:
         self.name = name
         self.cluster_id = cluster_id
         self._endpoint = endpoint
+        self._ids = cluster_id, link
 
     def unlink(self, *, force: bool = False, timeout: float = _TIMEOUT) -> None:
         """Drops both ends, or raises and keeps this one. By force, drops this end alone at once."""
         native, timeout_ms = self._endpoint._native, milliseconds("timeout", timeout)
         name = text("name", self.name)
-        _interruptibly(lambda: native.unlink(self.cluster_id, name, bool(force), timeout_ms))
+        _interruptibly(lambda: native.unlink(self._ids, name, bool(force), timeout_ms))
 
     def __enter__(self) -> "Peer":
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         """Unlinks; by force if the block raised or the peer does not answer."""
-        if self._endpoint._closer.alive and not _core.in_forked_child():
+        if self._endpoint._session is not None and not _core.in_forked_child():
             try:
                 self.unlink(force=kind is not None)
             except Error:
@@ -129,7 +138,9 @@ class Endpoint:
     def close(self) -> None:
         """Cancels its work, drops its links and caches, and returns when its memory is fenced."""
         self._session = None
-        self._closer()
+        # Not through the finalizer, which would let a second thread return at once.
+        _close(self._native, self._loans)
+        self._closer.detach()
 
     def __enter__(self: _Self) -> _Self:
         return self
@@ -157,7 +168,8 @@ class Endpoint:
                  id: int | None = None) -> Cache:
         """Lets transfers reach a tensor, or a list of them. The first axis of each counts blocks.
 
-        Hand-overs need the layout. Unless they are given, ids count from 1.
+        Hand-overs need the layout, and a pull or a push compares it if both ends have one. Unless
+        they are given, ids count from 1.
         """
         if _tensors.is_tensor(tensors) or not isinstance(tensors, Iterable):
             tensors = [tensors]
@@ -171,7 +183,7 @@ class Endpoint:
                 raise AlreadyExistsError(f"cache {id} is registered already; close it first")
         try:
             self._native.register(cache.id, [loan.address for loan in cache._loans], cache.blocks,
-                                  cache.block_bytes)
+                                  cache.block_bytes, cache._fields)
         except Error:
             self._loans.pop(cache.id, None)
             raise
@@ -187,11 +199,9 @@ class Endpoint:
         encoded, timeout_ms = text("name", name), milliseconds("timeout", timeout)
         if bool(name) == (cluster_id is not None):
             raise InvalidArgumentError("link takes either a name or a cluster_id")
-        if cluster_id is None:
-            return Peer(self, name, _interruptibly(lambda: self._native.link(encoded, timeout_ms)))
-        wanted = number("cluster_id", cluster_id)
-        _interruptibly(lambda: self._native.link_by_id(wanted, timeout_ms))
-        return Peer(self, "", wanted)
+        wanted = 0 if cluster_id is None else number("cluster_id", cluster_id)
+        return Peer(self, name,
+                    *_interruptibly(lambda: self._native.link(wanted, encoded, timeout_ms)))
 
     def pull(self, peer: Peer | int, remote_cache: int, remote_blocks: _Blocks, cache: Cache,
              blocks: _Blocks, *, tensors: range | None = None, timeout: float = _TIMEOUT,
@@ -228,7 +238,7 @@ class Endpoint:
         """
         peers = sources if isinstance(sources, Sequence) else [sources]
         return Claim(self, self._native.claim(
-            text("key", key), list(map(_cluster_id, peers)), self._described(cache),
+            text("key", key), list(map(self._ids_of, peers)), self._described(cache),
             numbers("blocks", blocks), number("skipped_blocks", skipped_blocks),
             milliseconds("timeout", timeout), bool(checksum)))
 
@@ -248,8 +258,15 @@ class Endpoint:
                 f"tensors must be a range within range({count}), with step 1, not {chosen!r}")
         source, destination = (local, remote) if push else (remote, local)
         return Transfer(self, self._native.transfer(
-            push, _cluster_id(peer), *source, *destination, chosen.start, len(chosen),
+            push, self._ids_of(peer), *source, *destination, chosen.start, len(chosen),
             tensors is None, cache.block_bytes, milliseconds("timeout", timeout), bool(checksum)))
+
+    def _ids_of(self, peer: Peer | int) -> tuple[int, int]:
+        if not isinstance(peer, Peer):
+            return number("a peer's cluster id", peer), 0
+        if peer._endpoint is not self:
+            raise InvalidArgumentError(f"{peer} belongs to another endpoint; link from this one")
+        return peer._ids
 
     def _own(self, cache: Cache) -> Cache:
         if not isinstance(cache, Cache):
@@ -270,32 +287,15 @@ class Endpoint:
         return described
 
 
-def _cluster_id(peer: Peer | int) -> int:
-    return peer.cluster_id if isinstance(peer, Peer) else number("a peer's cluster id", peer)
-
-
-def _unregister(native: _core.Endpoint, loans: dict[int, _Loans], id: int) -> None:
-    try:
-        native.unregister(id)
-    except UnfencedError:
-        _unfenced.append(loans.pop(id, []))
-        raise
-    loans.pop(id, None)
-
-
 def _close(native: _core.Endpoint, loans: dict[int, _Loans]) -> None:
     if _core.in_forked_child():
         return
     try:
-        # Closing alone would not tell whether the memory is fenced.
-        for id in list(loans):
-            _unregister(native, loans, id)
-    except UnfencedError:
-        _unfenced.extend(loans.values())
-        raise
-    finally:
         native.close()
-        loans.clear()
+    except UnfencedError:
+        _unfenced.extend(list(loans.values()))
+        raise
+    loans.clear()
 
 
 def _interruptibly(call: Callable[[], _T]) -> _T:

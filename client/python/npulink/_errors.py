@@ -18,7 +18,7 @@ class AlreadyExistsError(Error):
 
 
 class StateError(Error):
-    """There is no such link, or the endpoint or cache is closed."""
+    """No such link, a cluster id that another peer has, or a closed endpoint or cache."""
 
 
 class ResourceExhaustedError(Error):
@@ -50,7 +50,7 @@ class DamagedError(Error):
 
 
 class UnfencedError(Error):
-    """The daemon froze in the middle of the work, and may touch the memory when it runs again."""
+    """Bytes may still land: the daemon froze in the work, or a push's destination is silent."""
 
 
 _BY_CODE: dict[str, type[Error]] = {

@@ -2,7 +2,6 @@
 
 import asyncio
 import itertools
-import threading
 import weakref
 
 from npulink import _core
@@ -48,8 +47,7 @@ async def ended(operation: _core.Operation, interruption: BaseException | None) 
         except asyncio.CancelledError as error:
             interruption = error
 
-    # Cancelling waits for the daemon. The loop's executor may be full, or shut down.
-    threading.Thread(target=operation.cancel, name="npulink-cancel", daemon=True).start()
+    operation.request_cancel()
     while not event.is_set():
         try:
             await event.wait()

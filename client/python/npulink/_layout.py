@@ -17,7 +17,7 @@ class KvLayout:
     #: Of the whole model. With more ranks than heads, as in MLA, ranks in a row share a head.
     kv_heads: int
     head_size: int
-    #: A name such as "bfloat16". Both ends must use the same.
+    #: A name such as "bfloat16". Both ends must mean the same; "bf16" and the like are known.
     element_type: str
     block_tokens: int
     #: 2 for K and V. A cache's tensors go layer by layer.
@@ -48,17 +48,19 @@ class KvLayout:
         return self.block_tokens, heads, self.head_size
 
 
-def describe(layout: KvLayout, loans: Sequence[_core.Loan]) -> dict[str, object]:
+def describe(layout: KvLayout, tensors: Sequence[object],
+             loans: Sequence[_core.Loan]) -> dict[str, object]:
     """The fields for the library. Refuses tensors that hold something else."""
     if len(loans) != layout.layers * layout.tensors_per_layer:
         raise InvalidArgumentError(
             f"layers, {layout.layers}, times tensors_per_layer, {layout.tensors_per_layer}, is not "
             f"the number of tensors, {len(loans)}")
-    known = _tensors.ELEMENT_TYPES.get(layout.element_type)
+    declared = _tensors.type_name(layout.element_type)
+    known = _tensors.ELEMENT_TYPES.get(declared)
     element_bytes = known.bytes if known else loans[0].item_bytes
     for index, loan in enumerate(loans):
-        held = _tensors.float_type(loan)
-        if known and held not in (None, layout.element_type):
+        held = _tensors.float_type(tensors[index], loan)
+        if held not in (None, declared):
             raise InvalidArgumentError(
                 f"element_type is {layout.element_type}, but tensor {index} holds {held}")
         fits = _tensors.block_bytes(loan) == math.prod(layout.block_shape) * element_bytes

@@ -46,8 +46,13 @@ class Operation(Coroutine[Any, Any, _Result]):
         self._steps: dict[object, Coroutine[Any, Any, _Result]] = {}
 
     def wait(self) -> _Result:
-        while not self.poll(math.inf):
-            pass
+        try:
+            while not self._native.ends_within(_SLICE_MS):
+                pass
+        except BaseException:
+            self._native.cancel()
+            self._check_fenced()
+            raise
         return self._result()
 
     def poll(self, timeout: float = 0) -> bool:

@@ -11,6 +11,10 @@ from npulink._errors import InvalidArgumentError, ResourceExhaustedError
 
 # DLPack's codes for types and devices. Ascend's cards are extension devices.
 _INT, _UINT, _FLOAT, _BFLOAT = 0, 1, 2, 4
+_NARROW_FLOATS = dict(enumerate([
+    "float8_e3m4", "float8_e4m3", "float8_e4m3b11fnuz", "float8_e4m3fn", "float8_e4m3fnuz",
+    "float8_e5m2", "float8_e5m2fnuz", "float8_e8m0fnu", "float6_e2m3fn", "float6_e3m2fn",
+    "float4_e2m1fn"], start=7))
 _CPU, _PINNED_HOST, _EXTENSION = 1, 3, 12
 
 _MOST_DIMENSIONS = 32
@@ -36,7 +40,8 @@ ELEMENT_TYPES = {
 
 def type_name(dtype: object) -> str:
     """Of a name, a NumPy type or dtype, or a torch dtype."""
-    return str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
+    name = str(getattr(dtype, "__name__", dtype))
+    return _core.canonical_element_type(name) if name.isascii() else name
 
 
 class Tensor(_core.Memory):
@@ -104,10 +109,11 @@ def borrow(name: str, tensor: Any) -> _core.Loan:
     if not loan.shape or 0 in loan.shape:
         raise InvalidArgumentError(f"{name} has the shape {tuple(loan.shape)}, so it has no blocks")
     if not loan.writable:
-        raise InvalidArgumentError(f"{name} is read-only; register a writable copy")
+        raise InvalidArgumentError(f"{name} is read-only; register the writable tensor that owns "
+                                   "its memory, or make it writable where it is created")
     if not loan.contiguous:
         raise InvalidArgumentError(f"{name} is not contiguous in row-major order; register the "
-                                   "tensor that it is a view of, or a contiguous copy")
+                                   "tensor that it is a view of, or lay it out so from the start")
     # A structure's field names stand between colons.
     if "O" in re.sub(":[^:]*:", "", loan.format):
         raise InvalidArgumentError(f"{name} holds Python objects, which cannot be moved as bytes")
@@ -118,8 +124,16 @@ def block_bytes(loan: _core.Loan) -> int:
     return math.prod(loan.shape[1:]) * loan.item_bytes
 
 
-def float_type(loan: _core.Loan) -> str | None:
+def float_type(tensor: object, loan: _core.Loan) -> str | None:
     """None for integers, which often stand in for a type that their library lacks."""
+    # The protocols lack some types that a tensor's own library has.
+    named = type_name(getattr(tensor, "dtype", ""))
+    if named.startswith(("float", "bfloat")):
+        return named
+    if loan.type_code in _NARROW_FLOATS:
+        return _NARROW_FLOATS[loan.type_code]
+    if loan.format in (">e", ">f", ">d", "!e", "!f", "!d"):
+        return f"big-endian float{loan.item_bytes * 8}"
     if loan.type_code == _BFLOAT:
         return "bfloat16"
     if loan.type_code == _FLOAT or loan.format.lstrip("@=<") in ("e", "f", "d"):

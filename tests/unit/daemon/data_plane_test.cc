@@ -58,9 +58,10 @@ class Node {
     control_->Await([&] {
       fabric_->Prepare("tcp", "127.0.0.1").IgnoreError();
       const auto report = std::make_shared<driver::RailReport>([](const auto&) {});
-      path_->Open(&other == this ? fabric_->LocalLane(*path_)
-                                 : fabric_->RemoteLane(*path_, "tcp", dials,
-                                                       {{"127.0.0.1", "127.0.0.1", report}}),
+      path_->Open(&other == this
+                      ? fabric_->LocalLane(*path_)
+                      : fabric_->RemoteLane(*path_, "tcp", dials,
+                                            {{"127.0.0.1", "127.0.0.1", report}}, kPatience),
                   dials, daemon::Meter(fabric_->ledger(), "peer", "any"),
                   {[this, to = other.path_](std::string text) {
                      // Later ones tell of the other node's end.
@@ -72,7 +73,8 @@ class Node {
       conduit->channel = conduit->remote_channel = 1;
       conduit->path = path_;
       conduit->memory = memory_;
-      conduits_->Set({kOnlyEndpoint, 1}, conduit);
+      conduits_->Set(1, conduit);
+      conduits_->File({kOnlyEndpoint, 1}, 1);
       path_->Admit(conduit);
     });
   }

@@ -218,11 +218,28 @@ TEST_CASE_METHOD(Bundles, "A silent rail is given up, and used again when it is 
   CHECK(report.bytes_received == 10 * kSimulatedChunk);
 }
 
-TEST_CASE_METHOD(Bundles, "A peer that is silent on every rail costs none of them") {
+TEST_CASE_METHOD(Bundles, "Silence on every rail costs none of them at first, and then all") {
   for (Cable& cable : world.cables) cable.cut = true;
-  ends[0].Pull(30);
-  world.loop.Advance(60s);
+  ends[0].Pull(GENERATE(0, 30));
+  world.loop.Advance(Bundle::kGrace - 1s);
   for (const auto& report : ends[0].reports) CHECK(report->health().up);
+  CHECK(ends[0].downs == 0);
+
+  world.loop.Advance(Bundle::kGrace / 2);
+  for (const BundleEnd& end : ends) {
+    for (const auto& report : end.reports) CHECK_FALSE(report->health().up);
+    CHECK(end.downs == 1);
+  }
+}
+
+TEST_CASE_METHOD(Bundles, "An idle bundle stays up, and notices a silent rail") {
+  world.cables[1].cut = true;
+  world.loop.Advance(60s);
+  for (const BundleEnd& end : ends) {
+    for (size_t rail = 0; rail < kRails; ++rail)
+      CHECK(end.reports[rail]->health().up == (rail != 1));
+    CHECK(end.downs == 0);
+  }
 }
 
 }  // namespace

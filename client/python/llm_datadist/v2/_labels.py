@@ -16,6 +16,14 @@ AnyKey = CacheKey | BlocksCacheKey | CacheKeyByIdAndIndex
 _MAX_UNFINISHED_ROWS = 65_536
 
 
+class Route(NamedTuple):
+    """A restarted peer has the same ids, so the steps of one call all keep to one channel."""
+
+    cluster_id: int
+    # 0 for a call of one step, which takes whichever leads to the cluster.
+    channel: int = 0
+
+
 class Location(NamedTuple):
     """A label's value. Cache ids are never used again, so a stale one names nothing."""
 
@@ -71,49 +79,54 @@ class PeerCaches:
         self._ids_consume_keys = ids_consume_keys
         self._lock = threading.Lock()
         # A bit for each tensor that has been pulled.
-        self._pulled: dict[tuple[int, Location], int] = {}
+        self._pulled: dict[tuple[Route, Location], int] = {}
 
-    def find(self, key: AnyKey) -> Location:
+    def resolve(self, cluster_id: int) -> Route:
+        return Route(cluster_id, self._engine.resolve(cluster_id))
+
+    def find(self, key: AnyKey, route: Route | None = None) -> tuple[Route, Location]:
+        """The location holds only on the route that comes with it."""
         if isinstance(key, CacheKeyByIdAndIndex):
-            return Location(key.cache_id, key.batch_index)
+            return route or Route(key.cluster_id), Location(key.cache_id, key.batch_index)
         name = name_of(key)
-        if location := self._look_up(key.cluster_id, name):
-            return location
+        route = route or self.resolve(key.cluster_id)
+        if location := self._look_up(route, name):
+            return route, location
         raise _failure(LLMStatusCode.LLM_KV_CACHE_NOT_EXIST,
                        f'cluster {key.cluster_id} has no cache under the key "{name}"')
 
-    def find_row(self, key: CacheKey | CacheKeyByIdAndIndex, with_length: bool = False) -> Location:
+    def find_row(self, key: CacheKey | CacheKeyByIdAndIndex,
+                 with_length: bool = False) -> tuple[Route, Location]:
         """For a pull, which note_pulled must follow."""
-        location = self.find(key)
-        if isinstance(key, CacheKey):
-            return location
+        if isinstance(key, CacheKey) or not (self._ids_consume_keys or with_length):
+            return self.find(key)
+        route = self.resolve(key.cluster_id)
         if self._ids_consume_keys:
-            keyed = self._look_up(key.cluster_id, name_of_row(key.cache_id, key.batch_index))
-            if keyed:
-                return keyed
-        if with_length and (cache := self._look_up(key.cluster_id, name_of_cache(key.cache_id))):
-            return cache._replace(row=key.batch_index)
-        return location
+            if keyed := self._look_up(route, name_of_row(key.cache_id, key.batch_index)):
+                return route, keyed
+        if with_length and (cache := self._look_up(route, name_of_cache(key.cache_id))):
+            return route, cache._replace(row=key.batch_index)
+        return self.find(key, route)
 
-    def note_pulled(self, cluster_id: int, location: Location, tensors: range) -> None:
+    def note_pulled(self, route: Route, location: Location, tensors: range) -> None:
         """Consumes the row's key, if it is such a key and these were the last tensors."""
         if not location.consumes:
             return
         with self._lock:
-            pulled = self._pulled.pop((cluster_id, location), 0)
+            pulled = self._pulled.pop((route, location), 0)
             pulled |= (1 << tensors.stop) - (1 << tensors.start)
             if pulled.bit_count() < location.tensors:
-                self._pulled[cluster_id, location] = pulled
+                self._pulled[route, location] = pulled
                 if len(self._pulled) > _MAX_UNFINISHED_ROWS:
                     del self._pulled[next(iter(self._pulled))]
                 return
         try:
-            self._engine.consume(cluster_id, location.consumes, location.encode())
+            self._engine.consume(route, location.consumes, location.encode())
         except LLMException as error:
             # The bytes are in place, so the pull has not failed.
             logging.getLogger("llm_datadist").warning(
-                "cluster %d may keep the key %r: %s", cluster_id, location.consumes, error)
+                "cluster %d may keep the key %r: %s", route.cluster_id, location.consumes, error)
 
-    def _look_up(self, cluster_id: int, name: str) -> Location | None:
-        value = self._engine.look_up(cluster_id, name)
+    def _look_up(self, route: Route, name: str) -> Location | None:
+        value = self._engine.look_up(route, name)
         return None if value is None else Location.decode(value)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from llm_datadist import _checks as checks
 from llm_datadist._engine import Engine, Transfer
 from llm_datadist.status import LLMException, LLMStatusCode
-from llm_datadist.v2._labels import Location, PeerCaches
+from llm_datadist.v2._labels import Location, PeerCaches, Route
 from llm_datadist.v2.llm_types import (
     BlocksCacheKey, Cache, CacheKeyByIdAndIndex, CacheTask, LayerSynchronizer, Placement,
     TransferConfig, TransferWithCacheKeyConfig)
@@ -27,7 +27,9 @@ class _Destination:
     addresses: Sequence[int] = ()
     key: BlocksCacheKey | CacheKeyByIdAndIndex | None = None
     first_layer: int = 0
-    # Found once, so that all layers reach the same cache.
+    # Each is found once, so that all layers reach the same process and the same cache. The route is
+    # that of the transfer's start, or the error that it gave; with no link then, the first layer's.
+    route: Route | LLMException | None = None
     location: Location | None = None
 
 
@@ -59,6 +61,12 @@ class LayerTransfer:
               configs: Sequence[TransferConfig | TransferWithCacheKeyConfig]) -> CacheTask:
         destinations = [self._destination(config) for config in configs]
         self._engine.check_usable()
+        for destination in destinations:
+            try:
+                destination.route = self._peers.resolve(destination.cluster_id)
+            except LLMException as error:
+                if error.status_code != LLMStatusCode.LLM_NOT_YET_LINK:
+                    destination.route = error
         task = CacheTask([destination.cluster_id for destination in destinations])
         # A synchronizer that never returns must not keep the process from ending.
         threading.Thread(target=self._run, args=(synchronizer, destinations, task),
@@ -118,13 +126,16 @@ class LayerTransfer:
         return last is destination and layer == last.layers[-1]
 
     def _push(self, destination: _Destination, layer: int) -> None:
+        if isinstance(destination.route, LLMException):
+            raise destination.route
+        route = destination.route = destination.route or self._peers.resolve(destination.cluster_id)
         if destination.location is None:
             key = destination.key
-            destination.location = self._peers.find(key) if key else Location(cache_id=-1)
+            destination.location = self._peers.find(key, route)[1] if key else Location(cache_id=-1)
         step = layer - destination.layers.start
         there = destination.first_layer + step
         transfer = Transfer(
-            self._source.cache_id, destination.cluster_id, destination.location.cache_id,
+            self._source.cache_id, route, destination.location.cache_id,
             (layer, layer, there, there, _TENSORS_PER_LAYER, False),
             destination.addresses[step * _TENSORS_PER_LAYER:(step + 1) * _TENSORS_PER_LAYER])
         if self._source_blocks:

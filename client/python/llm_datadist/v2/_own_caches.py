@@ -1,6 +1,7 @@
 """An instance's own caches: the keys that name them, and how long allocated ones live."""
 
 import threading
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -47,13 +48,15 @@ class OwnCaches:
         self._lock = threading.Lock()
         self._records: dict[int, _Record] = {}
         self._bound: dict[str, Location] = {}
+        self._consumed: deque[str] = deque()
 
     def register(self, description: CacheDesc, addresses: list[int], keys: Keys,
-                 blocks: bool) -> Cache:
+                 blocks: bool, remote_accessible: bool) -> Cache:
         """Takes over keys that are already bound."""
         rows = _rows_by_name(description, keys)
         with self._changing():
-            cache_id = self._engine.register(description._for_engine(), addresses)
+            cache_id = self._engine.register(description._for_engine(), addresses,
+                                             remote_accessible)
             cache = Cache(cache_id, description, addresses, blocks)
             return self._add(cache, _Record(has_rows=not blocks), keys, rows)
 
@@ -117,10 +120,13 @@ class OwnCaches:
         # A forked child is turned away before the lock, which a thread of its parent may have held.
         self._engine.check_usable()
         with self._lock:
-            for note in self._engine.take_notes():
-                name = note.decode(errors="replace")
+            # A name stays here until it has been dealt with, since that needs the daemon.
+            self._consumed += self._engine.take_consumed()
+            while self._consumed:
+                name = self._consumed[0]
                 if name in self._bound and self._bound[name].consumes:
                     self._unbind(name)
+                self._consumed.popleft()
             yield
 
     def _add(self, cache: Cache, record: _Record, keys: Keys, rows: dict[str, int]) -> Cache:
@@ -160,11 +166,12 @@ class OwnCaches:
             self._unbind(name)
 
     def _forget(self, name: str) -> None:
-        location = self._bound.pop(name)
-        record = self._records[location.cache_id]
-        record.keys.remove(name)
+        location = self._bound[name]
         if location.consumes:
             self._engine.retract(labels.name_of_row(location.cache_id, location.row))
+        del self._bound[name]
+        record = self._records[location.cache_id]
+        record.keys.remove(name)
         if record.deallocated and not record.keys:
             self._release(location.cache_id)
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from llm_datadist import _checks as checks
 from llm_datadist._engine import Engine, Transfer
 from llm_datadist.status import LLMStatusCode, _failure
-from llm_datadist.v2._labels import AnyKey, PeerCaches
+from llm_datadist.v2._labels import AnyKey, PeerCaches, Route
 from llm_datadist.v2._layer_transfer import LayerTransfer
 from llm_datadist.v2._own_caches import Keys, OwnCaches
 from llm_datadist.v2.llm_types import (
@@ -84,6 +84,7 @@ class CacheManager:
                  served: bool) -> None:
         self._engine = engine
         self._cluster_id = cluster_id
+        self._served = served
         self._own = OwnCaches(engine, pools)
         self._peers = PeerCaches(engine, ids_consume_keys=served)
 
@@ -163,8 +164,8 @@ class CacheManager:
             raise checks.invalid("dst_blocks is empty")
         _check_block_lists(key, source, destination)
         self._check_not_own(key)
-        transfer = Transfer(dst_cache.cache_id, key.cluster_id, self._peers.find(key).cache_id,
-                            layers, ())
+        route, location = self._peers.find(key)
+        transfer = Transfer(dst_cache.cache_id, route, location.cache_id, layers, ())
         self._engine.pull_blocks(transfer, source, destination)
 
     def push_cache(self, dst_cache_key: CacheKeyByIdAndIndex, src_cache: Cache,
@@ -178,7 +179,7 @@ class CacheManager:
             raise checks.invalid(f"size is {size}; a push takes only -1")
         layers = _layers(src_cache, src_layer_range, dst_layer_range, tensor_num_per_layer,
                          pull=False)
-        transfer = Transfer(src_cache.cache_id, key.cluster_id, key.cache_id, layers, ())
+        transfer = Transfer(src_cache.cache_id, Route(key.cluster_id), key.cache_id, layers, ())
         self._engine.push_row(transfer, row, key.batch_index)
 
     def push_blocks(self, dst_cache_key: BlocksCacheKey | CacheKeyByIdAndIndex, src_cache: Cache,
@@ -192,8 +193,8 @@ class CacheManager:
         _check_block_lists(key, source, destination)
         layers = _layers(src_cache, src_layer_range, dst_layer_range, tensor_num_per_layer,
                          pull=False)
-        transfer = Transfer(src_cache.cache_id, key.cluster_id, self._peers.find(key).cache_id,
-                            layers, ())
+        route, location = self._peers.find(key)
+        transfer = Transfer(src_cache.cache_id, route, location.cache_id, layers, ())
         self._engine.push_blocks(transfer, source, destination)
 
     def transfer_cache_async(
@@ -249,7 +250,11 @@ class CacheManager:
                   remote_accessible: bool | None, blocks: bool) -> Cache:
         checks.one_of("cache_desc", description, CacheDesc)
         checks.one_of("remote_accessible", remote_accessible, bool, type(None))
-        return self._own.register(description, checks.numbers("addrs", addresses), keys, blocks)
+        if remote_accessible is None:
+            # The vendor serves host memory, but does not let peers reach it directly unless asked.
+            remote_accessible = self._served or description.placement == Placement.DEVICE
+        return self._own.register(description, checks.numbers("addrs", addresses), keys, blocks,
+                                  remote_accessible)
 
     def _check_not_own(self, key: AnyKey) -> None:
         if key.cluster_id == self._cluster_id:
@@ -258,8 +263,8 @@ class CacheManager:
     def _pull_from_row(self, key: CacheKey | CacheKeyByIdAndIndex, cache: Cache, layers: _Layers,
                        row_or_blocks: int | list[int], size: int | None = None) -> None:
         self._check_not_own(key)
-        source = self._peers.find_row(key, with_length=isinstance(row_or_blocks, list))
-        transfer = Transfer(cache.cache_id, key.cluster_id, source.cache_id, layers, ())
+        route, source = self._peers.find_row(key, with_length=isinstance(row_or_blocks, list))
+        transfer = Transfer(cache.cache_id, route, source.cache_id, layers, ())
         if isinstance(row_or_blocks, list):
             self._engine.pull_pieces(transfer, source.row, source.row_bytes or None, row_or_blocks)
         else:
@@ -267,7 +272,7 @@ class CacheManager:
         tensors = range(cache._tensors) if layers.source_first < 0 else range(
             layers.source_first * layers.tensors_per_layer,
             (layers.source_last + 1) * layers.tensors_per_layer)
-        self._peers.note_pulled(key.cluster_id, source, tensors)
+        self._peers.note_pulled(route, source, tensors)
 
     def _copy_blocks(self, source: Cache, read: list[int], destination: Cache,
                      written: list[int]) -> None:

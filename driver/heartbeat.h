@@ -1,23 +1,23 @@
-// Tells a peer that this daemon lives, and notices when the peer falls silent. One serves all the
-// channels between two daemons.
+// Tells a peer that this daemon lives, and notices when the peer falls silent. Two daemons keep one
+// on their control connection and one on their lane, however many channels they share.
 
-#ifndef NPULINK_DAEMON_PEER_HEARTBEAT_H_
-#define NPULINK_DAEMON_PEER_HEARTBEAT_H_
+#ifndef NPULINK_DRIVER_HEARTBEAT_H_
+#define NPULINK_DRIVER_HEARTBEAT_H_
 
 #include <utility>
 
 #include "driver/executor.h"
 
-namespace npulink::daemon {
+namespace npulink::driver {
 
 // Lives on its loop.
 class Heartbeat {
  public:
-  using Duration = driver::Clock::duration;
+  using Duration = Clock::duration;
 
   // Each daemon has its own limit for the other's silence. `on_silence` may destroy this.
-  Heartbeat(driver::Executor& loop, Duration own_limit, Duration others_limit,
-            driver::Callback beat, driver::Callback on_silence)
+  Heartbeat(Executor& loop, Duration own_limit, Duration others_limit, Callback beat,
+            Callback on_silence)
       : loop_(loop),
         limit_(own_limit),
         period_(others_limit / kBeatsPerLimit),
@@ -42,7 +42,7 @@ class Heartbeat {
 
   void Listen(Duration time) {
     listening_ = loop_.After(time, [this, due = loop_.Now() + time] {
-      const driver::Clock::time_point now = loop_.Now();
+      const Clock::time_point now = loop_.Now();
       // If it is this daemon that was held up, the peer's messages may be waiting to be read.
       const Duration beat = limit_ / kBeatsPerLimit;
       if (now - due > beat / 4) return Listen(beat);
@@ -51,16 +51,16 @@ class Heartbeat {
     });
   }
 
-  driver::Executor& loop_;
+  Executor& loop_;
   const Duration limit_;
   const Duration period_;
-  driver::Callback beat_;
-  driver::Callback on_silence_;
-  driver::Clock::time_point heard_ = loop_.Now();
-  driver::Timer beating_;
-  driver::Timer listening_;
+  Callback beat_;
+  Callback on_silence_;
+  Clock::time_point heard_ = loop_.Now();
+  Timer beating_;
+  Timer listening_;
 };
 
-}  // namespace npulink::daemon
+}  // namespace npulink::driver
 
-#endif  // NPULINK_DAEMON_PEER_HEARTBEAT_H_
+#endif  // NPULINK_DRIVER_HEARTBEAT_H_
