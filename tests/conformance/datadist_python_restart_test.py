@@ -47,12 +47,14 @@ def started(daemon, cluster_id, **properties):
 
 
 @pytest.mark.parametrize("node", [0, 1])
-@pytest.mark.parametrize("link", [Party.link_to, group])
-def test_layers_do_not_reach_a_peer_that_restarted_between_them(cluster, node, link):
+@pytest.mark.parametrize("by_rank_table", [False, True])
+def test_layers_do_not_reach_a_peer_that_restarted_between_them(cluster, node, by_rank_table):
     def join(decoder, name):
         cache = decoder.blocks(model=0)
-        link(*((prompt, decoder) if link is group else (decoder, prompt)),
-             **({"name": name} if link is group else {}))
+        if by_rank_table:
+            group(prompt, decoder, name=name)
+        else:
+            decoder.link_to(prompt)
         return cache
 
     with started(cluster[0], 1, listen=True, **DIRECT) as prompt:
@@ -103,7 +105,7 @@ def test_consumed_keys_stay_consumed_and_their_memory_free_after_a_restart(clust
         decoder.manager.pull_cache(CacheKey(1, 5), cache)
         cluster[0].restart()
         assert eventually(lambda: all(
-            [link["state"] for link in cluster[node].report("links")["links"]].count("READY") == 1
+            [link["state"] for link in cluster[node].report("links")].count("READY") == 1
             for node in (0, 1)))
 
         with raises(Code.LLM_KV_CACHE_NOT_EXIST):

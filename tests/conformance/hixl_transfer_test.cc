@@ -15,6 +15,8 @@ using Progress = hixl::TransferStatus;
 const Pieces kScattered = {
     {7, 1000, 33}, {40, 1033, 100}, {3000, 0, 1}, {9, 9, 0}, {4000, 4000, 96}};
 
+const Pieces kOverlapping = {{0, 100, 2000}, {500, 50, 3000}, {490, 3000, 20}, {0, 100, 7}};
+
 // What `destination` holds once the pieces have moved.
 std::string After(hixl::TransferOp operation, const Pieces& pieces, const std::string& source,
                   std::string destination) {
@@ -84,8 +86,6 @@ TEST_CASE("13: Exactly the described bytes move") {
 }
 
 TEST_CASE("Of pieces that overlap in their destination, the last wins") {
-  static const Pieces kOverlapping = {
-      {0, 100, 2000}, {500, 50, 3000}, {490, 3000, 20}, {0, 100, 7}};
   HixlNodes nodes(GENERATE(from_range(kAllSettings)), HixlNodes::kConnected);
   const hixl::TransferOp way = GENERATE(hixl::READ, hixl::WRITE);
   Party& source = way == hixl::READ ? nodes.b : nodes.a;

@@ -56,6 +56,7 @@ TEST_CASE("A push that expires gives an ordinary failure once its destination ha
 
 TEST_CASE("A push that is cut off from its destination is unfenced, however it ends") {
   HeldPush held(Memory::kShared, kLong);
+  held.cluster.control().Hold();
   SECTION("by a cancel") { held.push->Cancel().IgnoreError(); }
   SECTION("by a forced unlink") {
     held.far.endpoint->Unlink({{kNear}}, UnlinkMode::kForce, kPatience);

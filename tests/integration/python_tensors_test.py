@@ -129,12 +129,19 @@ def test_tensors_must_fit_their_layout(pair, change, words):
         pair.decode.register(tensors, dataclasses.replace(layout, **change))
 
 
-@pytest.mark.parametrize("dtype, right, wrong", [
-    (torch.float16, "fp16", "bf16"), (torch.bfloat16, "bf16", "half"),
-    (torch.float8_e5m2, "fp8_e5m2", "float8_e4m3fn"),
-    (torch.float8_e4m3fn, "torch.float8_e4m3fn", "fp8_e5m2")])
-def test_a_type_is_not_taken_for_another_of_its_size(pair, dtype, right, wrong):
-    tensors = list(torch.zeros(4, BLOCKS, *LAYOUT.block_shape, dtype=dtype))
+def fp8(kind):
+    """Debian's torch has no fp8, so this is an array of bytes that only names its type."""
+    named = type("Fp8", (np.ndarray,), {"dtype": f"torch.float8_{kind}"})
+    return lambda shape: np.zeros(shape, np.uint8).view(named)
+
+
+@pytest.mark.parametrize("make, right, wrong", [
+    (lambda shape: np.zeros(shape, np.float16), "fp16", "bf16"),
+    (lambda shape: torch.zeros(shape, dtype=torch.bfloat16), "bf16", "half"),
+    (fp8("e5m2"), "fp8_e5m2", "float8_e4m3fn"),
+    (fp8("e4m3fn"), "torch.float8_e4m3fn", "fp8_e5m2")])
+def test_a_type_is_not_taken_for_another_of_its_size(pair, make, right, wrong):
+    tensors = [make((BLOCKS, *LAYOUT.block_shape)) for _ in range(4)]
     pair.decode.register(tensors, dataclasses.replace(LAYOUT, element_type=right)).close()
     with pytest.raises(npulink.InvalidArgumentError, match="holds"):
         pair.decode.register(tensors, dataclasses.replace(LAYOUT, element_type=wrong))

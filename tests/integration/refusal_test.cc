@@ -134,8 +134,8 @@ TEST_CASE("Peers reach a cache that is not remote_accessible neither by id nor b
   CheckRefused(near.Push(kFar, Only(own.all), Only(hidden.all), kPatience), "remote_accessible");
   const Range here = own.memory.At(0, 64);
   const Range there = hidden.memory.At(0, 64);
-  CheckRefused(near.Pull(kFar, Only(there), Only(here), kPatience), "not registered");
-  CheckRefused(near.Push(kFar, Only(here), Only(there), kPatience), "not registered");
+  CHECK(near.Pull(kFar, Only(there), Only(here), kPatience).code() == Code::kOutOfRange);
+  CHECK(near.Push(kFar, Only(here), Only(there), kPatience).code() == Code::kOutOfRange);
   CHECK(own.memory.IsAll(kCanary));
   CHECK(hidden.memory.IsAll(kScribble));
 
