@@ -6,10 +6,12 @@
 
 #include <algorithm>
 #include <charconv>
+#include <climits>
 #include <memory>
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 
 namespace npulink::config {
@@ -79,6 +81,31 @@ bool IpAddress::IsOnThisHost() const {
 
 std::string IpAddress::ToString() const {
   return AddressText(v6_ ? AF_INET6 : AF_INET, bytes_.data());
+}
+
+std::optional<IpNetwork> IpNetwork::Parse(absl::string_view text) {
+  const size_t slash = text.find('/');
+  const std::optional<IpAddress> ip = IpAddress::Parse(text.substr(0, slash));
+  if (!ip) return std::nullopt;
+  const size_t all = CHAR_BIT * ip->bytes().size();
+  size_t bits = all;
+  if (slash != absl::string_view::npos && !absl::SimpleAtoi(text.substr(slash + 1), &bits)) {
+    return std::nullopt;
+  }
+  return bits <= all ? std::optional(IpNetwork{*ip, bits}) : std::nullopt;
+}
+
+std::vector<IpNetwork> IpNetwork::Loopback() {
+  return {Parse("127.0.0.0/8").value(), Parse("::1").value()};
+}
+
+bool IpNetwork::Contains(const IpAddress& ip) const {
+  if (ip.is_v6() != address.is_v6()) return false;
+  for (size_t bit = 0; bit < prefix_bits; ++bit) {
+    const int difference = ip.bytes()[bit / CHAR_BIT] ^ address.bytes()[bit / CHAR_BIT];
+    if ((difference & (0x80 >> bit % CHAR_BIT)) != 0) return false;
+  }
+  return true;
 }
 
 absl::StatusOr<HostPort> HostPort::Parse(absl::string_view text) {

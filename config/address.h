@@ -9,6 +9,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
@@ -36,6 +37,17 @@ class IpAddress {
  private:
   bool v6_ = false;
   std::array<uint8_t, 16> bytes_{};
+};
+
+struct IpNetwork {
+  // `ip/bits`, or an address alone. The address's bits past the prefix are ignored.
+  static std::optional<IpNetwork> Parse(absl::string_view text);
+  static std::vector<IpNetwork> Loopback();
+
+  bool Contains(const IpAddress& ip) const;
+
+  IpAddress address;
+  size_t prefix_bits = 0;
 };
 
 struct HostPort {

@@ -56,6 +56,7 @@ add_library(npulink_control_plane STATIC
   peer/peer_lane.cc
   peer/peer_table.cc
   peer/topology.cc
+  session/client_socket.cc
   session/inbox.cc
   session/session.cc
   session/session_table.cc
@@ -85,9 +86,19 @@ pkg_check_modules(SYSTEMD REQUIRED IMPORTED_TARGET libsystemd)
 add_library(npulink_service STATIC service/systemd.cc service/watchdog.cc)
 target_link_libraries(npulink_service PUBLIC npulink_data_plane PkgConfig::SYSTEMD)
 
-# The control port and TLS, which stand between the network and gRPC.
-add_library(npulink_trust STATIC trust/door.cc trust/tls.cc trust/tunnel.cc)
-target_link_libraries(npulink_trust PUBLIC npulink_control_plane OpenSSL::SSL)
+# What stands between the daemon's sockets and gRPC.
+add_library(npulink_trust STATIC
+  rpc/call_meter.cc
+  rpc/client_connections.cc
+  rpc/relay.cc
+  trust/certificates.cc
+  trust/cluster_key.cc
+  trust/door.cc
+  trust/rechecker.cc
+  trust/tls.cc
+  trust/tls_session.cc
+  trust/tunnel.cc)
+target_link_libraries(npulink_trust PUBLIC npulink_control_plane OpenSSL::SSL absl::str_format)
 
 add_subdirectory(discovery)
 

@@ -49,7 +49,6 @@ struct Core : ControlPlane {
   Doorkeeper doorkeeper{tenants};
   const Ledger& ledger;
   Fabric& fabric;
-  // Null without TLS.
   std::shared_ptr<const Tls> tls;
   SessionTable sessions;
   Prober prober{sessions.context()};

@@ -1,5 +1,6 @@
 #include "daemon/daemon.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -13,6 +14,13 @@ namespace {
 
 std::optional<uint64_t> DeviceMemoryIn(const Topology& topology) {
   return topology.description().ItemTypeOf(topology.local()).memory_bytes;
+}
+
+driver::NetworkOptions::IsTrusted IsAnyOf(std::vector<config::IpNetwork> networks) {
+  return [networks = std::move(networks)](const std::string& text) {
+    const std::optional<config::IpAddress> ip = config::IpAddress::Parse(text);
+    return ip && std::ranges::any_of(networks, [&](const auto& one) { return one.Contains(*ip); });
+  };
 }
 
 std::vector<Watchdog::Loop> LoopsOf(driver::EventLoop& control, const Fabric& fabric) {
@@ -48,16 +56,16 @@ absl::Status Daemon::Assemble(const Settings& settings, Topology topology,
   const std::optional<config::HostPort> address = topology.listen_address();
   devices_ = std::make_unique<Devices>(*device_, topology.local().items);
   devices_->Limit(DeviceMemoryIn(topology));
-  const driver::NetworkOptions network{topology.DataPorts(),
-                                       static_cast<uint8_t>(settings.roce_traffic_class),
-                                       static_cast<uint8_t>(settings.roce_service_level)};
+  const driver::NetworkOptions network{
+      topology.DataPorts(), static_cast<uint8_t>(settings.roce_traffic_class),
+      static_cast<uint8_t>(settings.roce_service_level), IsAnyOf(settings.trusted_networks)};
   ASSIGN_OR_RETURN(fabric_, Fabric::Start(*control_, *device_, devices_->directory(),
                                           {settings.io_threads, settings.copy_threads, network}));
   // The last resort must work, or the daemon has no business starting.
   if (address) RETURN_IF_ERROR(fabric_->Prepare("tcp", address->ip.ToString()));
-  core_ = std::make_unique<Core>(
-      *control_, settings, *devices_, *fabric_, std::move(topology),
-      [this](const config::HostPort& peer) { return peer_server_->Dial(peer); });
+  const auto dial = [this](const config::HostPort& peer) { return peer_server_->Dial(peer); };
+  core_ =
+      std::make_unique<Core>(*control_, settings, *devices_, *fabric_, std::move(topology), dial);
   methods_.IdentifyBy(core_->tenants);
   core_->tls = std::move(tls);
   AddSessionMethods(*core_, methods_);
@@ -69,15 +77,19 @@ absl::Status Daemon::Assemble(const Settings& settings, Topology topology,
   AddStatusMethods(*core_, methods_);
   AddTransferMethods(*core_, methods_);
 
-  ASSIGN_OR_RETURN(peer_server_,
-                   PeerServer::Start(*control_, {core_->topology, core_->tls},
-                                     [this](auto wire) { core_->peers.Accept(std::move(wire)); }));
+  const Trust trust{core_->topology, core_->tls};
+  rechecker_ = std::make_unique<Rechecker>(*control_, trust, core_->peers, dial);
+  core_->peers.Subscribe(*rechecker_);
+  Door::Events events{
+      .admitted = [this](auto wire) { core_->peers.Accept(std::move(wire)); },
+      .has_connection = [this](const auto& binding) { return rechecker_->HasConnection(binding); }};
+  ASSIGN_OR_RETURN(peer_server_, PeerServer::Start(*control_, trust, std::move(events)));
   ASSIGN_OR_RETURN(const EtcdOptions etcd, EtcdOptions::Of(settings));
   if (!etcd.members.empty()) {
-    discovery_ = std::make_unique<Discovery>(*control_, etcd, core_->topology, core_->names,
-                                             core_->directory);
+    discovery_ = std::make_unique<Discovery>(*control_, etcd, core_->topology, core_->peers,
+                                             core_->names, core_->directory);
   }
-  ASSIGN_OR_RETURN(local_server_, LocalServer::Start(*control_, methods_));
+  ASSIGN_OR_RETURN(local_server_, LocalServer::Start(*control_, core_->doorkeeper, methods_));
   if (settings.metrics) {
     ASSIGN_OR_RETURN(metrics_server_, MetricsServer::Start(*settings.metrics, [this] {
                        return Scrape(*core_, *fabric_);
@@ -87,8 +99,7 @@ absl::Status Daemon::Assemble(const Settings& settings, Topology topology,
   ASSIGN_OR_RETURN(acceptor_,
                    driver::Acceptor::Start(*control_, socket_files_->ControlListener(),
                                            [this](ipc::UniqueFd connection) {
-                                             if (!core_->doorkeeper.Admit(connection.get())) return;
-                                             local_server_->Adopt(std::move(connection));
+                                             local_server_->Accept(std::move(connection));
                                            }));
   return absl::OkStatus();
 }
@@ -96,12 +107,21 @@ absl::Status Daemon::Assemble(const Settings& settings, Topology topology,
 absl::Status Daemon::Adopt(Topology topology) {
   return control_->Await([&] {
     RETURN_IF_ERROR(core_->topology.CheckSameNode(topology));
+    std::vector<int> known;
+    for (const config::Node& node : core_->topology.description().nodes) {
+      known.push_back(node.node_id);
+    }
     if (discovery_ != nullptr) {
       RETURN_IF_ERROR(discovery_->Rebase(std::move(topology)));
     } else {
       std::swap(core_->topology, topology);
     }
     devices_->Limit(DeviceMemoryIn(core_->topology));
+    for (const int id : known) {
+      core_->peers.LoseIfUnlisted(id);
+      if (core_->topology.description().FindNode(id) != nullptr) continue;
+      core_->resumer.GiveUp(id, absl::AbortedError(core_->topology.Removed(id).message()));
+    }
     return absl::OkStatus();
   });
 }
@@ -127,9 +147,14 @@ void Daemon::ReloadTenants() {
 
 void Daemon::RenewTls() {
   const auto address = control_->Await([this] { return core_->topology.listen_address(); });
-  auto tls = Tls::Load(core_->settings, address);
-  if (tls.ok()) return control_->Await([&] { core_->tls = *std::move(tls); });
-  Log(Level::kError, "the old TLS files stay in force: ", tls.status().message());
+  auto tls = Tls::Load(core_->settings, address, Tls::Occasion::kReload);
+  if (!tls.ok()) {
+    return Log(Level::kError, "the old credentials stay in force: ", tls.status().message());
+  }
+  control_->Await([&] {
+    core_->tls = *std::move(tls);
+    rechecker_->CheckAll();
+  });
 }
 
 Daemon::~Daemon() {

@@ -14,6 +14,7 @@
 #include "daemon/service/watchdog.h"
 #include "daemon/settings.h"
 #include "daemon/socket_files.h"
+#include "daemon/trust/rechecker.h"
 
 namespace npulink::daemon {
 
@@ -26,11 +27,11 @@ class Daemon {
                                                        std::shared_ptr<const Tls> tls);
   ~Daemon();
 
-  // New channels follow it from now on, and those that there are stay.
+  // New channels follow it from now on. Those that there are stay, unless their node is not in it.
   absl::Status Adopt(Topology topology);
   // Takes tenants and quotas from the settings file again, if there is one, and logs the outcome.
   void ReloadTenants();
-  // Reads the TLS files again, for the connections to come, and logs how that went.
+  // Reads the cluster key or the certificates again, and logs how that went.
   void RenewTls();
 
  private:
@@ -44,6 +45,7 @@ class Daemon {
   std::unique_ptr<Devices> devices_;
   std::unique_ptr<Fabric> fabric_;
   std::unique_ptr<Core> core_;
+  std::unique_ptr<Rechecker> rechecker_;
   // Null without etcd.
   std::unique_ptr<Discovery> discovery_;
   Methods methods_;

@@ -62,7 +62,7 @@ bool Reload(Daemon& daemon, const driver::Hardware* hardware, const std::string&
   return status.ok();
 }
 
-// Each session takes four.
+// Each session takes six.
 void AllowAllDescriptors() {
   rlimit limit{};
   if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
@@ -81,13 +81,18 @@ int Run(Settings settings) {
   std::signal(SIGPIPE, SIG_IGN);
   AllowAllDescriptors();
 
+  if (settings.make_key) {
+    const absl::Status made = Tls::MakeKey(settings);
+    return made.ok() ? 0 : Refuse(kFailed, made);
+  }
   if (const auto etcd = EtcdOptions::Of(settings); !etcd.ok()) {
     return Refuse(kBadInput, etcd.status());
   }
   absl::StatusOr<Topology> topology =
       Topology::Load(settings.config, settings.node_id, settings.address);
   if (!topology.ok()) return Refuse(kBadInput, topology.status());
-  const auto tls = Tls::Load(settings, topology->listen_address());
+  const auto tls = Tls::Load(settings, topology->listen_address(),
+                             settings.check ? Tls::Occasion::kCheck : Tls::Occasion::kStart);
   if (!tls.ok()) return Refuse(kBadInput, tls.status());
   if (!settings.etcd.empty()) {
     if (const absl::Status fit = Discovery::Check(*topology); !fit.ok()) {

@@ -16,6 +16,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "config/cluster.h"
+#include "config/text.h"
 #include "daemon/log.h"
 #include "daemon/settings_file.h"
 #include "proto/ipc/descriptors.h"
@@ -92,6 +93,17 @@ absl::Status SetOwnAddress(Settings& settings, string_view value) {
   return absl::OkStatus();
 }
 
+absl::Status SetTrustedNetworks(Settings& settings, string_view value) {
+  settings.trusted_networks.clear();
+  if (value == kEmptyList) return absl::OkStatus();
+  for (const string_view text : absl::StrSplit(value, ',')) {
+    const auto network = config::IpNetwork::Parse(config::Trim(text));
+    if (!network) return absl::InvalidArgumentError("numeric networks such as 10.0.0.0/8, or none");
+    settings.trusted_networks.push_back(*network);
+  }
+  return absl::OkStatus();
+}
+
 struct Flag {
   string_view name;
   // Empty if it takes none.
@@ -133,7 +145,11 @@ constexpr auto kFlags = std::to_array<Flag>({
     {"--roce-tc", "N", "the traffic class of RoCE packets: 0",
      Number<&Settings::roce_traffic_class, 0, 255>},
     {"--roce-sl", "N", "their service level: 0", Number<&Settings::roce_service_level, 0, 7>},
-    {"--tls-dir", "FOLDER", "use mutual TLS, with its ca.pem, cert.pem and key.pem",
+    {"--cluster-key", "FILE", "the same on all nodes: ~/.config/npulink/cluster.key",
+     Text<&Settings::cluster_key>},
+    {"--trusted-networks", "LIST", "where tcp payload goes unencrypted: 127.0.0.0/8,::1",
+     SetTrustedNetworks},
+    {"--tls-dir", "FOLDER", "in place of the key: ca.pem, cert.pem and key.pem",
      Text<&Settings::tls_dir>},
     {"--tls-ca", "FILE", "the CA that vouches for other daemons", Text<&Settings::tls_ca>},
     {"--tls-cert", "FILE", "this node's certificate", Text<&Settings::tls_cert>},
@@ -144,6 +160,8 @@ constexpr auto kFlags = std::to_array<Flag>({
      Number<&Settings::copy_threads, 1, kMaxThreads>},
     {"--check", "", "check the settings and the cluster description, and exit",
      Switch<&Settings::check>},
+    {"--make-key", "", "make the cluster key's file if it is missing, and exit",
+     Switch<&Settings::make_key>},
     {"--version", "", "print the version", Switch<&Settings::version>},
     {"--help", "", "print this", Switch<&Settings::help>},
 });
@@ -155,12 +173,13 @@ int UsableCores() {
 
 // These say what to do, and not how to serve, so they are no keys of the file.
 constexpr auto kCommands =
-    std::to_array<string_view>({"--settings", "--check", "--version", "--help"});
+    std::to_array<string_view>({"--settings", "--check", "--make-key", "--version", "--help"});
 
 std::string KeyOf(string_view flag) { return absl::StrReplaceAll(flag.substr(2), {{"-", "_"}}); }
 
 SettingKey::Type TypeOf(const Flag& flag) {
   if (flag.value.empty()) return SettingKey::Type::kSwitch;
+  if (flag.value == "LIST") return SettingKey::Type::kList;
   const bool is_path = flag.value == "FILE" || flag.value == "PATH" || flag.value == "FOLDER";
   return is_path ? SettingKey::Type::kPath : SettingKey::Type::kText;
 }
@@ -232,8 +251,10 @@ absl::StatusOr<Settings> FromArguments(std::vector<std::string> arguments) {
 std::string Settings::Usage() {
   std::string usage = "Usage: npulinkd [FLAG]...\n\n";
   for (const Flag& flag : kFlags) {
-    absl::StrAppendFormat(&usage, "  %-20s%s\n", absl::StrCat(flag.name, " ", flag.value),
-                          flag.help);
+    constexpr int kWidth = 20;
+    std::string name = absl::StrCat(flag.name, " ", flag.value);
+    if (name.size() >= kWidth) absl::StrAppend(&usage, "  ", std::exchange(name, ""), "\n");
+    absl::StrAppendFormat(&usage, "  %-*s%s\n", kWidth, name, flag.help);
   }
   return usage;
 }

@@ -32,6 +32,7 @@ struct Settings {
 
   bool check = false;
   bool help = false;
+  bool make_key = false;
   bool version = false;
   // Empty for the built-in description.
   std::string config;
@@ -55,6 +56,9 @@ struct Settings {
   bool strict_roce = false;
   int roce_traffic_class = 0;
   int roce_service_level = 0;
+  // Empty for the default file, and with certificates.
+  std::string cluster_key;
+  std::vector<config::IpNetwork> trusted_networks = config::IpNetwork::Loopback();
   std::string tls_dir;
   std::string tls_ca;
   std::string tls_cert;

@@ -167,6 +167,15 @@ std::optional<std::string> ReadFlagValue(Report& report, const JsonValue& value,
   if (type == SettingKey::Type::kSwitch) {
     return config::ReadBoolean(report, &value).value_or(false) ? std::optional("") : std::nullopt;
   }
+  if (type == SettingKey::Type::kList && value.is_array()) {
+    std::vector<std::string> entries;
+    for (const JsonValue& entry : value) {
+      std::optional<std::string> text = ReadFlagValue(report, entry, SettingKey::Type::kText, file);
+      if (!text) return std::nullopt;
+      entries.push_back(*std::move(text));
+    }
+    return entries.empty() ? kEmptyList : absl::StrJoin(entries, ",");
+  }
   const bool is_path = type == SettingKey::Type::kPath;
   const bool is_number = value.type() == JsonValue::Type::kNumber;
   const std::string text(config::Trim(value.text()));

@@ -12,9 +12,12 @@
 
 namespace npulink::daemon {
 
+// A flag takes a list with commas between its entries, or this word for one that has none.
+inline constexpr char kEmptyList[] = "none";
+
 // A flag, as the file spells it.
 struct SettingKey {
-  enum class Type : uint8_t { kSwitch, kText, kPath };
+  enum class Type : uint8_t { kSwitch, kText, kPath, kList };
 
   std::string name;
   Type type = Type::kText;

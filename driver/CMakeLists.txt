@@ -17,11 +17,16 @@ add_library(npulink_driver STATIC
   roce/records.cc
   roce/roce_transport.cc
   shm/shm_transport.cc
+  tcp/byte_stream.cc
   tcp/data_port.cc
+  tcp/encrypted_stream.cc
   tcp/frame_reader.cc
   tcp/frame_writer.cc
+  tcp/handshake.cc
   tcp/page_lender.cc
+  tcp/record_cipher.cc
+  tcp/sockets.cc
   tcp/tcp_transport.cc)
 target_link_libraries(npulink_driver PUBLIC npulink_ipc absl::flat_hash_map absl::any_invocable)
 pkg_check_modules(VERBS REQUIRED IMPORTED_TARGET libibverbs)
-target_link_libraries(npulink_driver PRIVATE PkgConfig::VERBS)
+target_link_libraries(npulink_driver PRIVATE PkgConfig::VERBS OpenSSL::Crypto)

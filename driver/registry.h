@@ -3,6 +3,7 @@
 #ifndef NPULINK_DRIVER_REGISTRY_H_
 #define NPULINK_DRIVER_REGISTRY_H_
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -18,10 +19,14 @@
 namespace npulink::driver {
 
 struct NetworkOptions {
+  using IsTrusted = std::function<bool(const std::string& ip)>;
+
   // Those that may be listened on, in the order in which to try them. 0 is the kernel's choice.
   std::vector<uint16_t> ports = {0};
   uint8_t roce_traffic_class = 0;
   uint8_t roce_service_level = 0;
+  // Whether an address is on a network where payload may go in the clear. Any thread may ask.
+  IsTrusted is_trusted = [](const std::string&) { return false; };
 };
 
 // What it refers to outlives the transport.

@@ -15,6 +15,12 @@ namespace npulink::driver {
 
 using Spans = std::vector<iovec>;
 
+inline size_t SizeOf(absl::Span<const iovec> spans) {
+  size_t bytes = 0;
+  for (const iovec& span : spans) bytes += span.iov_len;
+  return bytes;
+}
+
 // Drops `bytes` from the front of `spans`, which must hold that many.
 inline void Consume(absl::Span<iovec>& spans, size_t bytes) {
   while (bytes > 0) {

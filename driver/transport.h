@@ -78,6 +78,8 @@ class Lane {
   virtual uint32_t max_chunk_bytes() const = 0;
   // How many connections it keeps busy.
   virtual uint32_t width() const { return 1; }
+  // For a lane that is up: whether all that it carries is encrypted and authenticated.
+  virtual bool encrypted() const { return false; }
 
   // Messages and reads reach the other end in the order of these calls.
   virtual void Send(absl::string_view message) = 0;

@@ -71,6 +71,8 @@ void WriteReport(const ScenarioNames& names, const Workload& workload,
     json.Key(key);
     json.Uint64(count);
   }
+  json.Key("encrypted");
+  json.Bool(measurement.encrypted);
   json.Key("link_ms");
   json.Double(ours.link_seconds * 1e3);
   json.Key("unlink_ms");
@@ -102,7 +104,8 @@ Table Report(const ScenarioNames& names, const Workload& workload, const Measure
   table.Add({"workload", absl::StrFormat("%s: %s in %d pieces, from a pool of %s", names.workload,
                                          Bytes(workload.run_bytes()), workload.run_pieces(),
                                          Bytes(workload.pool_bytes()))});
-  table.Add({"path", absl::StrCat(names.memory, " memory, over ", measurement.transport)});
+  table.Add({"path", absl::StrCat(names.memory, " memory, over ", measurement.transport,
+                                  measurement.encrypted ? ", encrypted" : "")});
   if (!measurement.verdict.ok()) {
     table.Add({"verified", "NO"});
     return table;

@@ -76,7 +76,7 @@ absl::StatusOr<std::shared_ptr<const Rendezvous::Remote>> Rendezvous::Locate(
     return absl::InvalidArgumentError(
         absl::StrCat("\"", remote_ip.substr(0, 64), "\" is not an IP address"));
   }
-  ASSIGN_OR_RETURN(const auto elsewhere, topology_.Locate(*ip));
+  ASSIGN_OR_RETURN(const bool elsewhere, topology_.IsRemote(*ip));
   if (elsewhere) remote->ip = ip;
   return remote;
 }

@@ -13,21 +13,11 @@ namespace {
 // So many are logged and shown.
 constexpr size_t kMaxSkipped = 100;
 constexpr size_t kMaxShownKeyBytes = 512;
+// A live daemon that loses its record writes it again sooner, and so keeps its links.
+constexpr std::chrono::seconds kTimeToRepublish{2};
 
 std::string OwnRecord(const Topology& topology) {
   return NodeRecord::Write(topology.description(), topology.local());
-}
-
-void LogArrivals(const config::Description& before, const config::Description& after) {
-  for (const config::Node& node : after.nodes) {
-    const config::Node* const old = before.FindNode(node.node_id);
-    if (!node.control() || (old != nullptr && old->control() == node.control())) continue;
-    Log(Level::kInfo, "node ", node.node_id, " is at ", node.control()->ToString());
-  }
-  for (const config::Node& node : before.nodes) {
-    if (after.FindNode(node.node_id) == nullptr)
-      Log(Level::kInfo, "node ", node.node_id, " has left");
-  }
 }
 
 }  // namespace
@@ -43,12 +33,13 @@ absl::Status Discovery::Check(const Topology& topology) {
 }
 
 Discovery::Discovery(driver::Executor& control, const EtcdOptions& options, Topology& topology,
-                     NameTable& names, Directory& directory)
+                     PeerTable& peers, NameTable& names, Directory& directory)
     : control_(control),
       prefix_(options.prefix),
       grace_(options.lease + Registrar::kLongestPause + EtcdClient::kPatience),
       file_(topology),
       topology_(topology),
+      peers_(peers),
       directory_(directory),
       registrar_(options, topology.local().node_id, *topology.listen_address(), OwnRecord(topology),
                  *this) {
@@ -134,13 +125,31 @@ void Discovery::MergeSoon() {
 
 void Discovery::Merge() {
   Roster::Merged merged = roster_.MergeInto(file_.description(), file_.local());
-  LogArrivals(topology_.description(), merged.description);
+  NoteChanges(topology_.description(), merged.description);
   topology_ = file_.With(std::move(merged.description));
   conflicts_.clear();
   for (auto& [id, conflict] : merged.conflicts) {
     if (conflicts_.size() < kMaxSkipped) conflicts_[NodeKey(prefix_, id)] = std::move(conflict);
   }
   ReportSkipped();
+}
+
+void Discovery::NoteChanges(const config::Description& before, const config::Description& after) {
+  for (const config::Node& node : after.nodes) {
+    const config::Node* const old = before.FindNode(node.node_id);
+    if (!node.control() || (old != nullptr && old->control() == node.control())) continue;
+    Log(Level::kInfo, "node ", node.node_id, " is at ", node.control()->ToString());
+  }
+  for (const config::Node& node : before.nodes) {
+    const int id = node.node_id;
+    const config::Node* const now = after.FindNode(id);
+    if (now != nullptr && now->control() == node.control()) continue;
+    if (now == nullptr) Log(Level::kInfo, "node ", id, " has left");
+    departures_[id] = control_.After(kTimeToRepublish, [this, id] {
+      departures_.erase(id);
+      peers_.LoseIfUnlisted(id);
+    });
+  }
 }
 
 void Discovery::Adopt(Standing standing) {

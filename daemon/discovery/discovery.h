@@ -13,6 +13,7 @@
 #include "daemon/discovery/roster.h"
 #include "daemon/endpoint/directory.h"
 #include "daemon/endpoint/name_table.h"
+#include "daemon/peer/peer_table.h"
 #include "daemon/peer/topology.h"
 
 namespace npulink::daemon {
@@ -25,7 +26,7 @@ class Discovery : private Registrar::Listener {
 
   // `topology` has passed Check, and is kept up to date in place from now on.
   Discovery(driver::Executor& control, const EtcdOptions& options, Topology& topology,
-            NameTable& names, Directory& directory);
+            PeerTable& peers, NameTable& names, Directory& directory);
 
   // The file was read again. It must describe the same node. After an error nothing has changed.
   absl::Status Rebase(Topology file);
@@ -44,6 +45,7 @@ class Discovery : private Registrar::Listener {
   void ForgetAbsent();
   void MergeSoon();
   void Merge();
+  void NoteChanges(const config::Description& before, const config::Description& after);
   void Adopt(Standing standing);
   // Logs what is newly skipped.
   void ReportSkipped();
@@ -54,6 +56,7 @@ class Discovery : private Registrar::Listener {
   const std::chrono::seconds grace_;
   Topology file_;
   Topology& topology_;
+  PeerTable& peers_;
   Directory& directory_;
 
   Roster roster_;
@@ -61,6 +64,8 @@ class Discovery : private Registrar::Listener {
   // Nodes that were known before the present connection, and that etcd does not have.
   std::set<int> absent_;
   driver::Timer grace_timer_;
+  // For the nodes that have just left or moved.
+  std::map<int, driver::Timer> departures_;
   // Why records are skipped, by their keys.
   std::map<std::string, std::string> faults_;
   std::map<std::string, std::string> conflicts_;

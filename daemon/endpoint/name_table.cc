@@ -22,7 +22,7 @@ absl::Status NameTable::Rename(Endpoint& endpoint, const std::string& name) {
     return absl::OkStatus();
   }
   ASSIGN_OR_RETURN(const config::HostPort wanted, config::HostPort::Parse(name));
-  ASSIGN_OR_RETURN(const auto elsewhere, topology_.Locate(wanted.ip));
+  ASSIGN_OR_RETURN(const bool elsewhere, topology_.IsRemote(wanted.ip));
   if (elsewhere) {
     return absl::UnavailableError(
         absl::StrCat("cannot listen at ", wanted.ToString(), ": that is not an address of node ",

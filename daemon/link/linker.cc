@@ -104,7 +104,9 @@ absl::StatusOr<std::shared_ptr<Peer>> Linker::Resolve(Attempt& attempt) {
   if (!attempt.cluster_id) {
     ASSIGN_OR_RETURN(const config::HostPort name, config::HostPort::Parse(attempt.name));
     attempt.name = name.ToString();
-    return peers_.Reach(name.ip);
+    absl::StatusOr<std::shared_ptr<Peer>> peer = peers_.Reach(name.ip);
+    attempt.unlisted = !peer.ok();
+    return peer;
   }
   const uint64_t id = *attempt.cluster_id;
   const absl::StatusOr<Listing> listing = directory_.Find(attempt.endpoint->owner.tenant, id);
@@ -152,7 +154,7 @@ void Linker::Conclude(Attempt attempt, const absl::Status& result) {
   }
   const bool discovers = directory_.standing().state != Standing::State::kOff;
   if (!absl::IsUnavailable(result) || !discovers) return;
-  if (!attempt.cluster_id && !directory_.IsNewcomer()) return;
+  if (!attempt.cluster_id && !attempt.unlisted && !directory_.IsNewcomer()) return;
 
   const std::pair<const Batch*, size_t> key(attempt.batch.get(), attempt.index);
   attempt.replacing = false;

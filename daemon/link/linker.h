@@ -42,6 +42,8 @@ class Linker : public Peer::Observer {
     // The answer to the present try, once it has come.
     std::optional<v1::Accept> accept;
     bool replacing = false;
+    // Whether the cluster description had no daemon for the name at the last try.
+    bool unlisted = false;
     // Before the present try.
     std::chrono::milliseconds pause{};
     driver::Timer next_try;

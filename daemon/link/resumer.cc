@@ -73,6 +73,15 @@ bool Resumer::Restore(Endpoint& endpoint, uint32_t slot, const ipc::LinkRecord& 
   return true;
 }
 
+void Resumer::GiveUp(int node_id, const absl::Status& reason) {
+  std::vector<uint64_t> suspended;
+  for (const auto& [place, outage] : outages_) {
+    if (place.local || place.node_id != node_id) continue;
+    suspended.insert(suspended.end(), outage.channels.begin(), outage.channels.end());
+  }
+  for (const uint64_t id : suspended) channels_.Fail(*channels_.Find(id), reason);
+}
+
 void Resumer::OnChange(const Channel& channel) {
   if (channel.kind != Channel::Kind::kLink) return;
   if (channel.ready()) return Remember(channel);

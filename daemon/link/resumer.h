@@ -34,6 +34,8 @@ class Resumer : public Peer::Observer {
 
   // Makes a suspended link of a record in the endpoint's journal. False if that is not valid.
   bool Restore(Endpoint& endpoint, uint32_t slot, const ipc::LinkRecord& record);
+  // Faults the suspended links with a node.
+  void GiveUp(int node_id, const absl::Status& reason);
 
  private:
   // The incarnation and the id of this end's endpoint, and of the other's.

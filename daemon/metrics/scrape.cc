@@ -32,6 +32,8 @@ constexpr Metric kQuietest{"transfer_quiet_seconds", Gauge,
                            "The longest time since a transfer in flight made progress, or 0."};
 constexpr Metric kRailBytes{"rail_bytes_total", Counter, "Bytes of payload that a rail carried."};
 constexpr Metric kRailFailures{"rail_failures_total", Counter, "How often a rail went down."};
+constexpr Metric kRailEncrypted{"rail_encrypted", Gauge,
+                                "Whether a rail that is up encrypts its payload."};
 constexpr Metric kRailUp{"rail_up", Gauge, "Whether a rail to a connected peer is up."};
 constexpr Metric kFallbacks{"fallbacks_total", Counter,
                             "Channels that were routed over RoCE and got TCP."};
@@ -146,7 +148,10 @@ void AddPeers(const PeerTable& peers, Page& page) {
     if (!peer->ready() || (rails += peer->rails().size()) > Ledger::kMaxNames) continue;
     page.Sample(kFallenBack, {{"peer", peer->label()}}).gauge.value = !peer->fallback().empty();
     for (const Fabric::Rail& rail : peer->rails()) {
-      page.Sample(kRailUp, LabelsOf(peer->NameOf(rail))).gauge.value = rail.report->health().up;
+      const driver::RailReport::Health health = rail.report->health();
+      const Labels labels = LabelsOf(peer->NameOf(rail));
+      page.Sample(kRailUp, labels).gauge.value = health.up;
+      if (health.up) page.Sample(kRailEncrypted, labels).gauge.value = health.encrypted;
     }
   }
 }

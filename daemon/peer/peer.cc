@@ -52,7 +52,7 @@ const config::Node* Peer::Described() const {
   return is_self() ? &context_.topology.local() : context_.topology.FindPeer(node_id_, address_);
 }
 
-void Peer::SendHello() {
+v1::PeerMessage Peer::NewHello() const {
   v1::PeerMessage message;
   v1::Hello& hello = *message.mutable_hello();
   hello.set_protocol_version(kPeerProtocolVersion);
@@ -62,8 +62,13 @@ void Peer::SendHello() {
   hello.set_node_id(context_.topology.local().node_id);
   if (const auto& address = context_.topology.listen_address())
     hello.set_address(address->ToString());
+  return message;
+}
+
+void Peer::SendHello() {
+  v1::PeerMessage message = NewHello();
   if (origin_ == Origin::kAccepted) {
-    usable_ = *hello.mutable_usable() =
+    usable_ = *message.mutable_hello()->mutable_usable() =
         UsableAddresses(context_.topology, Described(), context_.data_plane);
   }
   wire_->Send(std::move(message));

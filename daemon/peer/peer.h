@@ -52,6 +52,11 @@ class Peer : public std::enable_shared_from_this<Peer>, private Wire::Listener {
   // `lost` is what the error blames.
   void Lose(const absl::Status& reason, absl::string_view lost = "the daemon");
 
+  // This daemon's greeting.
+  v1::PeerMessage NewHello() const;
+  // Only until it is lost.
+  const Proof& proof() const { return wire_->proof(); }
+
   // Whether it has said who it is, and is not lost.
   bool met() const { return state_ == State::kOpeningLane || ready(); }
   bool ready() const { return state_ == State::kReady; }

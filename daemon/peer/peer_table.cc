@@ -5,6 +5,7 @@
 #include "absl/random/random.h"
 #include "absl/strings/str_cat.h"
 #include "daemon/log.h"
+#include "daemon/trust/identity.h"
 #include "proto/ipc/status_macros.h"
 
 namespace npulink::daemon {
@@ -42,9 +43,11 @@ PeerTable::PeerTable(driver::Executor& control, DataPlane& data_plane, const Top
       self_(Peer::Start(context_, std::make_shared<EchoWire>(control), Peer::Origin::kSelf, {})) {}
 
 absl::StatusOr<std::shared_ptr<Peer>> PeerTable::Reach(const config::IpAddress& ip) {
-  ASSIGN_OR_RETURN(const std::optional<config::HostPort> address, context_.topology.Locate(ip));
+  ASSIGN_OR_RETURN(const bool remote, context_.topology.IsRemote(ip));
   if (closed_) return Stopping();
-  return address ? ReachAt(*address) : self_;
+  if (!remote) return self_;
+  ASSIGN_OR_RETURN(const config::HostPort address, context_.topology.DaemonAt(ip));
+  return ReachAt(address);
 }
 
 absl::StatusOr<std::shared_ptr<Peer>> PeerTable::ReachNode(int node_id) {
@@ -76,6 +79,17 @@ std::shared_ptr<Peer> PeerTable::ReachAt(const config::HostPort& address) {
 void PeerTable::Accept(std::shared_ptr<Wire> wire) {
   if (closed_) return wire->Close(Stopping());
   others_.push_back(Peer::Start(context_, std::move(wire), Peer::Origin::kAccepted, {}));
+}
+
+void PeerTable::LoseIfUnlisted(int node_id) {
+  const Topology& topology = context_.topology;
+  for (const std::shared_ptr<Peer>& peer : std::vector(others_)) {
+    if (!peer->met() || peer->node_id() != node_id) continue;
+    const auto address = config::HostPort::Parse(peer->address());
+    const bool listed = address.ok() ? CheckNodeAt(topology, node_id, address->ip).ok()
+                                     : topology.description().FindNode(node_id) != nullptr;
+    if (!listed) peer->Lose(topology.Removed(node_id));
+  }
 }
 
 void PeerTable::Close() {

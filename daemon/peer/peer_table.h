@@ -29,6 +29,8 @@ class PeerTable : private Peer::Observer {
   std::shared_ptr<Peer> ReachAgain(int node_id, const std::string& address);
   // Takes a call from another daemon.
   void Accept(std::shared_ptr<Wire> wire);
+  // Loses the node's daemon if the cluster description no longer has it at its address.
+  void LoseIfUnlisted(int node_id);
   // Loses all peers, and takes no more.
   void Close();
 

@@ -153,23 +153,32 @@ absl::Status Topology::CheckSameNode(const Topology& next) const {
       StrCat(next.file_, " changes the ", changed, " of this node, which takes a restart"));
 }
 
-absl::StatusOr<std::optional<config::HostPort>> Topology::Locate(
-    const config::IpAddress& ip) const {
-  const auto found = nodes_by_address_.find(ip);
-  if (found == nodes_by_address_.end()) {
-    if (ip.is_wildcard() || ip.IsOnThisHost()) return std::nullopt;
-    return config::HostPort{ip, config::kDefaultControlPort};
-  }
-  const std::vector<int>& nodes = found->second;
+absl::StatusOr<bool> Topology::IsRemote(const config::IpAddress& ip) const {
+  const absl::Span<const int> nodes = NodesAt(ip);
+  if (nodes.empty()) return !ip.is_wildcard() && !ip.IsOnThisHost();
   if (nodes.size() > 1) {
     return absl::InvalidArgumentError(
         StrCat(ip.ToString(), " belongs to nodes ", absl::StrJoin(nodes, ", "),
                " of the cluster description; use an address that only one of them has"));
   }
-  if (nodes.front() == local().node_id) return std::nullopt;
+  return nodes.front() != local().node_id;
+}
+
+absl::StatusOr<config::HostPort> Topology::DaemonAt(const config::IpAddress& ip) const {
+  const absl::Span<const int> nodes = NodesAt(ip);
+  if (nodes.empty()) {
+    return absl::UnavailableError(StrCat(ip.ToString(),
+                                         " is not in the cluster description of node ",
+                                         local().node_id, "; add its node there, and send SIGHUP"));
+  }
   const config::Node& node = *description_.FindNode(nodes.front());
-  if (!node.control()) return NoAddress(node);
-  return node.control();
+  if (const std::optional<config::HostPort> address = node.control()) return *address;
+  return NoAddress(node);
+}
+
+absl::Status Topology::Removed(int node_id) const {
+  return absl::UnavailableError(StrCat(
+      "node ", node_id, " was removed from the cluster description of node ", local().node_id));
 }
 
 absl::Span<const int> Topology::NodesAt(const config::IpAddress& ip) const {

@@ -53,8 +53,12 @@ class Topology {
   // Whether a running daemon could go from this to `next`.
   absl::Status CheckSameNode(const Topology& next) const;
 
-  // The control address of the daemon that serves `ip`; none if it is this one.
-  absl::StatusOr<std::optional<config::HostPort>> Locate(const config::IpAddress& ip) const;
+  // Whether another daemon than this one serves `ip`, if any does. An error if several do.
+  absl::StatusOr<bool> IsRemote(const config::IpAddress& ip) const;
+  // The control address of the node that has `ip`.
+  absl::StatusOr<config::HostPort> DaemonAt(const config::IpAddress& ip) const;
+  // Why there are no links with a node that the description once had.
+  absl::Status Removed(int node_id) const;
 
   // The ids of the nodes that have the address, as their own or a device's.
   absl::Span<const int> NodesAt(const config::IpAddress& ip) const;

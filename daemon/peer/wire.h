@@ -8,6 +8,7 @@
 #include "absl/functional/any_invocable.h"
 #include "absl/status/status.h"
 #include "config/address.h"
+#include "daemon/trust/proof.h"
 #include "npulink/v1/peer.pb.h"
 
 namespace npulink::daemon {
@@ -24,6 +25,12 @@ class Wire {
   };
 
   virtual ~Wire() = default;
+
+  // It is empty until a message has come, and on a wire that crosses no network.
+  virtual const Proof& proof() const {
+    static const Proof none;
+    return none;
+  }
 
   virtual void Start(Listener& listener) = 0;
   virtual void Send(v1::PeerMessage message) = 0;

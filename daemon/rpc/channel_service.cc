@@ -67,6 +67,8 @@ void Describe(const Core& core, const Channel& channel, v1::LinkInfo& info) {
   info.set_remote_cluster_id(channel.cluster_id);
   if (channel.endpoint->name) info.set_name(channel.endpoint->name->ToString());
   info.set_remote_name(channel.name);
+  if (!channel.ready()) return;
+  for (const DataPlane::Rail& rail : channel.peer->rails()) *info.add_rails() = DescribeRail(rail);
 }
 
 void Describe(const Core& core, const Channel& channel, v1::ChannelInfo& info) {

@@ -1,29 +1,15 @@
 #include "daemon/rpc/local_calls.h"
 
-#include <sys/socket.h>
-
 #include <deque>
 #include <optional>
 
-#include "absl/container/flat_hash_map.h"
+#include "daemon/rpc/call_meter.h"
 #include "proto/outcome.h"
 
 namespace npulink::daemon {
 namespace {
 
 using google::protobuf::Message;
-
-// By connection. They begin and end on the queue's thread.
-thread_local absl::flat_hash_map<int, int> calls_under_way;
-
-absl::StatusOr<Caller> Identify(int fd) {
-  ucred credentials{};
-  socklen_t size = sizeof(credentials);
-  if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &credentials, &size) != 0) {
-    return absl::UnauthenticatedError("the kernel does not say who is calling");
-  }
-  return Caller{credentials.uid};
-}
 
 std::unique_ptr<Message> NewMessage(const google::protobuf::Descriptor* type) {
   return std::unique_ptr<Message>(
@@ -60,27 +46,32 @@ class UnaryCall {
     }
     const MethodRoute route = route_;
     Queue::Lease lease = lease_;
-    connection_ = ConnectionOf(context_);
-    // gRPC only asks a client to keep to the limit. Calls that it has given up may still be here.
-    if (++calls_under_way[connection_] > 4 * kMaxCallsPerConnection)
-      shutdown(connection_, SHUT_RDWR);
-    route.control.Post([this, caller = Identify(connection_)] {
-      if (!caller.ok()) return Finish(caller.status());
-      route_.methods.Handle(
-          *caller, *request_, *response_,
-          [call = std::unique_ptr<UnaryCall, Abandon>(this)](const absl::Status& status) mutable {
-            call.release()->Finish(status);
-          });
-    });
+    route.control.Post([this, bytes = request_->ByteSizeLong()] { Handle(bytes); });
     Expect(route, std::move(lease));
+  }
+
+  // A call that its client has given up is no longer on the connection's meter, but is still here.
+  void Handle(uint64_t request_bytes) {
+    client_ = route_.connections.ClientOf(ConnectionOf(context_));
+    request_charge_ =
+        route_.connections.ChargeFor(client_, CallMeter::kBytesPerCall + request_bytes);
+    if (!request_charge_.ok()) return Finish(request_charge_.status());
+    route_.methods.Handle(
+        {client_.user}, *request_, *response_,
+        [call = std::unique_ptr<UnaryCall, Abandon>(this)](const absl::Status& status) mutable {
+          call.release()->Reply(status);
+        });
+  }
+
+  // The response is kept until the client has read it.
+  void Reply(const absl::Status& status) {
+    response_charge_ = route_.connections.ChargeFor(client_, response_->ByteSizeLong());
+    Finish(response_charge_.ok() ? status : response_charge_.status());
   }
 
   void Finish(const absl::Status& status) {
     if (!status.ok()) context_.AddTrailingMetadata(kAnsweredKey, "1");
-    writer_.Finish(*response_, ToGrpc(status), Tag([this](bool) {
-      --calls_under_way[connection_];
-      delete this;
-    }));
+    writer_.Finish(*response_, ToGrpc(status), Tag([this](bool) { delete this; }));
   }
 
   const Queue::Lease lease_;
@@ -89,7 +80,9 @@ class UnaryCall {
   grpc::ServerAsyncResponseWriter<Message> writer_{&context_};
   const std::unique_ptr<Message> request_;
   const std::unique_ptr<Message> response_;
-  int connection_ = -1;
+  ClientConnections::Client client_;
+  absl::StatusOr<Charge> request_charge_;
+  absl::StatusOr<Charge> response_charge_;
 };
 
 // Its state belongs to the control loop. It holds itself until gRPC says that the call is over.
@@ -144,10 +137,8 @@ class StreamCall final : public Outlet, public std::enable_shared_from_this<Stre
 
   void Begin() {
     Expect(route_, lease_);
-    const absl::StatusOr<Caller> caller = Identify(ConnectionOf(context_));
-    if (caller.ok()) return route_.methods.Handle(*caller, *request_, shared_from_this());
-    ending_ = caller.status();
-    Flush();
+    const uid_t user = route_.connections.ClientOf(ConnectionOf(context_)).user;
+    route_.methods.Handle({user}, *request_, shared_from_this());
   }
 
   void Flush() {

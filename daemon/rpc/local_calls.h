@@ -8,13 +8,14 @@
 #include <grpcpp/support/async_stream.h>
 #include <grpcpp/support/async_unary_call.h>
 
+#include "daemon/rpc/client_connections.h"
 #include "daemon/rpc/grpc_support.h"
 #include "daemon/rpc/methods.h"
 #include "driver/executor.h"
 
 namespace npulink::daemon {
 
-// Each holds memory until its reply is read. An honest client queues further ones.
+// An honest client queues further ones.
 inline constexpr int kMaxCallsPerConnection = 1024;
 
 // Where the calls of one method come from and go to.
@@ -24,6 +25,7 @@ struct MethodRoute {
   grpc::ServerCompletionQueue& queue;
   driver::Executor& control;
   Methods& methods;
+  ClientConnections& connections;
 };
 
 // Serves the method until the server shuts down.

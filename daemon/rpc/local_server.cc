@@ -1,6 +1,7 @@
 #include <grpc/grpc.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/health_check_service_interface.h>
+#include <grpcpp/resource_quota.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
 #include <grpcpp/server_posix.h>
@@ -16,10 +17,19 @@ namespace {
 using google::protobuf::MethodDescriptor;
 
 constexpr int kMaxRequestBytes = 256 << 20;
+static_assert(kMaxOpenCallBytes > 2 * uint64_t{kMaxRequestBytes},
+              "A request counts twice: as it was sent, and as it was parsed.");
+// Each call of the reflection service holds one for as long as it lasts.
+constexpr int kMaxReflectionThreads = 64;
 
 class GrpcLocalServer final : public LocalServer {
  public:
-  absl::Status Start(driver::Executor& control, Methods& methods) {
+  GrpcLocalServer(driver::EventLoop& control, Doorkeeper& doorkeeper)
+      : control_(control), connections_(control, doorkeeper, [this](ipc::UniqueFd connection) {
+          grpc::AddInsecureChannelFromFd(server_.get(), connection.release());
+        }) {}
+
+  absl::Status Start(Methods& methods) {
     // Never undone: after a large message, gRPC's shutdown waits ten seconds for its own poller.
     grpc_init();
     grpc::EnableDefaultHealthCheckService(true);
@@ -30,6 +40,10 @@ class GrpcLocalServer final : public LocalServer {
     // Its pings would wake an idle daemon, and a Unix socket has no delay to probe.
     builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
     builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 16 << 20);
+    builder.SetResourceQuota(grpc::ResourceQuota().SetMaxThreads(kMaxReflectionThreads));
+    // Otherwise a few bytes could unfold into many that nobody is charged for.
+    builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_DEFLATE, false);
+    builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_GZIP, false);
     auto queue = builder.AddCompletionQueue();
     std::vector<MethodRoute> routes;
     for (const char* name : {"npulink.v1.Sessions", "npulink.v1.Streams", "npulink.v1.Operator"}) {
@@ -39,7 +53,7 @@ class GrpcLocalServer final : public LocalServer {
       builder.RegisterService(&service);
       for (int index = 0; index < type.method_count(); ++index) {
         const MethodDescriptor& method = *type.method(index);
-        routes.push_back({service, method, *queue, control, methods});
+        routes.push_back({service, method, *queue, control_, methods, connections_});
       }
     }
     server_ = builder.BuildAndStart();
@@ -50,18 +64,20 @@ class GrpcLocalServer final : public LocalServer {
   }
 
   ~GrpcLocalServer() override {
-    if (server_ != nullptr) server_->Shutdown(std::chrono::system_clock::now());
+    if (server_ == nullptr) return;
+    server_->Shutdown(std::chrono::system_clock::now());
+    control_.Await([this] { connections_.CloseAll(); });
   }
 
-  void Adopt(ipc::UniqueFd connection) override {
-    grpc::AddInsecureChannelFromFd(server_.get(), connection.release());
-  }
+  void Accept(ipc::UniqueFd connection) override { connections_.Accept(std::move(connection)); }
 
   void SetServing(bool serving) override {
     server_->GetHealthCheckService()->SetServingStatus(serving);
   }
 
  private:
+  driver::EventLoop& control_;
+  ClientConnections connections_;
   std::list<AsyncService> services_;
   std::unique_ptr<grpc::Server> server_;
   // Drained before the server goes, since its last events still use the server.
@@ -70,10 +86,11 @@ class GrpcLocalServer final : public LocalServer {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<LocalServer>> LocalServer::Start(driver::Executor& control,
+absl::StatusOr<std::unique_ptr<LocalServer>> LocalServer::Start(driver::EventLoop& control,
+                                                                Doorkeeper& doorkeeper,
                                                                 Methods& methods) {
-  auto server = std::make_unique<GrpcLocalServer>();
-  if (absl::Status status = server->Start(control, methods); !status.ok()) return status;
+  auto server = std::make_unique<GrpcLocalServer>(control, doorkeeper);
+  if (absl::Status status = server->Start(methods); !status.ok()) return status;
   return server;
 }
 

@@ -28,12 +28,14 @@ class OutgoingWire final : public GrpcWire {
   OutgoingWire(driver::EventLoop& control, Queue::Lease queue, const Trust& trust,
                const config::HostPort& address)
       : GrpcWire(control, std::move(queue)),
-        tunnel_(Tunnel::Dial(control, address,
-                             trust.tls ? std::nullopt : SourceFor(trust.topology, address.ip),
-                             trust.tls,
-                             {[this](ipc::UniqueFd connection) { Call(std::move(connection)); },
-                              [this](const absl::Status& failure) { OnTunnelEnded(failure); }})) {}
+        tunnel_(Tunnel::Dial(
+            control, address,
+            trust.tls->uses_certificates() ? std::nullopt : SourceFor(trust.topology, address.ip),
+            trust.tls,
+            {[this](ipc::UniqueFd connection) { Call(std::move(connection)); },
+             [this](const absl::Status& failure) { OnTunnelEnded(failure); }})) {}
 
+  const Proof& proof() const override { return tunnel_->proof(); }
   void Start(Listener& listener) override { listener_ = &listener; }
 
   void Close(const absl::Status& /*reason*/) override {
@@ -53,7 +55,8 @@ class OutgoingWire final : public GrpcWire {
   // A call that has begun learns of it from gRPC, after the messages that came before.
   void OnTunnelEnded(const absl::Status& failure) {
     tunnel_failure_ = failure;
-    if (stream_ == nullptr && listener_ != nullptr) listener_->OnClosed(failure);
+    if (stream_ != nullptr || listener_ == nullptr) return;
+    listener_->OnClosed(failure.ok() ? absl::UnavailableError("it hung up") : failure);
   }
 
   void Read(PeerFrame& frame, void* tag) override { stream_->Read(&frame, tag); }
@@ -62,6 +65,7 @@ class OutgoingWire final : public GrpcWire {
   void OnEndOfInput() override {
     stream_->Finish(&status_, OnControl([this](bool) {
       if (listener_ == nullptr) return;
+      if (status_.ok()) return listener_->OnClosed(absl::OkStatus());
       listener_->OnClosed(tunnel_failure_.ok() ? absl::UnavailableError(status_.error_message())
                                                : tunnel_failure_);
     }));
@@ -113,16 +117,16 @@ class GrpcPeerServer final : public PeerServer {
  public:
   GrpcPeerServer(driver::EventLoop& control, Trust trust) : control_(control), trust_(trust) {}
 
-  absl::Status Start(OnCall on_call) {
+  absl::Status Start(Door::Events events) {
     const std::optional<config::HostPort>& address = trust_.topology.listen_address();
     if (!address) {
       queue_.emplace(std::make_unique<grpc::CompletionQueue>(), "peers");
       return absl::OkStatus();
     }
-    auto serve = [this](ipc::UniqueFd connection) {
+    events.serve = [this](ipc::UniqueFd connection) {
       grpc::AddInsecureChannelFromFd(server_.get(), connection.release());
     };
-    ASSIGN_OR_RETURN(door_, Door::Open(control_, *address, trust_, {serve, std::move(on_call)}));
+    ASSIGN_OR_RETURN(door_, Door::Open(control_, *address, trust_, std::move(events)));
     grpc::ServerBuilder builder;
     builder.SetMaxReceiveMessageSize(kMaxFrameBytes);
     builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, 1);
@@ -173,9 +177,9 @@ class GrpcPeerServer final : public PeerServer {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<PeerServer>> PeerServer::Start(driver::EventLoop& control,
-                                                              Trust trust, OnCall on_call) {
+                                                              Trust trust, Door::Events events) {
   auto server = std::make_unique<GrpcPeerServer>(control, trust);
-  RETURN_IF_ERROR(server->Start(std::move(on_call)));
+  RETURN_IF_ERROR(server->Start(std::move(events)));
   return server;
 }
 

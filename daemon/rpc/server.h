@@ -9,6 +9,7 @@
 #include "config/address.h"
 #include "daemon/peer/wire.h"
 #include "daemon/rpc/methods.h"
+#include "daemon/tenant/doorkeeper.h"
 #include "daemon/trust/door.h"
 #include "driver/event_loop.h"
 #include "proto/ipc/unique_fd.h"
@@ -21,12 +22,13 @@ namespace npulink::daemon {
 // Sessions and Operator, with reflection and health.
 class LocalServer {
  public:
-  static absl::StatusOr<std::unique_ptr<LocalServer>> Start(driver::Executor& control,
+  static absl::StatusOr<std::unique_ptr<LocalServer>> Start(driver::EventLoop& control,
+                                                            Doorkeeper& doorkeeper,
                                                             Methods& methods);
   virtual ~LocalServer() = default;
 
-  // gRPC shows no credentials of a socket that it accepted itself, so the daemon accepts.
-  virtual void Adopt(ipc::UniqueFd connection) = 0;
+  // On the control loop. gRPC shows no credentials of a socket that it accepted itself.
+  virtual void Accept(ipc::UniqueFd connection) = 0;
   // What the health service says.
   virtual void SetServing(bool serving) = 0;
 };
@@ -34,12 +36,9 @@ class LocalServer {
 // Calls from and to other daemons. All wires must have been closed before it is destroyed.
 class PeerServer {
  public:
-  // Runs on the control loop, for a caller that has been admitted.
-  using OnCall = absl::AnyInvocable<void(std::shared_ptr<Wire>)>;
-
-  // On the control loop. If the node has no address, it only dials.
+  // On the control loop. If the node has no address, it only dials. It sets `events.serve` itself.
   static absl::StatusOr<std::unique_ptr<PeerServer>> Start(driver::EventLoop& control, Trust trust,
-                                                           OnCall on_call);
+                                                           Door::Events events);
   virtual ~PeerServer() = default;
 
   virtual std::shared_ptr<Wire> Dial(const config::HostPort& address) = 0;

@@ -9,6 +9,7 @@
 #include "daemon/core.h"
 #include "daemon/rpc/methods.h"
 #include "npulink/v1/common.pb.h"
+#include "npulink/v1/operator.pb.h"
 
 namespace npulink::daemon {
 
@@ -29,6 +30,7 @@ bool MaySee(const Caller& caller, const Owner& owner);
 bool CountRequest(const Session& session, Reply& reply);
 Fence ReplyWhenFenced(Core& core, Reply reply);
 void DescribeNode(const Core& core, v1::NodeInfo& node);
+v1::RailInfo DescribeRail(const DataPlane::Rail& rail);
 uint32_t CountLinks(const Core& core, const Caller& caller);
 
 // `function` takes the session that the request names in place of the caller.

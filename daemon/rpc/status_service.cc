@@ -1,6 +1,7 @@
 #include <unistd.h>
 
 #include "absl/strings/escaping.h"
+#include "config/text.h"
 #include "daemon/desk/desk.h"
 #include "daemon/rpc/services.h"
 #include "npulink/v1/operator.pb.h"
@@ -39,13 +40,7 @@ void Describe(const Peer& peer, const Caller& caller, v1::PeerInfo& info) {
   info.set_transport(peer.transport());
   info.set_fallback(peer.fallback());
   for (const Fabric::Rail& rail : peer.rails()) {
-    const driver::RailReport::Health health = rail.report->health();
-    v1::RailInfo& entry = *info.add_rails();
-    entry.set_local_ip(rail.local_ip);
-    entry.set_remote_ip(rail.remote_ip);
-    entry.set_up(health.up);
-    entry.set_reason(health.reason);
-    entry.set_failures(health.failures);
+    v1::RailInfo& entry = *info.add_rails() = DescribeRail(rail);
     if (!SeesAll(caller)) continue;
     entry.set_bytes_received(rail.report->bytes_received);
     entry.set_bytes_sent(rail.report->bytes_sent);
@@ -115,13 +110,30 @@ bool MaySee(const Caller& caller, const Owner& owner) {
   return caller.uid == owner.uid || SeesAll(caller) || caller.tenant() == owner.tenant;
 }
 
+v1::RailInfo DescribeRail(const DataPlane::Rail& rail) {
+  const driver::RailReport::Health health = rail.report->health();
+  v1::RailInfo info;
+  info.set_local_ip(rail.local_ip);
+  info.set_remote_ip(rail.remote_ip);
+  info.set_up(health.up);
+  info.set_encrypted(health.encrypted);
+  info.set_reason(health.reason);
+  info.set_failures(health.failures);
+  return info;
+}
+
 void DescribeNode(const Core& core, v1::NodeInfo& node) {
   node.set_node_id(core.topology.local().node_id);
   if (const auto& address = core.topology.listen_address()) node.set_address(address->ToString());
   node.set_deploy_res_path(absl::Utf8SafeCEscape(core.topology.local().DeployResPath()));
   node.set_version(NPULINK_VERSION);
-  node.set_tls(core.tls != nullptr);
-  if (core.tls) node.set_certificate_expiry(absl::ToUnixSeconds(core.tls->expiry()));
+  const Tls& tls = *core.tls;
+  node.set_tls(tls.uses_certificates());
+  if (node.tls()) node.set_certificate_expiry(absl::ToUnixSeconds(tls.expiry()));
+  if (!tls.key_file().empty()) {
+    node.set_cluster_key_file(config::Printable(tls.key_file()));
+    for (const ClusterKey& key : tls.keys()) node.add_cluster_key_ids(key.Id());
+  }
   node.set_driver(core.settings.driver);
   node.set_product(std::string(core.settings.product.name));
   node.set_soc_name(std::string(core.settings.product.soc_name));

@@ -25,8 +25,11 @@ absl::StatusOr<config::IpAddress> AddressNamed(const Topology& topology, const s
   }
   if (const auto ip = config::IpAddress::Parse(name)) return *ip;
   ASSIGN_OR_RETURN(const config::HostPort named, config::HostPort::Parse(name));
-  ASSIGN_OR_RETURN(const std::optional<config::HostPort> elsewhere, topology.Locate(named.ip));
-  const std::optional<config::HostPort>& daemon = elsewhere ? elsewhere : topology.listen_address();
+  ASSIGN_OR_RETURN(const bool remote, topology.IsRemote(named.ip));
+  std::optional<config::HostPort> daemon = topology.listen_address();
+  if (remote) {
+    ASSIGN_OR_RETURN(daemon, topology.DaemonAt(named.ip));
+  }
   if (daemon && daemon->port == named.port) return named.ip;
   return absl::InvalidArgumentError(absl::StrCat("the cluster description has no daemon at ",
                                                  named.ToString(), "; leave the port out to reach ",

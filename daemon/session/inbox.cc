@@ -3,7 +3,6 @@
 #include <sys/epoll.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <utility>
 
 #include "proto/ipc/status_macros.h"
@@ -13,18 +12,16 @@ namespace {
 
 // One for each thread of the client that is allocating. Beyond it, the oldest are dropped.
 constexpr size_t kMaxParcels = 256;
+// A parcel that is being closed in the background counts as this many, which bounds such threads.
+constexpr uint64_t kCostOfClosing = 64;
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Inbox>> Inbox::Open(driver::EventLoop& loop, ipc::UniqueFd socket,
+absl::StatusOr<std::unique_ptr<Inbox>> Inbox::Open(driver::EventLoop& loop, ClientSocket socket,
                                                    Doorkeeper& doorkeeper,
                                                    driver::Callback on_closed) {
-  std::unique_ptr<Inbox> inbox(new Inbox(std::move(socket)));
-  socklen_t size = sizeof(inbox->credentials_);
-  if (getsockopt(inbox->socket(), SOL_SOCKET, SO_PEERCRED, &inbox->credentials_, &size) != 0) {
-    return absl::ErrnoToStatus(errno, "cannot identify a client");
-  }
-  inbox->allowance_ = doorkeeper.AllowanceOf(inbox->credentials_.uid);
+  std::unique_ptr<Inbox> inbox(new Inbox(std::move(socket), doorkeeper));
+  inbox->allowance_ = doorkeeper.AllowanceOf(inbox->credentials().uid);
   ASSIGN_OR_RETURN(inbox->watch_, loop.WatchFd(inbox->socket(), EPOLLIN | EPOLLRDHUP,
                                                [self = inbox.get(),
                                                 closed = std::move(on_closed)](uint32_t) mutable {
@@ -33,22 +30,40 @@ absl::StatusOr<std::unique_ptr<Inbox>> Inbox::Open(driver::EventLoop& loop, ipc:
   return inbox;
 }
 
-ipc::UniqueFd Inbox::Detach() {
+ClientSocket Inbox::Detach() {
   watch_.reset();
   return std::move(socket_);
 }
 
 bool Inbox::Receive() {
-  for (size_t count = 0; count < kMaxParcels; ++count) {
-    auto parcel = ipc::ReceiveParcel(socket_.get());
+  const InterruptWaits interrupt;
+  for (size_t count = 0; count < kMaxParcels && !expelled_; ++count) {
+    // Descriptors are let in only if there is room to get rid of them.
+    absl::StatusOr<Charge> closing = allowance_->Take(Quota::kAllocations, kCostOfClosing);
+    auto parcel = ipc::ReceiveParcel(socket_.get(), closing.ok());
     if (!parcel.ok()) return false;
     if (!parcel->has_value()) break;
-    if (parcels_.size() == kMaxParcels) parcels_.pop_front();
-    if (absl::StatusOr<Charge> charge = allowance_->Take(Quota::kAllocations); charge.ok()) {
-      parcels_.push_back({**std::move(parcel), *std::move(charge)});
+    auto& [label, descriptors, whole] = **parcel;
+    if (!std::ranges::all_of(descriptors, IsExpectedDescriptor)) {
+      CloseInBackground(std::move(descriptors), *std::move(closing));
+      doorkeeper_.NoteExpulsion(
+          credentials().uid,
+          absl::InvalidArgumentError("it passed a descriptor that is no memfd, eventfd or pidfd"));
+      expelled_ = true;
+      // That wakes the watch, in case a call has led here.
+      shutdown(socket_.get(), SHUT_RD);
+    } else if (!whole) {
+      // The kernel may have waited to close what it dropped, so others get their turn first.
+      break;
+    } else {
+      if (parcels_.size() == kMaxParcels) parcels_.pop_front();
+      closing = Charge();
+      if (absl::StatusOr<Charge> charge = allowance_->Take(Quota::kAllocations); charge.ok()) {
+        parcels_.push_back({**std::move(parcel), *std::move(charge)});
+      }
     }
   }
-  return true;
+  return !expelled_;
 }
 
 std::optional<std::vector<ipc::UniqueFd>> Inbox::Take(uint64_t label) {

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "daemon/session/client_socket.h"
 #include "daemon/tenant/doorkeeper.h"
 #include "driver/event_loop.h"
 #include "proto/ipc/descriptors.h"
@@ -22,32 +23,33 @@ namespace npulink::daemon {
 class Inbox {
  public:
   // `on_closed` may destroy the inbox.
-  static absl::StatusOr<std::unique_ptr<Inbox>> Open(driver::EventLoop& loop, ipc::UniqueFd socket,
+  static absl::StatusOr<std::unique_ptr<Inbox>> Open(driver::EventLoop& loop, ClientSocket socket,
                                                      Doorkeeper& doorkeeper,
                                                      driver::Callback on_closed);
 
-  // Of the process that connected, as the kernel reports them.
-  const ucred& credentials() const { return credentials_; }
+  const ucred& credentials() const { return socket_.credentials(); }
   int socket() const { return socket_.get(); }
 
   // Also looks at what the loop has not noticed yet, since the call may have overtaken it.
   std::optional<std::vector<ipc::UniqueFd>> Take(uint64_t label);
 
   // Stops listening, and leaves the closing to the caller.
-  ipc::UniqueFd Detach();
+  ClientSocket Detach();
 
  private:
   struct Waiting : ipc::Parcel {
     Charge charge;
   };
 
-  explicit Inbox(ipc::UniqueFd socket) : socket_(std::move(socket)) {}
+  Inbox(ClientSocket socket, Doorkeeper& doorkeeper)
+      : socket_(std::move(socket)), doorkeeper_(doorkeeper) {}
 
-  // False if the sender has gone.
+  // False if the sender has gone, or is to be cut off.
   bool Receive();
 
-  ipc::UniqueFd socket_;
-  ucred credentials_{};
+  ClientSocket socket_;
+  Doorkeeper& doorkeeper_;
+  bool expelled_ = false;
   driver::EventLoop::Watch watch_;
   std::shared_ptr<Account> allowance_;
   std::deque<Waiting> parcels_;

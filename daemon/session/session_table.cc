@@ -48,10 +48,11 @@ void SessionTable::Close() {
 }
 
 void SessionTable::Greet(ipc::UniqueFd connection) {
-  if (!doorkeeper_.Admit(connection.get())) return;
+  std::optional<ClientSocket> socket = doorkeeper_.Admit(std::move(connection));
+  if (!socket) return;
   const uint32_t id = ++last_id_;
   auto inbox =
-      Inbox::Open(context_.control, std::move(connection), doorkeeper_, [this, id] { End(id); });
+      Inbox::Open(context_.control, *std::move(socket), doorkeeper_, [this, id] { End(id); });
   if (!inbox.ok()) return Log(Level::kWarning, inbox.status().message());
   newcomers_[id] = {*std::move(inbox),
                     context_.control.After(kAttachTimeout, [this, id] { End(id); })};

@@ -1,8 +1,7 @@
 #include "daemon/tenant/doorkeeper.h"
 
-#include <sys/socket.h>
-#include <sys/stat.h>
-
+#include <utility>
+#include "absl/strings/str_cat.h"
 #include "daemon/log.h"
 
 namespace npulink::daemon {
@@ -11,41 +10,27 @@ namespace {
 // For the command line and other callers that have no session.
 constexpr uint64_t kSpareConnections = 64;
 constexpr uint64_t kMaxWaitingParcels = 4096;
-constexpr std::chrono::seconds kRecountPause{1};
-
-ino_t InodeOf(int fd) {
-  struct stat status {};
-  return fstat(fd, &status) == 0 && S_ISSOCK(status.st_mode) ? status.st_ino : 0;
-}
+constexpr std::chrono::seconds kLogPause{1};
 
 }  // namespace
 
-bool Doorkeeper::Admit(int connection) {
-  ucred credentials{};
-  socklen_t size = sizeof(credentials);
-  if (getsockopt(connection, SOL_SOCKET, SO_PEERCRED, &credentials, &size) != 0) return false;
-  const std::string tenant = tenants_.tenancy().TenantOf(credentials.uid);
+std::optional<ClientSocket> Doorkeeper::Admit(ipc::UniqueFd connection) {
+  ClientSocket socket(std::move(connection));
+  const uid_t user = socket.credentials().uid;
+  const std::string tenant = tenants_.tenancy().TenantOf(user);
   const uint64_t sessions =
       tenants_.tenancy().LimitsOf(tenant)[static_cast<size_t>(Quota::kSessions)];
-  const uint64_t most = 2 * sessions + kSpareConnections;
-
-  auto& [connections, full_until, allowance] = guests_[tenant];
-  const auto now = std::chrono::steady_clock::now();
-  if (connections.size() >= most && now < full_until) return false;
-  // Without the second reason, the list of a tenant with no limit would grow for ever.
-  if (connections.size() >= most || connections.size() == connections.capacity()) {
-    std::erase_if(connections, [](const Connection& old) { return InodeOf(old.fd) != old.inode; });
-    connections.reserve(2 * connections.size());
+  const std::shared_ptr<Account> allowance = AllowanceOf(user);
+  const uint64_t open = allowance->used(Quota::kSessions);
+  if (open < 2 * sessions + kSpareConnections) {
+    socket.Bear(allowance->Take(Quota::kSessions).value());
+    return socket;
   }
-  if (connections.size() >= most) {
-    full_until = now + kRecountPause;
-    Log(Level::kWarning, DescribeTenant(tenant), " has ", connections.size(),
-        " connections open, all that its sessions quota of ", sessions,
-        " allows; further ones are closed");
-    return false;
-  }
-  connections.push_back({connection, InodeOf(connection)});
-  return true;
+  NoteExpulsion(user,
+                absl::ResourceExhaustedError(absl::StrCat(
+                    DescribeTenant(tenant), " has ", open,
+                    " connections open, all that its sessions quota of ", sessions, " allows")));
+  return std::nullopt;
 }
 
 std::shared_ptr<Account> Doorkeeper::AllowanceOf(uid_t user) {
@@ -54,9 +39,19 @@ std::shared_ptr<Account> Doorkeeper::AllowanceOf(uid_t user) {
   if (allowance == nullptr) {
     Limits limits{};
     limits[static_cast<size_t>(Quota::kAllocations)] = kMaxWaitingParcels;
+    limits[static_cast<size_t>(Quota::kMemory)] = kMaxOpenCallBytes;
+    limits[static_cast<size_t>(Quota::kSessions)] = kUnlimited;
     allowance = std::make_shared<Account>(tenant, limits);
   }
   return allowance;
+}
+
+void Doorkeeper::NoteExpulsion(uid_t user, const absl::Status& reason) {
+  auto& quiet_until = guests_[tenants_.tenancy().TenantOf(user)].quiet_until;
+  const auto now = std::chrono::steady_clock::now();
+  if (now < quiet_until) return;
+  quiet_until = now + kLogPause;
+  Log(Level::kWarning, "closed a connection of user ", user, ": ", reason.message());
 }
 
 }  // namespace npulink::daemon

@@ -1,4 +1,5 @@
-// Bounds each tenant's connections to one socket, so that none can use up the daemon's descriptors.
+// Bounds each tenant's connections to one socket, and what waits on them, so that none can use up
+// the daemon's descriptors or its memory.
 
 #ifndef NPULINK_DAEMON_TENANT_DOORKEEPER_H_
 #define NPULINK_DAEMON_TENANT_DOORKEEPER_H_
@@ -8,12 +9,15 @@
 #include <chrono>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
-#include <vector>
 
+#include "daemon/session/client_socket.h"
 #include "daemon/tenant/tenants.h"
 
 namespace npulink::daemon {
+
+inline constexpr uint64_t kMaxOpenCallBytes = 576 << 20;
 
 // Lives on the control loop. A connection that is turned away can be told nothing, so the bound
 // lies well above the quota of sessions, whose refusal has a text.
@@ -21,23 +25,18 @@ class Doorkeeper {
  public:
   explicit Doorkeeper(const Tenants& tenants) : tenants_(tenants) {}
 
-  // Whether to serve it. If so, it counts until its descriptor is closed, by whomever.
-  bool Admit(int connection);
-  // For the parcels of descriptors that wait on the connections of the user's tenant. Each is an
-  // allocation of this account, which is not the tenant's own and has a fixed limit.
+  // Gives the connection back if it is to be served. It then counts until it is closed.
+  std::optional<ClientSocket> Admit(ipc::UniqueFd connection);
+  // An account beside that of the user's tenant, with fixed limits. Connections are its sessions,
+  // their open calls its memory, and their parcels of descriptors its allocations.
   std::shared_ptr<Account> AllowanceOf(uid_t user);
+  // Logs why a connection was closed. A flood gets one line a second.
+  void NoteExpulsion(uid_t user, const absl::Status& reason);
 
  private:
-  // gRPC does not say when it closes one. The inode tells it from the number's next holder.
-  struct Connection {
-    int fd = -1;
-    ino_t inode = 0;
-  };
   struct Guests {
-    std::vector<Connection> connections;
-    // A flood must cost neither a recount nor a line of the log for each connection.
-    std::chrono::steady_clock::time_point full_until;
     std::shared_ptr<Account> allowance;
+    std::chrono::steady_clock::time_point quiet_until;
   };
 
   const Tenants& tenants_;

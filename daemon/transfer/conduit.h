@@ -86,6 +86,8 @@ struct Conduit : Revocable {
 
   // While unlinks are waiting, this end starts nothing new.
   std::atomic<uint16_t> unlinks = 0;
+  // The credit that the other end has spent on reads which the lane has not sent yet.
+  std::atomic<uint32_t> open_reads = 0;
   uint32_t endpoint = 0;
   uint64_t channel = 0;
   // Set before this end can start a transfer.

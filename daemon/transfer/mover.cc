@@ -15,6 +15,9 @@ using driver::Window;
 // A channel may have this many of the lane's largest chunks on their way, on each rail.
 constexpr uint64_t kChunksInFlight = 8;
 constexpr uint64_t kMinChunkBytes = 16 << 10;
+// A source bears this many times a channel's credit. The destination spends its credit again when
+// it ends a transfer or loses a rail, before the source has let go of the old reads.
+constexpr uint64_t kCreditsBorne = 4;
 
 constexpr std::chrono::milliseconds kStalledAfter{250};
 constexpr std::chrono::milliseconds kLastWordPatience{500};
@@ -25,6 +28,31 @@ uint64_t FlowKey(const Side& side) {
 }
 
 }  // namespace
+
+// A read of the other end, which counts against its channel until the lane has let go of it.
+class Mover::OpenRead {
+ public:
+  OpenRead(std::shared_ptr<Side> side, const Chunk& chunk)
+      : side_(std::move(side)), credit_(std::max<uint32_t>(chunk.length, kMinChunkBytes)) {
+    side_->conduit()->open_reads += credit_;
+  }
+  OpenRead(const OpenRead&) = delete;
+  OpenRead& operator=(const OpenRead&) = delete;
+  ~OpenRead() { side_->conduit()->open_reads -= credit_; }
+
+  // Makes the read, if there is one, last as long as the window.
+  static Window Joined(std::shared_ptr<OpenRead> read, Window window) {
+    if (read == nullptr) return window;
+    read->hold_ = std::move(window.hold);
+    window.hold = std::move(read);
+    return window;
+  }
+
+ private:
+  const std::shared_ptr<Side> side_;
+  const uint32_t credit_;
+  std::shared_ptr<void> hold_;
+};
 
 void Mover::Start(TransferRequest request) {
   Side& side = *request.side;
@@ -212,10 +240,13 @@ uint64_t Mover::CreditFor(const Transfer& transfer, const Chunk& chunk) const {
   return std::max<uint64_t>(chunk.length, kMinChunkBytes);
 }
 
+uint64_t Mover::CreditOfChannel() const {
+  return kChunksInFlight * lane_.width() * lane_.max_chunk_bytes();
+}
+
 void Mover::Pump(uint64_t flow_key) {
   Flow& flow = flows_.at(flow_key);
-  while (!flow.turns.empty() &&
-         flow.credit < kChunksInFlight * lane_.width() * lane_.max_chunk_bytes()) {
+  while (!flow.turns.empty() && flow.credit < CreditOfChannel()) {
     const uint64_t id = flow.turns.front();
     flow.turns.pop_front();
     Transfer* transfer = Find(Role::kDestination, id);
@@ -240,17 +271,19 @@ void Mover::Pump(uint64_t flow_key) {
   if (flow.credit == 0) flows_.erase(flow_key);
 }
 
-Staging::Done Mover::Then(Role role, const Chunk& chunk, Step step) {
-  return
-      [&loop = loop_, weak = weak_from_this(), role, chunk, step](absl::StatusOr<Window> staged) {
-        loop.Post([weak, role, chunk, step, window = std::move(staged)]() mutable {
-          const std::shared_ptr<Mover> self = weak.lock();
-          Transfer* transfer = self != nullptr ? self->Find(role, chunk.transfer) : nullptr;
-          if (transfer == nullptr) return;
-          if (!window.ok()) return self->End(role, chunk.transfer, window.status());
-          (*self.*step)(*transfer, chunk, *std::move(window));
-        });
-      };
+Staging::Done Mover::Then(Role role, const Chunk& chunk, Step step,
+                          std::shared_ptr<OpenRead> read) {
+  return [&loop = loop_, weak = weak_from_this(), role, chunk, step,
+          read = std::move(read)](absl::StatusOr<Window> staged) mutable {
+    if (staged.ok()) staged = OpenRead::Joined(std::move(read), *std::move(staged));
+    loop.Post([weak, role, chunk, step, window = std::move(staged)]() mutable {
+      const std::shared_ptr<Mover> self = weak.lock();
+      Transfer* transfer = self != nullptr ? self->Find(role, chunk.transfer) : nullptr;
+      if (transfer == nullptr) return;
+      if (!window.ok()) return self->End(role, chunk.transfer, window.status());
+      (*self.*step)(*transfer, chunk, *std::move(window));
+    });
+  };
 }
 
 void Mover::Read(Transfer& /*transfer*/, const Chunk& chunk, Window window) {
@@ -267,12 +300,22 @@ void Mover::OnRead(const Chunk& chunk) {
     return End(Role::kSource, chunk.transfer,
                absl::InternalError("the destination asked for bytes outside the transfer"));
   }
+  // The lane to this daemon itself has no other end to mistrust.
+  std::shared_ptr<OpenRead> read;
+  if (side->conduit() != nullptr && side->conduit()->path.get() != side->memory().local_path) {
+    read = std::make_shared<OpenRead>(side, chunk);
+    if (side->conduit()->open_reads > kCreditsBorne * CreditOfChannel()) {
+      return End(Role::kSource, chunk.transfer,
+                 absl::ResourceExhaustedError("the destination has too many reads outstanding"));
+    }
+  }
   if (side->extents().staged()) {
-    side->memory().staging->Fill(side, chunk, Then(Role::kSource, chunk, &Mover::Serve));
+    side->memory().staging->Fill(side, chunk,
+                                 Then(Role::kSource, chunk, &Mover::Serve, std::move(read)));
   } else if (side->bounced()) {
-    Side::FillBuffer(side, chunk, Then(Role::kSource, chunk, &Mover::Serve));
+    Side::FillBuffer(side, chunk, Then(Role::kSource, chunk, &Mover::Serve, std::move(read)));
   } else {
-    Serve(*transfer, chunk, Side::WindowOn(side, chunk));
+    Serve(*transfer, chunk, OpenRead::Joined(std::move(read), Side::WindowOn(side, chunk)));
   }
 }
 

@@ -91,6 +91,7 @@ class Mover : public std::enable_shared_from_this<Mover> {
     std::deque<uint64_t> turns;
   };
 
+  class OpenRead;
   struct PushResult;
   // A push that has failed, until its destination confirms that it writes no more.
   struct UnconfirmedPush {
@@ -116,10 +117,12 @@ class Mover : public std::enable_shared_from_this<Mover> {
   void OnOtherEnded(Role role, const MessageHeader& header, absl::string_view text);
 
   void Pump(uint64_t flow_key);
+  uint64_t CreditOfChannel() const;
   uint64_t CreditFor(const Transfer& transfer, const driver::Chunk& chunk) const;
   // The answer to a request for staging slots or a host buffer, which takes the transfer on to
   // `step`.
-  Staging::Done Then(Role role, const driver::Chunk& chunk, Step step);
+  Staging::Done Then(Role role, const driver::Chunk& chunk, Step step,
+                     std::shared_ptr<OpenRead> read = nullptr);
   void Read(Transfer& transfer, const driver::Chunk& chunk, driver::Window window);
   void Serve(Transfer& transfer, const driver::Chunk& chunk, driver::Window window);
   void Land(Transfer& transfer, const driver::Chunk& chunk, driver::Window window);

@@ -91,7 +91,7 @@ void Staging::Withdraw(Order& order) {
   order.withdrawn = true;
   Lease& lease = *order.lease;
   // The slots stay taken until the client has passed their orders.
-  if (++lease.withdrawn_slots == lease.busy_slots) lease.side = nullptr;
+  if (++lease.withdrawn_slots == lease.busy_slots) lease.LetGo();
 }
 
 void Staging::Close() {
@@ -126,7 +126,7 @@ void Staging::Continue(Order order) {
   const uint32_t left = BytesInSlot(lease.chunk, order.index) - order.slot_bytes_done;
   if (left == 0 || lease.answer != ipc::OrderState::kServed || lease.side->ended()) {
     if (--lease.busy_slots == 0) return Answer(order.lease);
-    if (lease.busy_slots == lease.withdrawn_slots) lease.side = nullptr;
+    if (lease.busy_slots == lease.withdrawn_slots) lease.LetGo();
     return;
   }
   const uint32_t slot = lease.slots[order.index];

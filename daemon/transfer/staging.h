@@ -46,6 +46,11 @@ class Staging : public std::enable_shared_from_this<Staging> {
   // Slots for one chunk. They go back when it is dropped.
   struct Lease {
     ~Lease();
+    // Drops all that holds the transfer, and keeps the slots.
+    void LetGo() {
+      side = nullptr;
+      done = nullptr;
+    }
 
     std::shared_ptr<Staging> staging;
     // Null once all the orders that are left have been withdrawn.

@@ -1,12 +1,10 @@
 #include "daemon/trust/door.h"
 
-#include <netdb.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <sys/socket.h>
 
 #include <algorithm>
-#include <array>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -15,7 +13,7 @@
 #include "daemon/log.h"
 #include "daemon/trust/identity.h"
 #include "daemon/trust/tunnel.h"
-#include "driver/tcp/data_port.h"
+#include "driver/tcp/sockets.h"
 #include "proto/ipc/status_macros.h"
 
 namespace npulink::daemon {
@@ -32,18 +30,6 @@ constexpr std::chrono::milliseconds kRecheckPeriod{20};
 constexpr std::chrono::seconds kTimeToLeave{1};
 constexpr int kUnacknowledgedLimitMs = 20'000;
 constexpr int kRefusalsLoggedInAMinute = 10;
-
-std::optional<config::IpAddress> SourceOf(const ipc::UniqueFd& socket) {
-  sockaddr_in6 address{};
-  socklen_t size = sizeof(address);
-  auto* const generic = reinterpret_cast<sockaddr*>(&address);
-  if (getpeername(socket.get(), generic, &size) != 0) return std::nullopt;
-  // A link-local address would be written with its interface.
-  address.sin6_scope_id = 0;
-  std::array<char, INET6_ADDRSTRLEN> text{};
-  getnameinfo(generic, size, text.data(), text.size(), nullptr, 0, NI_NUMERICHOST);
-  return config::IpAddress::Parse(text.data());
-}
 
 }  // namespace
 
@@ -78,6 +64,7 @@ class Door::Visit final : public Wire,
     call_->Start(*this);
   }
 
+  const Proof& proof() const override { return tunnel_->proof(); }
   void Start(Wire::Listener& listener) override { listener_ = &listener; }
   void Send(v1::PeerMessage message) override {
     if (call_ != nullptr) call_->Send(std::move(message));
@@ -118,13 +105,18 @@ class Door::Visit final : public Wire,
   }
 
   void Judge(driver::Clock::time_point deadline) {
-    const absl::Status verdict = CheckCaller(door_.trust_.topology, door_.trust_.tls != nullptr,
-                                             {source_, tunnel_->certified()}, greeting_.hello());
+    const absl::Status verdict =
+        CheckCaller(door_.trust_.topology, source_, proof(), greeting_.hello());
     if (absl::IsPermissionDenied(verdict) && door_.loop_.Now() < deadline) {
       timer_ = door_.loop_.After(kRecheckPeriod, [this, deadline] { Judge(deadline); });
       return;
     }
     if (!verdict.ok()) return Refuse(verdict);
+    if (const std::string& binding = greeting_.hello().recheck(); !binding.empty()) {
+      return Close(door_.events_.has_connection(binding)
+                       ? absl::OkStatus()
+                       : absl::NotFoundError("the node does not know the old connection"));
+    }
     state_ = State::kAdmitted;
     timer_ = {};
     tunnel_->LiftAllowance();
@@ -175,16 +167,12 @@ absl::StatusOr<std::unique_ptr<Door>> Door::Open(driver::EventLoop& loop,
                                            [self = door.get()](ipc::UniqueFd socket) {
                                              self->OnConnection(std::move(socket));
                                            }));
-  if (trust.tls == nullptr) {
-    Log(Level::kWarning,
-        "TLS is off, so other daemons are known only by their addresses in the cluster "
-        "description; see `npulink certs` and --tls-dir");
-  }
   return door;
 }
 
 void Door::OnConnection(ipc::UniqueFd socket) {
-  const std::optional<config::IpAddress> source = SourceOf(socket);
+  const std::optional<config::IpAddress> source =
+      config::IpAddress::Parse(driver::tcp::RemoteIpOf(socket.get()));
   if (!source) return;
   MakeRoom();
   const uint64_t id = ++last_visit_;

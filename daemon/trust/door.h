@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <string>
 
 #include "daemon/peer/topology.h"
 #include "daemon/peer/wire.h"
@@ -18,7 +19,6 @@ namespace npulink::daemon {
 // What decides who another daemon is. Both may change between turns of the control loop.
 struct Trust {
   const Topology& topology;
-  // Null without TLS.
   const std::shared_ptr<const Tls>& tls;
 };
 
@@ -30,6 +30,8 @@ class Door {
     absl::AnyInvocable<void(ipc::UniqueFd connection)> serve;
     // The wire must be started or closed at once. Its first message is the greeting.
     absl::AnyInvocable<void(std::shared_ptr<Wire> wire)> admitted;
+    // For a caller that only asks whether this daemon has an end of another connection.
+    absl::AnyInvocable<bool(const std::string& binding)> has_connection;
   };
 
   static absl::StatusOr<std::unique_ptr<Door>> Open(driver::EventLoop& loop,

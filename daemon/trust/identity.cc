@@ -13,13 +13,16 @@ absl::Status CheckSource(const Topology& topology, int node_id, const config::Ip
   if (!topology.NodesAt(source).empty()) return CheckNodeAt(topology, node_id, source);
   return absl::PermissionDeniedError(absl::StrCat(
       "node ", topology.local().node_id, " takes no calls from ", source.ToString(),
-      ", which is not in its cluster description; add the node there and send SIGHUP, or give "
-      "both daemons --tls-dir"));
+      ", which is not in its cluster description; add the node there, and send SIGHUP"));
 }
 
 absl::Status CheckCertified(const Topology& topology, int node_id,
                             const std::optional<config::IpAddress>& claimed,
                             const std::vector<config::IpAddress>& certified) {
+  // The description may be about to list a node that has no address of its own to claim.
+  if (!claimed && topology.description().FindNode(node_id) == nullptr && !certified.empty()) {
+    return CheckNodeAt(topology, node_id, certified.front());
+  }
   const auto vouches = [&](const config::IpAddress& ip) {
     return claimed ? ip == *claimed : CheckNodeAt(topology, node_id, ip).ok();
   };
@@ -33,19 +36,15 @@ absl::Status CheckCertified(const Topology& topology, int node_id,
 
 }  // namespace
 
-absl::Status CheckCaller(const Topology& topology, bool tls_required, const Evidence& evidence,
-                         const v1::Hello& hello) {
-  if (tls_required && !evidence.certified) {
-    return absl::UnauthenticatedError(
-        absl::StrCat("node ", topology.local().node_id,
-                     " takes calls only over TLS; give --tls-dir to both daemons or neither"));
-  }
+absl::Status CheckCaller(const Topology& topology, const config::IpAddress& source,
+                         const Proof& proof, const v1::Hello& hello) {
   std::optional<config::IpAddress> claimed;
   const auto address = config::HostPort::Parse(hello.address());
   if (address.ok() && !address->ip.is_wildcard()) claimed = address->ip;
-  RETURN_IF_ERROR(evidence.certified
-                      ? CheckCertified(topology, hello.node_id(), claimed, *evidence.certified)
-                      : CheckSource(topology, hello.node_id(), evidence.source));
+  // Every node has the cluster key, so only the source tells those that use it apart.
+  RETURN_IF_ERROR(proof.key_id.empty()
+                      ? CheckCertified(topology, hello.node_id(), claimed, proof.certified)
+                      : CheckSource(topology, hello.node_id(), source));
   return claimed ? CheckNodeAt(topology, hello.node_id(), *claimed) : absl::OkStatus();
 }
 
@@ -57,9 +56,12 @@ absl::Status CheckNodeAt(const Topology& topology, int node_id, const config::Ip
                                                     " and its peer both claim to be node ", local,
                                                     "; give each a node_id of its own"));
   }
-  const bool agrees = owners.empty() ? topology.description().FindNode(node_id) == nullptr
-                                     : std::ranges::count(owners, node_id) != 0;
-  if (agrees) return absl::OkStatus();
+  if (std::ranges::count(owners, node_id) != 0) return absl::OkStatus();
+  if (owners.empty() && topology.description().FindNode(node_id) == nullptr) {
+    return absl::PermissionDeniedError(absl::StrCat("node ", node_id, " at ", ip.ToString(),
+                                                    " is not in the cluster description of node ",
+                                                    local, "; add it there, and send SIGHUP"));
+  }
   return absl::PermissionDeniedError(absl::StrCat(
       "a daemon claims to be node ", node_id, " at ", ip.ToString(), ", but node ", local,
       "'s cluster description gives ",

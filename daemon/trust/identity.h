@@ -4,27 +4,20 @@
 #define NPULINK_DAEMON_TRUST_IDENTITY_H_
 
 #include <optional>
-#include <vector>
 
 #include "absl/status/status.h"
 #include "daemon/peer/topology.h"
+#include "daemon/trust/proof.h"
 #include "npulink/v1/peer.pb.h"
 
 namespace npulink::daemon {
 
-// What the connection itself shows of a caller.
-struct Evidence {
-  config::IpAddress source;
-  // The addresses in its certificate. None without TLS.
-  std::optional<std::vector<config::IpAddress>> certified;
-};
-
 // The error is read at both ends, and says what to change. It is kPermissionDenied if a newer
 // cluster description might admit the caller, and else kUnauthenticated.
-absl::Status CheckCaller(const Topology& topology, bool tls_required, const Evidence& evidence,
-                         const v1::Hello& hello);
+absl::Status CheckCaller(const Topology& topology, const config::IpAddress& source,
+                         const Proof& proof, const v1::Hello& hello);
 
-// That the description gives neither the id nor the address to another node.
+// That the description has another node with this id and this address.
 absl::Status CheckNodeAt(const Topology& topology, int node_id, const config::IpAddress& ip);
 
 // The address to dial `callee` from, so that it can tell this node by it. None if only the kernel

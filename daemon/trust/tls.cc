@@ -1,20 +1,16 @@
 #include "daemon/trust/tls.h"
 
-#include <arpa/inet.h>
 #include <openssl/err.h>
 #include <openssl/ssl.h>
-#include <openssl/x509v3.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
-#include <cerrno>
-#include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
 #include "daemon/log.h"
 #include "daemon/settings.h"
+#include "daemon/trust/certificates.h"
 #include "proto/ipc/status_macros.h"
 
 namespace npulink::daemon {
@@ -30,58 +26,29 @@ int ChooseHttp2(SSL* /*session*/, const unsigned char** chosen, unsigned char* l
   return SSL_TLSEXT_ERR_OK;
 }
 
-std::string TakeTlsError() {
-  const char* const reason = ERR_reason_error_string(ERR_peek_error());
+absl::StatusOr<std::unique_ptr<SSL_CTX, FreeTls>> NewContext() {
   ERR_clear_error();
-  return reason != nullptr ? reason : "unknown error";
+  std::unique_ptr<SSL_CTX, FreeTls> context(SSL_CTX_new(TLS_method()));
+  if (context == nullptr) return absl::InternalError("cannot set up TLS: " + TakeTlsError());
+  SSL_CTX_set_min_proto_version(context.get(), TLS1_3_VERSION);
+  // Every connection proves itself anew.
+  SSL_CTX_set_num_tickets(context.get(), 0);
+  // gRPC knows where its messages end.
+  SSL_CTX_set_options(context.get(), SSL_OP_IGNORE_UNEXPECTED_EOF);
+  // The relay keeps what a write has not taken in a buffer of its own.
+  SSL_CTX_set_mode(context.get(), SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER);
+  SSL_CTX_set_alpn_protos(context.get(), kHttp2.data(), kHttp2.size());
+  SSL_CTX_set_alpn_select_cb(context.get(), ChooseHttp2, nullptr);
+  return context;
 }
 
-absl::Time TimeOf(const ASN1_TIME* time) {
-  tm parts{};
-  ASN1_TIME_to_tm(time, &parts);
-  return absl::FromTM(parts, absl::UTCTimeZone());
+bool NamesCertificates(const Settings& settings) {
+  return !absl::StrCat(settings.tls_dir, settings.tls_ca, settings.tls_cert, settings.tls_key)
+              .empty();
 }
 
-std::string Shown(absl::Time time) {
-  return absl::FormatTime("%Y-%m-%d %H:%M:%S UTC", time, absl::UTCTimeZone());
-}
-
-std::vector<config::IpAddress> AddressesIn(const X509* certificate) {
-  const std::unique_ptr<GENERAL_NAMES, decltype(&GENERAL_NAMES_free)> names(
-      static_cast<GENERAL_NAMES*>(
-          X509_get_ext_d2i(certificate, NID_subject_alt_name, nullptr, nullptr)),
-      GENERAL_NAMES_free);
-  std::vector<config::IpAddress> addresses;
-  for (int index = 0; index < sk_GENERAL_NAME_num(names.get()); ++index) {
-    int type = 0;
-    const auto* bytes = static_cast<const ASN1_STRING*>(
-        GENERAL_NAME_get0_value(sk_GENERAL_NAME_value(names.get(), index), &type));
-    if (type != GEN_IPADD) continue;
-    const size_t size = ASN1_STRING_length(bytes);
-    if (size != sizeof(in_addr) && size != sizeof(in6_addr)) continue;
-    std::array<char, INET6_ADDRSTRLEN> text{};
-    inet_ntop(size == sizeof(in_addr) ? AF_INET : AF_INET6, ASN1_STRING_get0_data(bytes),
-              text.data(), text.size());
-    if (const auto ip = config::IpAddress::Parse(text.data())) addresses.push_back(*ip);
-  }
-  return addresses;
-}
-
-// Returns the file's mode.
-absl::StatusOr<mode_t> Locate(const char* flag, const std::string& folder, const char* usual_name,
-                              std::string& path) {
-  if (path.empty() && folder.empty()) {
-    return absl::InvalidArgumentError(absl::StrCat("TLS also needs ", flag, ", or --tls-dir"));
-  }
-  if (path.empty()) path = absl::StrCat(folder, "/", usual_name);
-  struct stat file {};
-  if (stat(path.c_str(), &file) != 0 || eaccess(path.c_str(), R_OK) != 0) {
-    return absl::ErrnoToStatus(errno, absl::StrCat("cannot read the TLS file ", path));
-  }
-  if (!S_ISREG(file.st_mode)) {
-    return absl::InvalidArgumentError(absl::StrCat(path, " is not a regular file"));
-  }
-  return file.st_mode;
+absl::StatusOr<std::string> KeyPathOf(const Settings& settings) {
+  return settings.cluster_key.empty() ? DefaultClusterKeyPath() : settings.cluster_key;
 }
 
 }  // namespace
@@ -90,164 +57,59 @@ void FreeTls::operator()(SSL_CTX* context) const { SSL_CTX_free(context); }
 void FreeTls::operator()(SSL* session) const { SSL_free(session); }
 
 absl::StatusOr<std::shared_ptr<const Tls>> Tls::Load(const Settings& settings,
-                                                     const std::optional<config::HostPort>& own) {
-  Files files{settings.tls_ca, settings.tls_cert, settings.tls_key};
-  const std::string& folder = settings.tls_dir;
-  if (folder.empty() && files.ca.empty() && files.certificate.empty() && files.key.empty()) {
-    return nullptr;
-  }
-  RETURN_IF_ERROR(Locate("--tls-ca", folder, "ca.pem", files.ca).status());
-  RETURN_IF_ERROR(Locate("--tls-cert", folder, "cert.pem", files.certificate).status());
-  ASSIGN_OR_RETURN(const mode_t key_mode, Locate("--tls-key", folder, "key.pem", files.key));
-
+                                                     const std::optional<config::HostPort>& own,
+                                                     Occasion occasion) {
   std::shared_ptr<Tls> tls(new Tls);
-  RETURN_IF_ERROR(tls->Read(files));
-  RETURN_IF_ERROR(tls->Verify(files, X509_PURPOSE_SSL_SERVER));
-  RETURN_IF_ERROR(tls->Verify(files, X509_PURPOSE_SSL_CLIENT));
-  const auto named = AddressesIn(SSL_CTX_get0_certificate(tls->context_.get()));
-  if (own && !own->ip.is_wildcard() && std::ranges::count(named, own->ip) == 0) {
-    return absl::InvalidArgumentError(
-        absl::StrCat(files.certificate,
-                     " is not for this node: its subjectAltName lacks IP:", own->ip.ToString()));
+  ASSIGN_OR_RETURN(tls->context_, NewContext());
+  if (!NamesCertificates(settings)) {
+    RETURN_IF_ERROR(tls->LoadKeys(settings, own.has_value(), occasion));
+    return tls;
   }
-  if ((key_mode & (S_IRGRP | S_IROTH)) != 0) {
-    Log(Level::kWarning, "other users may read the key ", files.key,
-        ", and so pass for this node; give it mode 600");
+  if (!settings.cluster_key.empty()) {
+    return absl::InvalidArgumentError("give either --cluster-key or certificates, not both");
   }
-  Log(Level::kInfo, "TLS is on, with ", files.certificate, ", valid until ", Shown(tls->expiry_));
+  ASSIGN_OR_RETURN(tls->expiry_, LoadCertificates(*tls->context_, settings, own));
   return tls;
 }
 
-absl::Status Tls::Read(const Files& files) {
-  ERR_clear_error();
-  context_.reset(SSL_CTX_new(TLS_method()));
-  SSL_CTX* const context = context_.get();
-  if (context == nullptr) return absl::InternalError("cannot set up TLS: " + TakeTlsError());
-  SSL_CTX_set_min_proto_version(context, TLS1_3_VERSION);
-  SSL_CTX_set_verify(context, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, nullptr);
-  // Every connection shows a certificate anew.
-  SSL_CTX_set_num_tickets(context, 0);
-  // gRPC knows where its messages end.
-  SSL_CTX_set_options(context, SSL_OP_IGNORE_UNEXPECTED_EOF);
-  SSL_CTX_set_alpn_protos(context, kHttp2.data(), kHttp2.size());
-  SSL_CTX_set_alpn_select_cb(context, ChooseHttp2, nullptr);
-  // Otherwise an encrypted key would make the daemon ask at the terminal.
-  SSL_CTX_set_default_passwd_cb(context, [](char*, int, int, void*) { return -1; });
-
-  const auto lacks = [](const std::string& path, const char* what) {
-    return absl::InvalidArgumentError(
-        absl::StrCat(path, " holds no usable ", what, " in PEM form: ", TakeTlsError()));
-  };
-  if (SSL_CTX_load_verify_file(context, files.ca.c_str()) != 1) {
-    return lacks(files.ca, "CA certificate");
-  }
-  if (SSL_CTX_use_PrivateKey_file(context, files.key.c_str(), SSL_FILETYPE_PEM) != 1) {
-    return lacks(files.key, "unencrypted key");
-  }
-  if (SSL_CTX_use_certificate_chain_file(context, files.certificate.c_str()) != 1) {
-    return lacks(files.certificate, "certificate");
-  }
-  if (SSL_CTX_check_private_key(context) == 1) return absl::OkStatus();
-  return absl::InvalidArgumentError(
-      absl::StrCat(files.key, " is not the key of ", files.certificate));
+absl::Status Tls::MakeKey(const Settings& settings) {
+  if (NamesCertificates(settings)) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const std::string path, KeyPathOf(settings));
+  return MakeClusterKeyFile(path);
 }
 
-// Judges the certificate as other daemons will.
-absl::Status Tls::Verify(const Files& files, int purpose) {
-  const std::unique_ptr<X509_STORE_CTX, decltype(&X509_STORE_CTX_free)> check(X509_STORE_CTX_new(),
-                                                                              X509_STORE_CTX_free);
-  STACK_OF(X509)* intermediates = nullptr;
-  SSL_CTX_get0_chain_certs(context_.get(), &intermediates);
-  if (check == nullptr ||
-      X509_STORE_CTX_init(check.get(), SSL_CTX_get_cert_store(context_.get()),
-                          SSL_CTX_get0_certificate(context_.get()), intermediates) != 1 ||
-      X509_STORE_CTX_set_purpose(check.get(), purpose) != 1) {
-    return absl::InternalError("cannot set up TLS: " + TakeTlsError());
-  }
-  if (X509_verify_cert(check.get()) == 1) {
-    const STACK_OF(X509)* const chain = X509_STORE_CTX_get0_chain(check.get());
-    for (int index = 0; index < sk_X509_num(chain); ++index) {
-      expiry_ = std::min(expiry_, TimeOf(X509_get0_notAfter(sk_X509_value(chain, index))));
-    }
+absl::Status Tls::LoadKeys(const Settings& settings, bool takes_calls, Occasion occasion) {
+  // A file that was named is never made unasked, since a slip in its name would split the cluster.
+  const bool by_default = settings.cluster_key.empty();
+  const absl::Status read = [&] {
+    ASSIGN_OR_RETURN(const std::string path, KeyPathOf(settings));
+    if (by_default && occasion == Occasion::kStart) RETURN_IF_ERROR(MakeClusterKeyFile(path));
+    ASSIGN_OR_RETURN(keys_, ReadClusterKeyFile(path));
+    key_file_ = path;
+    Log(Level::kInfo, "the cluster key is ", keys_.front().Id(), ", from ", path);
     return absl::OkStatus();
-  }
-
-  const X509* const faulty = X509_STORE_CTX_get_current_cert(check.get());
-  const std::string which =
-      X509_STORE_CTX_get_error_depth(check.get()) == 0
-          ? files.certificate
-          : absl::StrCat("a CA's certificate in ", files.ca, " or ", files.certificate);
-  switch (const int error = X509_STORE_CTX_get_error(check.get())) {
-    case X509_V_ERR_CERT_HAS_EXPIRED:
-      return absl::InvalidArgumentError(absl::StrCat(
-          which, " expired at ", Shown(TimeOf(X509_get0_notAfter(faulty))), "; renew it"));
-    case X509_V_ERR_CERT_NOT_YET_VALID:
-      return absl::InvalidArgumentError(absl::StrCat(which, " is not valid before ",
-                                                     Shown(TimeOf(X509_get0_notBefore(faulty))),
-                                                     "; check this host's clock"));
-    case X509_V_ERR_INVALID_PURPOSE:
-      return absl::InvalidArgumentError(
-          absl::StrCat(which, " must allow both serverAuth and clientAuth"));
-    default:
-      return absl::InvalidArgumentError(absl::StrCat(files.certificate, " is not from the CA in ",
-                                                     files.ca, ": ",
-                                                     X509_verify_cert_error_string(error)));
-  }
+  }();
+  // A daemon on no network has no peers, and must run where it can write nothing.
+  const bool can_do_without =
+      by_default && !absl::IsInvalidArgument(read) &&
+      (!takes_calls || (occasion == Occasion::kCheck && absl::IsNotFound(read)));
+  if (read.ok() || !can_do_without) return read;
+  ASSIGN_OR_RETURN(keys_.emplace_back(), ClusterKey::Draw());
+  return absl::OkStatus();
 }
 
-absl::StatusOr<TlsSession> Tls::Answer(int socket) const {
-  TlsSession session(SSL_new(context_.get()));
-  if (session == nullptr || SSL_set_fd(session.get(), socket) != 1) {
-    return absl::InternalError("cannot begin TLS: " + TakeTlsError());
-  }
-  SSL_set_accept_state(session.get());
-  return session;
+const ClusterKey* Tls::FindKey(absl::string_view id) const {
+  const auto found = std::ranges::find(keys_, id, &ClusterKey::Id);
+  return found == keys_.end() ? nullptr : &*found;
 }
 
-absl::StatusOr<TlsSession> Tls::Call(int socket, const config::IpAddress& callee) const {
-  ASSIGN_OR_RETURN(TlsSession session, Answer(socket));
-  SSL_set_connect_state(session.get());
-  if (X509_VERIFY_PARAM_set1_ip(SSL_get0_param(session.get()), callee.bytes().data(),
-                                callee.bytes().size()) != 1) {
-    return absl::InternalError("cannot begin TLS: " + TakeTlsError());
+absl::Status Tls::CheckStanding(const Proof& proof) const {
+  if (absl::Now() > proof.expiry) {
+    return absl::UnauthenticatedError("its TLS certificate has expired");
   }
-  return session;
-}
-
-std::vector<config::IpAddress> CertifiedAddresses(const SSL& session) {
-  return AddressesIn(SSL_get0_peer_certificate(&session));
-}
-
-std::string ExplainTlsFailure(const SSL& session) {
-  const int reason = ERR_GET_REASON(ERR_peek_error());
-  const std::string text = TakeTlsError();
-  switch (const auto verdict = SSL_get_verify_result(&session)) {
-    case X509_V_OK:
-      break;
-    case X509_V_ERR_IP_ADDRESS_MISMATCH:
-      return "its TLS certificate is for another address; each node's must name its ipaddr";
-    case X509_V_ERR_CERT_HAS_EXPIRED:
-      return "its TLS certificate has expired; renew it, and send that daemon SIGHUP";
-    case X509_V_ERR_CERT_NOT_YET_VALID:
-      return "its TLS certificate is not yet valid; compare the two hosts' clocks";
-    default:
-      return absl::StrCat("its TLS certificate is not from this node's CA (",
-                          X509_verify_cert_error_string(verdict),
-                          "); give both daemons the same --tls-ca");
-  }
-  switch (reason) {
-    case SSL_R_WRONG_VERSION_NUMBER:
-      return "it does not use TLS, and this node does; give --tls-dir to both daemons or neither";
-    case SSL_R_TLSV1_ALERT_UNKNOWN_CA:
-      return "it does not trust the CA of this node's TLS certificate; give both daemons the same "
-             "--tls-ca";
-    case SSL_R_SSLV3_ALERT_CERTIFICATE_EXPIRED:
-      return "it finds this node's TLS certificate expired; renew it, and send SIGHUP";
-    case SSL_R_SSLV3_ALERT_BAD_CERTIFICATE:
-      return "it refuses this node's TLS certificate; its log says why";
-    default:
-      return "TLS failed: " + text;
-  }
+  if (uses_certificates() || FindKey(proof.key_id) != nullptr) return absl::OkStatus();
+  return absl::UnauthenticatedError(
+      absl::StrCat("the cluster key ", proof.key_id, " is no longer in ", key_file_));
 }
 
 }  // namespace npulink::daemon

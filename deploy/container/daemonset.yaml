@@ -1,4 +1,5 @@
-# One npulinkd on each node. docs/containers.md explains the choices, and makes the ConfigMap.
+# One npulinkd on each node. docs/containers.md explains the choices, and makes the ConfigMap
+# and the Secret.
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -32,7 +33,10 @@ spec:
         - name: npulinkd
           image: npulink
           imagePullPolicy: IfNotPresent
-          command: [npulinkd, --config, /etc/npulink/numa_config.json]
+          command:
+            - npulinkd
+            - --config=/etc/npulink/numa_config.json
+            - --cluster-key=/etc/npulink-key/cluster.key
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
@@ -63,6 +67,9 @@ spec:
             - name: config
               mountPath: /etc/npulink
               readOnly: true
+            - name: key
+              mountPath: /etc/npulink-key
+              readOnly: true
       volumes:
         - name: socket
           hostPath:
@@ -71,3 +78,8 @@ spec:
         - name: config
           configMap:
             name: npulink
+        - name: key
+          secret:
+            secretName: npulink-key
+            # The daemon refuses a key that other users can read.
+            defaultMode: 0400

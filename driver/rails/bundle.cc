@@ -19,6 +19,10 @@ constexpr int kMaxStrikes = 7;
 // Bounds what the other end has to keep when we have no messages of our own to acknowledge with.
 constexpr uint64_t kMessagesPerAcknowledgement = 64;
 
+// Reads that wait for a message which takes another rail. If an honest peer ever has more, it asks
+// for them again when the rail has failed.
+constexpr size_t kMaxEarlyReads = 1 << 16;
+
 uint32_t ViaOf(const rails::Rail& rail) { return rail.epoch() * kMaxRails + rail.index(); }
 
 }  // namespace
@@ -175,7 +179,10 @@ void Bundle::OnRailRead(Rail& rail, const Chunk& chunk) {
   marked.via = ViaOf(rail);
   Use& use = members_[rail.index()].use;
   if (use.their_barrier <= delivered_) return listener_.OnRead(marked);
+  if (use.early_reads.size() > kMaxEarlyReads) return;
   use.early_reads.emplace_back(use.their_barrier, marked);
+  if (use.early_reads.size() <= kMaxEarlyReads) return;
+  rail.FailSoon(absl::UnavailableError("too many reads wait for a message that has not come"));
 }
 
 void Bundle::Serve(const Chunk& chunk, Window source) {

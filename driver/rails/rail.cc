@@ -13,8 +13,9 @@ RailReport::Health RailReport::health() const {
   return health_;
 }
 
-void RailReport::SetUp() {
+void RailReport::SetUp(bool encrypted) {
   const std::lock_guard lock(mutex_);
+  health_.encrypted = encrypted;
   health_.up = true;
   health_.reason.clear();
   on_change_(health_);
@@ -25,6 +26,7 @@ void RailReport::SetDown(const absl::Status& reason) {
   // It may come from the peer, and goes into messages that must be UTF-8.
   health_.reason = std::string(reason.message());
   std::ranges::replace_if(health_.reason, std::not_fn(absl::ascii_isprint), '?');
+  health_.encrypted = false;
   if (!std::exchange(health_.up, false)) return;
   ++health_.failures;
   on_change_(health_);
@@ -91,7 +93,9 @@ void Rail::OnUp() {
   if (dials_) lane_->Send(Encode(Frame{Frame::Kind::kPing}));
 }
 
-void Rail::OnDown(const absl::Status& reason) {
+void Rail::OnDown(const absl::Status& reason) { FailSoon(reason); }
+
+void Rail::FailSoon(const absl::Status& reason) {
   timer_ = loop_.After({}, [this, reason] { Fail(reason); });
 }
 
@@ -103,7 +107,7 @@ void Rail::OnMessage(absl::string_view message) {
     state_ = State::kUp;
     timer_ = {};
     pause_ = kFirstPause;
-    spec_.report->SetUp();
+    spec_.report->SetUp(lane_->encrypted());
     owner_.OnRailUp(*this);
   }
   if (up()) owner_.OnRailFrame(*this, *frame, message);

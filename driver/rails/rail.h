@@ -20,6 +20,8 @@ class RailReport {
  public:
   struct Health {
     bool up = false;
+    // It is false while the rail is down.
+    bool encrypted = false;
     // How often it has gone down after it was up.
     uint32_t failures = 0;
     // Why it is not up.
@@ -31,7 +33,7 @@ class RailReport {
       : on_change_(std::move(on_change)) {}
 
   Health health() const;
-  void SetUp();
+  void SetUp(bool encrypted);
   void SetDown(const absl::Status& reason);
 
   std::atomic<uint64_t> bytes_received = 0;
@@ -69,6 +71,8 @@ class Rail final : private Lane::Listener {
   void OnOffer(const Offer& offer, absl::string_view description);
   // Not from inside a call of its lane.
   void Fail(const absl::Status& reason);
+  // The same from anywhere, but only after the present call.
+  void FailSoon(const absl::Status& reason);
 
   bool up() const { return state_ == State::kUp; }
   // Only while it is up.

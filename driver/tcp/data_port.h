@@ -1,10 +1,9 @@
-// The listening socket for the tcp lanes at one address. A connection starts with a one-time secret
-// that went over the control plane, which says whose lane it is.
+// The listening socket for the tcp lanes at one address. It challenges each connection, and hands
+// it to the lane whose secret the caller proves to know.
 
 #ifndef NPULINK_DRIVER_TCP_DATA_PORT_H_
 #define NPULINK_DRIVER_TCP_DATA_PORT_H_
 
-#include <array>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -14,44 +13,40 @@
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "driver/acceptor.h"
+#include "driver/tcp/handshake.h"
 
 namespace npulink::driver::tcp {
-
-using Secret = std::array<uint64_t, 2>;
-
-// A non-blocking socket that listens on the first of the ports that is free.
-absl::StatusOr<ipc::UniqueFd> ListenOnAny(const std::string& ip, absl::Span<const uint16_t> ports);
-
-// A non-blocking socket whose connection is under way.
-absl::StatusOr<ipc::UniqueFd> Dial(const std::string& ip, uint16_t port,
-                                   const std::string& from_ip = "");
 
 // Created and destroyed on its loop.
 class DataPort {
  public:
+  using Handler = absl::AnyInvocable<void(ipc::UniqueFd socket, const Greeting& greeting)>;
+
   static absl::StatusOr<std::unique_ptr<DataPort>> Open(EventLoop& loop, const std::string& ip,
                                                         absl::Span<const uint16_t> ports);
 
-  uint16_t port() const { return port_; }
-
   // From any thread. The handler runs at most once, on the port's loop.
-  absl::StatusOr<Secret> Expect(Acceptor::Handler handler);
-  void Forget(const Secret& secret);
+  absl::StatusOr<Invitation> Expect(Handler handler);
+  void Forget(const Invitation& invitation);
 
  private:
-  // A connection that has not yet sent its whole secret.
+  // A connection that has not yet sent its whole greeting.
   struct Stranger {
     ipc::UniqueFd socket;
     EventLoop::Watch watch;
     Timer patience;
+    Secret challenge{};
+    Incoming<Greeting> greeting;
+  };
+  struct Expected {
     Secret secret{};
-    size_t received = 0;
+    Handler handler;
   };
 
   explicit DataPort(EventLoop& loop) : loop_(loop) {}
 
-  void Greet(ipc::UniqueFd socket);
-  void ReadSecret(uint64_t stranger_id);
+  void Challenge(ipc::UniqueFd socket);
+  void ReadGreeting(uint64_t stranger_id);
 
   EventLoop& loop_;
   uint16_t port_ = 0;
@@ -59,8 +54,9 @@ class DataPort {
   std::map<uint64_t, Stranger> strangers_;
   uint64_t last_stranger_id_ = 0;
 
-  std::mutex mutex_;
-  std::map<Secret, Acceptor::Handler> expected_;  // Guarded by mutex_.
+  std::mutex mutex_;  // Guards the rest.
+  std::map<uint64_t, Expected> expected_;
+  uint64_t last_lane_ = 0;
 };
 
 }  // namespace npulink::driver::tcp

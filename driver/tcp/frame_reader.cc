@@ -1,7 +1,5 @@
 #include "driver/tcp/frame_reader.h"
 
-#include <cerrno>
-#include <climits>
 #include <cstring>
 
 #include "proto/ipc/status_macros.h"
@@ -45,30 +43,24 @@ void FrameReader::DiscardPayload() {
   destination_ = {};
 }
 
-absl::StatusOr<bool> FrameReader::Read(int socket) {
+absl::StatusOr<bool> FrameReader::Read(ByteStream& stream) {
   // After a payload, take only the verdict and the next header, so that the next payload can go
   // straight to its place too. The inbox is empty while a payload is incomplete.
   const size_t room = payload_left_ > 0 ? 2 * sizeof(FrameHeader) : inbox_.size() - inbox_size_;
   const iovec inbox{inbox_.data() + inbox_size_, room};
-  ssize_t received = 0;
-  bool whole_list = true;
+  absl::StatusOr<ByteStream::Received> received;
   if (payload_left_ == 0) {
-    received = readv(socket, &inbox, 1);
+    received = stream.Receive({inbox});
   } else {
     const size_t first = unfilled_.data() - payload_.data();
     payload_.push_back(inbox);
-    const size_t count = payload_.size() - first;
-    whole_list = count <= IOV_MAX;
-    received = readv(socket, &payload_[first], whole_list ? static_cast<int>(count) : IOV_MAX);
+    received = stream.Receive(absl::MakeSpan(payload_).subspan(first));
     payload_.pop_back();
     unfilled_ = absl::MakeSpan(payload_).subspan(first);
   }
-  if (received < 0 && errno == EAGAIN) return false;
-  if (received < 0) return absl::ErrnoToStatus(errno, "cannot receive");
-  if (received == 0) return absl::UnavailableError("the connection was closed");
+  RETURN_IF_ERROR(received.status());
 
-  const auto bytes = static_cast<size_t>(received);
-  const bool maybe_more = !whole_list || bytes == payload_left_ + room;
+  const auto [bytes, maybe_more] = *received;
   const size_t of_payload = std::min(bytes, payload_left_);
   inbox_size_ += bytes - of_payload;
   if (of_payload > 0) AdvancePayload(of_payload);

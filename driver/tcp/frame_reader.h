@@ -1,4 +1,4 @@
-// The receiving half of a tcp lane. Payload goes from the socket straight to the windows.
+// The receiving half of a tcp lane. Payload goes from the stream straight to the windows.
 
 #ifndef NPULINK_DRIVER_TCP_FRAME_READER_H_
 #define NPULINK_DRIVER_TCP_FRAME_READER_H_
@@ -25,8 +25,8 @@ class FrameReader {
   // Drops the transfer's windows, also in the middle of a frame.
   void Cancel(uint64_t transfer);
 
-  // Makes one system call and reports what it completes. False if that drained the socket.
-  absl::StatusOr<bool> Read(int socket);
+  // Receives once, and reports what that completes. False if it drained the stream.
+  absl::StatusOr<bool> Read(ByteStream& stream);
 
  private:
   struct Expected {

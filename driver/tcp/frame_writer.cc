@@ -1,10 +1,6 @@
 #include "driver/tcp/frame_writer.h"
 
-#include <sys/socket.h>
-
 #include <array>
-#include <cerrno>
-#include <climits>
 #include <utility>
 
 #include "proto/ipc/status_macros.h"
@@ -66,7 +62,7 @@ void FrameWriter::Cancel(uint64_t transfer) {
   lent_.erase(lent_.lower_bound({transfer, 0}), lent_.upper_bound({transfer, UINT64_MAX}));
 }
 
-void FrameWriter::StartBatch() {
+void FrameWriter::StartBatch(bool may_lend) {
   batch_.clear();
   if (!control_.empty()) {
     batch_control_ = std::exchange(control_, {});
@@ -76,7 +72,7 @@ void FrameWriter::StartBatch() {
   if (replies_.empty()) return;
 
   auto [chunk, source] = replies_.Pop();
-  const bool lends = IsWorthLending(chunk, source) && lender_.Works();
+  const bool lends = may_lend && IsWorthLending(chunk, source) && lender_.Works();
   data_header_ = {lends ? FrameKind::kLent : FrameKind::kData, chunk.length, chunk.transfer,
                   chunk.offset};
   verdict_ = {.kind = FrameKind::kHeld};
@@ -92,15 +88,15 @@ void FrameWriter::StartBatch() {
   unlent_ = payload_;
 }
 
-absl::StatusOr<bool> FrameWriter::Write(int socket) {
-  if (idle()) return true;
-  if (between_batches()) StartBatch();
+absl::StatusOr<bool> FrameWriter::Write(ByteStream& stream) {
+  if (idle(stream)) return true;
+  if (between_batches() && stream.flushed()) StartBatch(!stream.encrypted());
   bool has_room = true;
-  if (!unsent_.empty()) {
-    ASSIGN_OR_RETURN(has_room, Copy(socket));
+  if (!unsent_.empty() || !stream.flushed()) {
+    ASSIGN_OR_RETURN(has_room, stream.Send(unsent_, payload_.data(), !unlent_.empty()));
   }
   if (unsent_.empty() && !between_batches()) {
-    ASSIGN_OR_RETURN(has_room, Lend(socket));
+    ASSIGN_OR_RETURN(has_room, Lend(stream.socket()));
   }
   if (between_batches()) {
     payload_ = {};
@@ -108,16 +104,6 @@ absl::StatusOr<bool> FrameWriter::Write(int socket) {
     std::string().swap(batch_control_);
   }
   return has_room;
-}
-
-absl::StatusOr<bool> FrameWriter::Copy(int socket) {
-  const msghdr message{.msg_iov = unsent_.data(),
-                       .msg_iovlen = std::min<size_t>(unsent_.size(), IOV_MAX)};
-  const ssize_t sent = sendmsg(socket, &message, MSG_NOSIGNAL | (unlent_.empty() ? 0 : MSG_MORE));
-  if (sent < 0 && errno == EAGAIN) return false;
-  if (sent < 0) return absl::ErrnoToStatus(errno, "cannot send");
-  Consume(unsent_, sent);
-  return true;
 }
 
 absl::StatusOr<bool> FrameWriter::Lend(int socket) {

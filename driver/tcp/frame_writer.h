@@ -1,4 +1,4 @@
-// The sending half of a tcp lane. Payload goes from the windows straight to the socket.
+// The sending half of a tcp lane. Payload goes from the windows straight to the stream.
 
 #ifndef NPULINK_DRIVER_TCP_FRAME_WRITER_H_
 #define NPULINK_DRIVER_TCP_FRAME_WRITER_H_
@@ -9,6 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "driver/fair_queue.h"
+#include "driver/tcp/byte_stream.h"
 #include "driver/tcp/frame.h"
 #include "driver/tcp/page_lender.h"
 #include "driver/transport.h"
@@ -28,9 +29,11 @@ class FrameWriter {
   // Drops the transfer's windows. A frame that is half sent is padded, and never counts.
   void Cancel(uint64_t transfer);
 
-  bool idle() const { return between_batches() && control_.empty() && replies_.empty(); }
+  bool idle(const ByteStream& stream) const {
+    return between_batches() && control_.empty() && replies_.empty() && stream.flushed();
+  }
   // Sends at most one batch. False if the socket is full.
-  absl::StatusOr<bool> Write(int socket);
+  absl::StatusOr<bool> Write(ByteStream& stream);
 
  private:
   struct Reply {
@@ -40,8 +43,7 @@ class FrameWriter {
 
   bool between_batches() const { return unsent_.empty() && unlent_.empty() && lender_.empty(); }
   void AddControl(const FrameHeader& header);
-  void StartBatch();
-  absl::StatusOr<bool> Copy(int socket);
+  void StartBatch(bool may_lend);
   absl::StatusOr<bool> Lend(int socket);
 
   std::string control_;

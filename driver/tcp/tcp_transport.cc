@@ -5,45 +5,47 @@
 #include <sys/epoll.h>
 #include <sys/socket.h>
 
-#include <cerrno>
 #include <cstring>
 #include <map>
 #include <mutex>
+#include <optional>
 
 #include "driver/tcp/data_port.h"
+#include "driver/tcp/encrypted_stream.h"
 #include "driver/tcp/frame_reader.h"
 #include "driver/tcp/frame_writer.h"
+#include "driver/tcp/sockets.h"
 #include "proto/ipc/status_macros.h"
 
 namespace npulink::driver {
 namespace tcp {
 namespace {
 
-// What the end that listens tells the end that dials.
-struct Invitation {
-  Secret secret;
-  uint64_t port;
-};
-
 class TcpLane final : public Lane, EventLoop::Poller {
  public:
-  TcpLane(EventLoop& loop, Listener& listener, LaneOptions options)
-      : loop_(loop), listener_(listener), options_(std::move(options)) {}
+  TcpLane(EventLoop& loop, Listener& listener, LaneOptions options,
+          NetworkOptions::IsTrusted is_trusted)
+      : loop_(loop),
+        listener_(listener),
+        options_(std::move(options)),
+        is_trusted_(std::move(is_trusted)) {}
 
   ~TcpLane() override {
     *alive_ = false;
     loop_.Deactivate(this);
-    if (port_ != nullptr) port_->Forget(invitation_.secret);
+    if (port_ != nullptr) port_->Forget(invitation_);
   }
 
   absl::Status ListenOn(DataPort& port) {
-    auto adopt = [this, &loop = loop_, alive = alive_](ipc::UniqueFd socket) {
-      loop.Post([this, alive, socket = std::move(socket)]() mutable {
-        if (*alive) Adopt(std::move(socket));
+    auto adopt = [this, &loop = loop_, alive = alive_](ipc::UniqueFd socket,
+                                                       const Greeting& greeting) {
+      loop.Post([this, alive, socket = std::move(socket), greeting]() mutable {
+        if (!*alive) return;
+        greeting_ = greeting;
+        Adopt(std::move(socket));
       });
     };
-    ASSIGN_OR_RETURN(invitation_.secret, port.Expect(std::move(adopt)));
-    invitation_.port = port.port();
+    ASSIGN_OR_RETURN(invitation_, port.Expect(std::move(adopt)));
     port_ = &port;
     return absl::OkStatus();
   }
@@ -58,11 +60,13 @@ class TcpLane final : public Lane, EventLoop::Poller {
     if (remote_description.size() != sizeof(invitation_)) {
       return Adopt(absl::InternalError("the peer's description of its data port is malformed"));
     }
-    std::memcpy(&invitation_, remote_description.data(), sizeof(invitation_));
+    std::memcpy(static_cast<void*>(&invitation_), remote_description.data(), sizeof(invitation_));
     Adopt(Dial(options_.remote_ip, static_cast<uint16_t>(invitation_.port), options_.local_ip));
   }
 
   uint32_t max_chunk_bytes() const override { return kMaxDataBytes; }
+
+  bool encrypted() const override { return stream_ != nullptr && stream_->encrypted(); }
 
   void Send(absl::string_view message) override {
     writer_.AddMessage(message);
@@ -113,13 +117,14 @@ class TcpLane final : public Lane, EventLoop::Poller {
   bool HasWork() const {
     if (state_ == State::kDown) return false;
     if (!failure_.ok()) return true;
-    if (state_ == State::kOpening) return writable_;
-    return readable_ || (writable_ && !writer_.idle());
+    if (state_ == State::kOpening) return options_.dials ? readable_ : writable_;
+    return readable_ || (writable_ && !writer_.idle(*stream_));
   }
 
   bool Poll() override {
     if (!HasWork()) return false;
-    if (failure_.ok()) failure_ = state_ == State::kOpening ? Open() : Pump();
+    if (failure_.ok())
+      failure_ = state_ == State::kUp ? Pump() : options_.dials ? Greet() : Reply();
     if (!failure_.ok()) {
       state_ = State::kDown;
       watch_.reset();
@@ -131,11 +136,38 @@ class TcpLane final : public Lane, EventLoop::Poller {
 
   bool Rest() override { return !HasWork(); }
 
-  absl::Status Open() {
-    // A fresh socket has room for the secret, and a failed connection shows here.
-    if (options_.dials &&
-        send(socket_.get(), &invitation_.secret, sizeof(Secret), MSG_NOSIGNAL) != sizeof(Secret)) {
-      return absl::ErrnoToStatus(errno, "cannot reach the peer's data port");
+  // It goes by the connection's own addresses, since the kernel may have chosen one.
+  bool TrustsNetwork() const {
+    return is_trusted_(LocalIpOf(socket_.get())) && is_trusted_(RemoteIpOf(socket_.get()));
+  }
+
+  absl::Status Greet() {
+    ASSIGN_OR_RETURN(const bool whole, greeting_ ? answer_.Receive(socket_.get())
+                                                 : challenge_.Receive(socket_.get()));
+    readable_ = whole || hung_up_;
+    if (!whole) return absl::OkStatus();
+    if (!greeting_) {
+      greeting_ = Greeting::To(challenge_.value(), invitation_, TrustsNetwork());
+      return SendWhole(socket_.get(), *greeting_);
+    }
+    if (!answer_.value().Proves(invitation_.secret, *greeting_)) {
+      return absl::UnauthenticatedError("what answers at the peer's data port is not the peer");
+    }
+    return Open(answer_.value());
+  }
+
+  absl::Status Reply() {
+    const Answer answer = Answer::To(*greeting_, invitation_.secret, TrustsNetwork());
+    RETURN_IF_ERROR(SendWhole(socket_.get(), answer));
+    return Open(answer);
+  }
+
+  absl::Status Open(const Answer& answer) {
+    if (greeting_->trusts_network != 0 && answer.trusts_network != 0) {
+      stream_ = std::make_unique<ByteStream>(socket_.get());
+    } else {
+      stream_ =
+          std::make_unique<EncryptedStream>(socket_.get(), invitation_.secret, options_.dials);
     }
     state_ = State::kUp;
     listener_.OnUp();
@@ -145,12 +177,12 @@ class TcpLane final : public Lane, EventLoop::Poller {
   // One step each way, so that neither direction, and no other lane, has to wait long.
   absl::Status Pump() {
     if (readable_) {
-      ASSIGN_OR_RETURN(readable_, reader_.Read(socket_.get()));
+      ASSIGN_OR_RETURN(readable_, reader_.Read(*stream_));
       // The end of the stream has no event of its own once it has been announced.
       readable_ |= hung_up_;
     }
     if (writable_) {
-      ASSIGN_OR_RETURN(writable_, writer_.Write(socket_.get()));
+      ASSIGN_OR_RETURN(writable_, writer_.Write(*stream_));
     }
     loop_.StayAwake();
     return absl::OkStatus();
@@ -159,9 +191,13 @@ class TcpLane final : public Lane, EventLoop::Poller {
   EventLoop& loop_;
   Listener& listener_;
   const LaneOptions options_;
+  const NetworkOptions::IsTrusted is_trusted_;
   const std::shared_ptr<bool> alive_ = std::make_shared<bool>(true);
   DataPort* port_ = nullptr;
-  Invitation invitation_{};
+  Invitation invitation_;
+  Incoming<Secret> challenge_;
+  std::optional<Greeting> greeting_;
+  Incoming<Answer> answer_;
 
   State state_ = State::kOpening;
   absl::Status failure_;
@@ -170,6 +206,8 @@ class TcpLane final : public Lane, EventLoop::Poller {
   bool readable_ = false;
   bool writable_ = false;
   bool hung_up_ = false;
+  // It is null until the handshake is over.
+  std::unique_ptr<ByteStream> stream_;
   FrameWriter writer_;
   FrameReader reader_{listener_, writer_};
 };
@@ -177,12 +215,12 @@ class TcpLane final : public Lane, EventLoop::Poller {
 class TcpTransport final : public Transport {
  public:
   explicit TcpTransport(const TransportContext& context)
-      : loop_(context.loop), allowed_ports_(context.network.ports) {}
+      : loop_(context.loop), network_(context.network) {}
 
   absl::Status Prepare(const std::string& local_ip) override {
     const std::lock_guard lock(mutex_);
     if (ports_.contains(local_ip)) return absl::OkStatus();
-    ASSIGN_OR_RETURN(auto port, DataPort::Open(loop_, local_ip, allowed_ports_));
+    ASSIGN_OR_RETURN(auto port, DataPort::Open(loop_, local_ip, network_.ports));
     ports_.emplace(local_ip, std::move(port));
     return absl::OkStatus();
   }
@@ -191,7 +229,7 @@ class TcpTransport final : public Transport {
 
   absl::StatusOr<std::unique_ptr<Lane>> NewLane(EventLoop& loop, Lane::Listener& listener,
                                                 const LaneOptions& options) override {
-    auto lane = std::make_unique<TcpLane>(loop, listener, options);
+    auto lane = std::make_unique<TcpLane>(loop, listener, options, network_.is_trusted);
     if (options.dials) return lane;
     const std::lock_guard lock(mutex_);
     const auto port = ports_.find(options.local_ip);
@@ -202,7 +240,7 @@ class TcpTransport final : public Transport {
 
  private:
   EventLoop& loop_;
-  const std::vector<uint16_t> allowed_ports_;
+  const NetworkOptions network_;
   std::mutex mutex_;
   // By address. Guarded by mutex_.
   std::map<std::string, std::unique_ptr<DataPort>> ports_;

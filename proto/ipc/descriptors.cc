@@ -103,8 +103,9 @@ absl::Status SendParcel(int socket, uint64_t label, absl::Span<const int> descri
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::optional<Parcel>> ReceiveParcel(int socket) {
+absl::StatusOr<std::optional<Parcel>> ReceiveParcel(int socket, bool has_room) {
   Envelope envelope;
+  if (!has_room) envelope.message.msg_controllen = 0;
   const ssize_t received = recvmsg(socket, &envelope.message, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
   if (received < 0 && errno == EAGAIN) return std::nullopt;
   if (received < 0) return absl::ErrnoToStatus(errno, "cannot receive descriptors");
@@ -118,8 +119,10 @@ absl::StatusOr<std::optional<Parcel>> ReceiveParcel(int socket) {
       parcel.descriptors.emplace_back(fd);
     }
   }
-  if (received != sizeof(envelope.label)) return absl::UnavailableError("the socket was closed");
-  if ((envelope.message.msg_flags & MSG_CTRUNC) != 0) parcel.descriptors.clear();
+  const bool labelled = received == sizeof(envelope.label);
+  if (!labelled && parcel.descriptors.empty())
+    return absl::UnavailableError("the socket was closed");
+  parcel.whole = labelled && (envelope.message.msg_flags & MSG_CTRUNC) == 0;
   return parcel;
 }
 

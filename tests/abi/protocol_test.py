@@ -5,6 +5,7 @@ import json
 import queue
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import grpc  # type: ignore[import]
 import npulink
@@ -37,6 +38,12 @@ def control_address(cluster, node):
     return f"{described['ipaddr']}:{described['port']}"
 
 
+def certificates(cluster):
+    """The CA's certificate, and node 0's key and certificate."""
+    folder = Path(cluster[0].flags[-1])
+    return [(folder / name).read_bytes() for name in ("ca.pem", "key.pem", "cert.pem")]
+
+
 def hello_of_node_0(cluster, fields):
     text = f'messages {{ hello {{ address: "{control_address(cluster, 0)}" {fields} }} }}'
     return protoc("encode", "PeerFrame", text.encode())
@@ -47,7 +54,8 @@ def call_from_node_0(cluster, fields):
     """Gives node 1's frames."""
     frames: queue.Queue = queue.Queue()
     frames.put(hello_of_node_0(cluster, fields))
-    with grpc.insecure_channel(control_address(cluster, 1), DIRECT) as channel:
+    credentials = grpc.ssl_channel_credentials(*certificates(cluster))
+    with grpc.secure_channel(control_address(cluster, 1), credentials, DIRECT) as channel:
         try:
             yield channel.stream_stream("/npulink.v1.Peers/Exchange")(iter(frames.get, None),
                                                                       timeout=PATIENCE)
@@ -56,8 +64,10 @@ def call_from_node_0(cluster, fields):
 
 
 @pytest.fixture(name="cluster")
-def cluster_fixture():
-    with Cluster() as cluster:
+def cluster_fixture(tmp_path):
+    """Python's gRPC has no pre-shared keys, so the daemons have certificates."""
+    run(BUILD / "bin/npulink", "certs", "--hosts", "127.0.0.1,127.0.0.2", "--out", tmp_path)
+    with Cluster(node_flags=lambda n: ("--tls-dir", tmp_path / f"127.0.0.{n + 1}")) as cluster:
         yield cluster
 
 
@@ -101,7 +111,8 @@ def test_a_link_to_a_node_from_the_future_says_which_to_upgrade(cluster):
     exchange = grpc.stream_stream_rpc_method_handler(lambda frames, _: (hello for _ in frames))
     server = grpc.server(ThreadPoolExecutor(2), [
         grpc.method_handlers_generic_handler("npulink.v1.Peers", {"Exchange": exchange})])
-    server.add_insecure_port(control_address(cluster, 0))
+    server.add_secure_port(control_address(cluster, 0),
+                           grpc.ssl_server_credentials([certificates(cluster)[1:]]))
     server.start()
     try:
         with npulink.Endpoint(socket=cluster[1].socket) as decode:

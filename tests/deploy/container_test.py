@@ -59,9 +59,11 @@ class Node:
 
     def __init__(self, stage, folder):
         self._prefix = stage / "staged/usr"
-        self._volumes = {"/run/npulink": folder / "socket", "npulink": folder / "config"}
+        self._volumes = {"/run/npulink": folder / "socket", "npulink": folder / "config",
+                         "npulink-key": folder / "key"}
         for volume in self._volumes.values():
             volume.mkdir(mode=0o755)
+        run(BUILD / "bin/npulinkd", "--make-key", "--cluster-key", folder / "key/cluster.key")
         # The daemon must find itself as the second node. Nothing links to the first.
         (folder / "config/numa_config.json").write_text(run(
             BUILD / "bin/npulink", "config", "init", "--hosts", f"192.0.2.1,{NODE_IP}").stdout)
@@ -83,7 +85,11 @@ class Node:
     def _mounts(self, pod, container):
         for mount in container["volumeMounts"]:
             [volume] = [volume for volume in pod["volumes"] if volume["name"] == mount["name"]]
-            key = volume.get("hostPath", {}).get("path") or volume["configMap"]["name"]
+            if secret := volume.get("secret"):
+                key = secret["secretName"]
+                (self._volumes[key] / "cluster.key").chmod(secret.get("defaultMode", 0o644))
+            else:
+                key = volume.get("hostPath", {}).get("path") or volume["configMap"]["name"]
             yield from ("--dir", Path(mount["mountPath"]).parent,
                         "--ro-bind" if mount.get("readOnly") else "--bind", self._volumes[key],
                         mount["mountPath"])

@@ -1,5 +1,6 @@
 // Whatever a peer sends on a tcp lane, through the frames, the bundle and the transfer protocol,
-// the daemon touches only the channel's memory, and lets go of it when the lane closes.
+// the daemon touches only the channel's memory, and lets go of it when the lane closes. On an
+// encrypted lane, the network also cuts the records at any byte, and a damaged one ends the lane.
 
 #include <sys/socket.h>
 
@@ -7,6 +8,7 @@
 #include "daemon/transfer/path.h"
 #include "daemon/transfer/staging.h"
 #include "driver/rails/bundle.h"
+#include "driver/tcp/encrypted_stream.h"
 #include "driver/tcp/frame_reader.h"
 #include "tests/fuzz/input.h"
 #include "tests/fuzz/victim.h"
@@ -19,28 +21,51 @@ using driver::rails::Encode;
 using driver::tcp::FrameHeader;
 using driver::tcp::FrameKind;
 
+using driver::tcp::ByteStream;
+using driver::tcp::EncryptedStream;
+
+// So that keys change within an input.
+constexpr uint64_t kRecordsPerKey = 3;
+
+struct SocketPair {
+  SocketPair() {
+    std::array<int, 2> ends{};
+    Demand(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends.data()) == 0, "sockets exist");
+    near.reset(ends[0]);
+    far.reset(ends[1]);
+  }
+
+  ipc::UniqueFd near;
+  ipc::UniqueFd far;
+};
+
 // The two halves of a tcp lane, on a socket whose other end the fuzzer has.
 class FedLane final : public driver::Lane {
  public:
-  FedLane(Listener& listener, FedLane*& self, std::vector<driver::Chunk>& chunks)
-      : listener_(listener), self_(self), chunks_(chunks) {
-    std::array<int, 2> ends{};
-    Demand(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends.data()) == 0, "sockets exist");
-    own_.reset(ends[0]);
-    other_.reset(ends[1]);
+  FedLane(Listener& listener, bool encrypted, FedLane*& self, std::vector<driver::Chunk>& chunks)
+      : listener_(listener),
+        self_(self),
+        chunks_(chunks),
+        stream_(encrypted ? std::make_unique<EncryptedStream>(
+                                lane_.near.get(), driver::tcp::Secret{}, false, kRecordsPerKey)
+                          : std::make_unique<ByteStream>(lane_.near.get())) {
+    if (encrypted) peer_.emplace(tap_.near.get(), driver::tcp::Secret{}, true, kRecordsPerKey);
     self_ = this;
   }
   ~FedLane() override { self_ = nullptr; }
 
-  void Feed(const std::string& bytes) {
+  void Feed(std::string bytes, Input& input) {
     if (std::exchange(opening_, false)) listener_.OnUp();
-    if (down_) return;
-    send(other_.get(), bytes.data(), bytes.size(), 0);
-    absl::StatusOr<bool> more = true;
-    while (more.ok() && *more) more = reader_.Read(own_.get());
-    down_ = !more.ok();
-    if (down_) return listener_.OnDown(more.status());
-    writer_.Write(own_.get()).IgnoreError();
+    if (bytes.empty()) return;
+    if (!peer_) return Deliver(bytes);
+    bytes = Encrypt(bytes);
+    const bool damaged = input.Below(32) == 31;
+    if (damaged)
+      bytes[input.Take<uint16_t>() % bytes.size()] ^= static_cast<char>(1 << input.Below(8));
+    const size_t cut = input.Take<uint16_t>() % bytes.size();
+    Deliver(bytes.substr(0, cut));
+    Deliver(bytes.substr(cut));
+    Demand(down_ || !damaged, "a damaged record ends the lane");
   }
 
   std::string Describe() const override { return ""; }
@@ -58,11 +83,33 @@ class FedLane final : public driver::Lane {
   void CancelServes(uint64_t transfer) override { writer_.Cancel(transfer); }
 
  private:
+  std::string Encrypt(std::string bytes) {
+    iovec span{bytes.data(), bytes.size()};
+    absl::Span<iovec> unsent(&span, 1);
+    Demand(peer_->Send(unsent, nullptr, false).ok() && peer_->flushed(), "the peer can send");
+    bytes.resize(bytes.size() + 1024);
+    bytes.resize(recv(tap_.far.get(), bytes.data(), bytes.size(), 0));
+    return bytes;
+  }
+
+  void Deliver(const std::string& bytes) {
+    if (down_) return;
+    send(lane_.far.get(), bytes.data(), bytes.size(), 0);
+    absl::StatusOr<bool> more = true;
+    while (more.ok() && *more) more = reader_.Read(*stream_);
+    down_ = !more.ok();
+    if (down_) return listener_.OnDown(more.status());
+    writer_.Write(*stream_).IgnoreError();
+  }
+
   Listener& listener_;
   FedLane*& self_;
   std::vector<driver::Chunk>& chunks_;
-  ipc::UniqueFd own_;
-  ipc::UniqueFd other_;
+  SocketPair lane_;
+  const std::unique_ptr<ByteStream> stream_;
+  // The peer's records pass through it, on their way to the lane.
+  SocketPair tap_;
+  std::optional<EncryptedStream> peer_;
   driver::tcp::FrameWriter writer_;
   driver::tcp::FrameReader reader_{listener_, writer_};
   bool opening_ = true;
@@ -71,15 +118,16 @@ class FedLane final : public driver::Lane {
 
 class LaneUnderTest {
  public:
-  LaneUnderTest() {
+  explicit LaneUnderTest(bool encrypted) : encrypted_(encrypted) {
     daemon::ClientMemory& memory = *victim_.memory;
     memory.desk = std::make_shared<daemon::Desk>(loop_, ring_);
     memory.staging = std::make_shared<daemon::Staging>(loop_, ring_, [] {});
     const auto make_bundle = [this](driver::Lane::Listener& listener) {
       driver::Bundle::Options options{.max_chunk_bytes = driver::tcp::kMaxDataBytes};
-      options.rails.push_back(
-          {[this](auto& rail) { return std::make_unique<FedLane>(rail, lane_, chunks_); },
-           std::make_shared<driver::RailReport>([](const auto&) {})});
+      options.rails.push_back({[this](auto& rail) {
+                                 return std::make_unique<FedLane>(rail, encrypted_, lane_, chunks_);
+                               },
+                               std::make_shared<driver::RailReport>([](const auto&) {})});
       return std::make_unique<driver::Bundle>(loop_, listener, std::move(options));
     };
     path_->Open(make_bundle, false, daemon::Meter(ledger_, "1", "tcp"),
@@ -104,7 +152,7 @@ class LaneUnderTest {
       const std::string bytes = choice == 0  ? input.Bytes(input.Below(128))
                                 : choice < 7 ? NewMessage(input)
                                              : NewFrame(input);
-      if (lane_ != nullptr) lane_->Feed(bytes);
+      if (lane_ != nullptr) lane_->Feed(bytes, input);
     } else if (choice == 12) {
       StartOwn(input);
     } else if (choice == 13) {
@@ -186,6 +234,7 @@ class LaneUnderTest {
   }
 
   static inline const std::shared_ptr<ipc::SessionRing> ring_ = test::NewRing();
+  const bool encrypted_;
   test::FakeExecutor loop_;
   Victim victim_;
   daemon::Ledger ledger_{loop_, 1};
@@ -205,7 +254,7 @@ class LaneUnderTest {
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   npulink::fuzz::MuteLog();
   npulink::fuzz::Input input(data, size);
-  npulink::fuzz::LaneUnderTest lane;
+  npulink::fuzz::LaneUnderTest lane(input.Below(2) == 1);
   while (!input.empty()) lane.Step(input);
   return 0;
 }

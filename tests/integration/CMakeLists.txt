@@ -10,13 +10,13 @@ npulink_add_test(native_test
   LIBRARIES npulink
   DEPENDS npulinkd)
 npulink_add_test(hand_over_test
-  SOURCES hand_over_ranks_test.cc hand_over_relay_test.cc hand_over_test.cc noticeboard_test.cc
-          operation_test.cc
+  SOURCES encryption_test.cc hand_over_ranks_test.cc hand_over_relay_test.cc hand_over_test.cc
+          noticeboard_test.cc operation_test.cc
   LIBRARIES npulink
   DEPENDS npulinkd)
 npulink_add_test(recovery_test
-  SOURCES acknowledged_test.cc hostile_test.cc identity_test.cc load_test.cc outage_test.cc
-          reattach_test.cc resume_test.cc shortage_test.cc
+  SOURCES acknowledged_test.cc hostile_sockets_test.cc hostile_test.cc identity_test.cc load_test.cc
+          outage_test.cc reattach_test.cc resume_test.cc shortage_test.cc
   LIBRARIES npulink npulink_driver
   DEPENDS npulinkd npulink_cli
   TIMEOUT 240)
@@ -50,6 +50,7 @@ npulink_add_python_test(python_process_test TIMEOUT 240)
 npulink_add_python_test(python_tensors_test)
 npulink_add_python_test(service_test)
 npulink_add_python_test(certs_test)
+npulink_add_python_test(cluster_key_test TIMEOUT 240)
 npulink_add_python_test(trust_test TIMEOUT 240)
 npulink_add_python_test(discovery_test TIMEOUT 300)
 npulink_add_python_test(discovery_outage_test TIMEOUT 300)

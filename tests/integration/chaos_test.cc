@@ -24,7 +24,7 @@ constexpr Clock::duration kLongestSilence = 60s;
 class Chaos {
  public:
   // The calling thread is in `hub`, which gets the switch.
-  explicit Chaos(NetworkNamespace hub) : hub_(std::move(hub)) {
+  Chaos(NetworkNamespace hub, bool encrypted) : hub_(std::move(hub)), encrypted_(encrypted) {
     Ip("link add switch type bridge");
     Ip("link set switch up");
     std::vector<std::string> nodes;
@@ -46,8 +46,10 @@ class Chaos {
                                                            absl::StrJoin(nodes, ",")));
     for (int node = 0; node < kChaosNodes; ++node) {
       hosts_[node].Enter();
-      daemons_[node].emplace(std::vector<std::string>{"--config", config, "--node-id",
-                                                      absl::StrCat(node), "--io-threads", "2"});
+      std::vector<std::string> flags = {"--config",         config,         "--node-id",
+                                        absl::StrCat(node), "--io-threads", "2"};
+      if (!encrypted) flags.push_back("--trusted-networks=" + ChaosIp(0) + "/24");
+      daemons_[node].emplace(flags);
     }
     hub_.Enter();
     idle_ = daemons_[0]->resources();
@@ -77,6 +79,12 @@ class Chaos {
           4 * kLong));
     }
     for (Client& client : clients_) Retire(client);
+    const v1::GetStatusResponse settled = daemons_[0]->Status();
+    for (const v1::PeerInfo& peer : settled.peers()) {
+      for (const v1::RailInfo& rail : peer.rails()) {
+        CHECK(rail.encrypted() == (encrypted_ && rail.up()));
+      }
+    }
     for (const std::optional<Daemon>& daemon : daemons_) {
       CHECK(Eventually([&] {
         const v1::GetStatusResponse status = daemon->Status();
@@ -226,6 +234,7 @@ class Chaos {
   }
 
   const NetworkNamespace hub_;
+  const bool encrypted_;
   std::vector<NetworkNamespace> hosts_;
   TempDir folder_;
   std::array<std::optional<Daemon>, kChaosNodes> daemons_;
@@ -240,13 +249,16 @@ class Chaos {
   uint64_t checked_bytes_ = 0;
 };
 
-TEST_CASE("Random kills, freezes and partitions cause no wrong byte, hang or leak") {
+void RunChaos(bool encrypted) {
   std::optional<NetworkNamespace> hub = NetworkNamespace::Create();
   if (!hub) SKIP_TEST("making network namespaces needs root");
-  Chaos chaos(*std::move(hub));
-  chaos.Run(Scaled(1min, 30min));
+  Chaos chaos(*std::move(hub), encrypted);
+  chaos.Run(Scaled(1min, 15min));
   chaos.CheckRecovery();
 }
+
+TEST_CASE("Random faults cause no wrong byte, hang or leak on encrypted lanes") { RunChaos(true); }
+TEST_CASE("Random faults cause no wrong byte, hang or leak on clear lanes") { RunChaos(false); }
 
 }  // namespace
 }  // namespace npulink::test

@@ -1,5 +1,6 @@
 """What becomes of daemons and links when etcd fails them, and how they reach it over TLS."""
 
+import json
 import os
 import signal
 import time
@@ -9,7 +10,7 @@ import npulink
 import pytest
 from discovery_rig import (  # noqa: F401
     cold_fleet_fixture, comes_to_know, discovery, fleet_fixture, known, record, stands)
-from npulink_testing import eventually, run
+from npulink_testing import Daemon, eventually, run
 
 
 def cores_used(daemon, seconds):
@@ -133,3 +134,28 @@ def test_https_checks_both_certificates(cold_fleet):
     assert stands(good, "JOINED")
     assert stands(nameless, "UNREACHABLE") and stands(doubting, "UNREACHABLE")
     assert list(fleet.entries()) == ["/npulink/nodes/0"]
+
+
+def test_a_node_whose_record_is_deleted_loses_its_links_and_makes_no_new_ones(fleet):
+    member = fleet.daemon(0)
+    port = fleet.port("127.0.0.2")
+    fleet.put("/npulink/nodes/1", record(1, "127.0.0.2", port=port))
+    assert comes_to_know(member, [0, 1])
+    # It has a file, and so does not write its record again.
+    description = json.loads(record(1, "127.0.0.2", port=port))
+    description["cluster"][0]["cluster_nodes"] += json.loads(
+        fleet.entries()["/npulink/nodes/0"][0])["cluster"][0]["cluster_nodes"]
+    (fleet.folder / "both.json").write_text(json.dumps(description))
+    outsider = fleet.enter_context(Daemon("--config", fleet.folder / "both.json", "--node-id", "1",
+                                          ip="127.0.0.2"))
+    name = fleet.party(member, 7).name
+    caller = fleet.party(outsider, 8)
+    caller.link(name)
+    assert caller.gets_bytes_of(7)
+
+    fleet.delete("/npulink/nodes/1")
+    assert eventually(lambda: not member.report("status")["peers"])
+    with pytest.raises(npulink.Error):
+        caller.gets_bytes_of(7)
+    with pytest.raises(npulink.UnavailableError, match="not in its cluster description"):
+        fleet.party(outsider, 9, port=7001).link(name)

@@ -64,7 +64,7 @@ def test_a_healthy_node_passes_and_dials_nobody(cluster):
     report = Report(cluster[0].socket, code=0)
     assert "over shm" in report.text("transfer", "ok")
     assert '"item_def" is missing' in report.text("config", "warning")
-    assert "--tls-dir" in report.text("tls", "warning")
+    assert "cluster.key" in report.text("tls", "ok")
     assert cluster[0].report("status")["peers"] == cluster[1].report("status")["peers"] == []
 
 
@@ -205,7 +205,8 @@ def test_a_description_that_has_changed_has_warnings_or_is_gone(cluster):
 def test_nearly_out_of_descriptors():
     with Daemon() as daemon, contextlib.ExitStack() as connections:
         resource.prlimit(daemon.pid, resource.RLIMIT_NOFILE, (300, 300))
-        for _ in range(280 - len(os.listdir(f"/proc/{daemon.pid}/fd"))):
+        # Each connection takes three.
+        for _ in range((280 - len(os.listdir(f"/proc/{daemon.pid}/fd"))) // 3):
             connections.enter_context(socket.socket(socket.AF_UNIX)).connect(daemon.socket)
         assert "of 300 in use" in Report(daemon.socket, code=0).text("descriptors", "warning")
 

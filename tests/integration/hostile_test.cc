@@ -1,11 +1,11 @@
 // A client that breaks the rules hurts only itself.
 
-#include <arpa/inet.h>
 #include <fcntl.h>
 #include <sys/mman.h>
 
 #include <future>
 
+#include "tests/integration/http2_frames.h"
 #include "tests/integration/raw_session.h"
 #include "tests/integration/recovery_rig.h"
 
@@ -135,34 +135,10 @@ TEST_CASE("A client that stops serving its staging ring holds up only pulls of i
   CHECK(stalled.get().code() == Code::kCancelled);
 }
 
-std::string Http2Frame(uint8_t type, uint8_t flags, uint32_t stream, const std::string& body) {
-  const uint32_t head = htonl(body.size() << 8 | type);
-  stream = htonl(stream);
-  return std::string(reinterpret_cast<const char*>(&head), 4) + static_cast<char>(flags) +
-         std::string(reinterpret_cast<const char*>(&stream), 4) + body;
-}
-
-// A whole call of GetStatus.
-std::string StatusCall(uint32_t stream) {
-  std::string headers;
-  for (const auto& [name, value] :
-       std::vector<std::pair<std::string, std::string>>{{":method", "POST"},
-                                                        {":scheme", "http"},
-                                                        {":path", "/npulink.v1.Operator/GetStatus"},
-                                                        {":authority", "localhost"},
-                                                        {"content-type", "application/grpc"},
-                                                        {"te", "trailers"}}) {
-    headers += '\0';
-    for (const std::string& text : {name, value}) headers += static_cast<char>(text.size()) + text;
-  }
-  return Http2Frame(1, 4, stream, headers) + Http2Frame(0, 1, stream, std::string(5, '\0'));
-}
-
 TEST_CASE("A client that never reads its replies hurts only itself") {
   Rogue rogue;
   const ipc::UniqueFd connection = Unwrap(ipc::ConnectUnix(rogue.daemon.socket(), SOCK_STREAM));
-  std::string unsent =
-      "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + Http2Frame(4, 0, 0, "") + Http2Frame(4, 1, 0, "");
+  std::string unsent = Http2Preface();
   uint32_t stream = 1;
   int refusals = 0;
   // The daemon may hang up, or stop reading.

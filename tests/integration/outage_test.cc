@@ -9,7 +9,7 @@
 #include <iostream>
 
 #include "absl/strings/match.h"
-#include "driver/tcp/data_port.h"
+#include "driver/tcp/sockets.h"
 #include "proto/ipc/descriptors.h"
 #include "tests/integration/recovery_rig.h"
 #include "tests/support/child.h"

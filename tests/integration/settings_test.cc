@@ -19,6 +19,8 @@ TEST_CASE("Valid settings pass the check") {
   const Finished finished = CheckSettings(GENERATE(
       as<std::string>(), "{}", "\xef\xbb\xbf{\"strict_roce\": false, \"socket\": null}\r\n",
       R"({"io_threads": 2.0, "strict_roce": true, "product": "a3", /* why */ "roce_tc": "96"})",
+      R"({"trusted_networks": [" 10.1.2.3/8", "fd00::/8", "192.0.2.7"]})",
+      R"({"trusted_networks": "10.0.0.0/8, ::1"})", R"({"trusted_networks": []})",
       R"({"quotas": {"memory": "1.5 GiB", "streams": "Unlimited", "channels": 0}})",
       R"({"tenants": {"a": {"users": ["root", 0, "no-such-user"]}, "b": {"users": []}}})"));
   INFO(finished);
@@ -38,6 +40,10 @@ TEST_CASE("Bad settings are refused with their place and cause") {
       {R"({"strict_roce": "perhaps"})", "true or false"},
       {R"({"socket": "a\u0000b"})", "expected a path"},
       {R"({"driver": "cuda"})", "cuda"},
+      {R"({"trusted_networks": ["10.0.0.0/33"]})", "expected numeric networks such as"},
+      {R"({"trusted_networks": ["10.0.0.0/8", ["::1"]]})", "trusted_networks[1]: expected"},
+      {R"({"cluster_key": "missing.key"})", "/missing.key (No such file"},
+      {R"({"cluster_key": "a", "tls_dir": "b"})", "not both"},
       {R"({"config": "missing.json"})", "/missing.json: cannot read"},
       {R"({"quotas": {"memory": "lots"}})", "quotas.memory: expected bytes"},
       {R"({"quotas": {"streams": -1}})", "quotas.streams: -1 is outside"},

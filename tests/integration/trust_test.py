@@ -1,139 +1,42 @@
-"""Whom a real daemon admits, with TLS and without. Daemons that lie are played by the test."""
+"""Whom a real daemon admits. Daemons that lie are played by the test, with certificates."""
 
 import contextlib
+import hmac
 import os
-import queue
 import re
 import shutil
 import signal
 import socket
 import struct
-import subprocess
 import time
 from ast import literal_eval
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc  # type: ignore[import]
 import npulink
-import numpy as np
 import pytest
-from npulink_testing import BUILD, PATIENCE, SOURCE, eventually, run
-from python_rig import LAYOUT, random_tensors
-from trust_rig import Site, issue
+from npulink_testing import BUILD, PATIENCE, eventually, run
+from trust_rig import (  # noqa: F401
+    Link, call, frame, hello, issue, logged_fixture, peers, protoc, refusal_of, reload, site_fixture)
 
 
-@pytest.fixture(name="site")
-def site_fixture(tmp_path):
-    with Site(tmp_path) as site:
-        yield site
-
-
-@pytest.fixture(name="logged")
-def logged_fixture(capfd):
-    """Gives all that the daemons have logged so far."""
-    return lambda: os.pread(2, 1 << 24, 0).decode()
-
-
-class Link:
-    """From an endpoint of the caller to one of the callee."""
-
-    def __init__(self, site, caller, callee, port=7000):
-        self._source = site.enter_context(npulink.Endpoint(f"{callee.ip}:{port}",
-                                                           socket=callee.socket))
-        self._sink = site.enter_context(npulink.Endpoint(socket=caller.socket))
-        self._round = 0
-
-    def open(self):
-        self._peer = self._sink.link(self._source.name, timeout=PATIENCE)
-        return self
-
-    def refusal(self):
-        """An answer, and not a time-out."""
-        with pytest.raises(npulink.UnavailableError) as refusal:
-            self.open()
-        return str(refusal.value)
-
-    def carries(self):
-        self._round += 1
-        sent = random_tensors(self._round)
-        received = np.zeros_like(sent)
-        with (self._source.register(list(sent), LAYOUT) as source,
-              self._sink.register(list(received), LAYOUT) as cache):
-            self._sink.pull(self._peer, source.id, range(8), cache, range(8)).wait()
-        return (received == sent).all()
-
-
-def protoc(action, data):
-    return subprocess.check_output(["protoc", "-I", SOURCE / "proto",
-                                    f"--{action}=npulink.v1.PeerFrame", "npulink/v1/peer.proto"],
-                                   input=data)
-
-
-def frame(message):
-    return protoc("encode", f"messages {{ {message} }}".encode())
-
-
-def hello(node, address, more=""):
-    return frame(f'hello {{ protocol_version: 2 boot: 7 node_id: {node} address: "{address}" '
-                 f'silence_limit_ms: 600000 {more} }}')
-
-
-def identity(folder, certificate=None):
-    return (folder / "key.pem").read_bytes(), (certificate or folder / "cert.pem").read_bytes()
-
-
-@contextlib.contextmanager
-def call(site, node, first, shown=None):
-    """Calls the node from 127.0.0.1, over TLS if `shown` is a key and a certificate, or ().
-
-    Gives the daemon's frames, and a function that sends one more.
-    """
-    options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
-    if shown is None:
-        channel = grpc.insecure_channel(site.address(node), options)
-    else:
-        ca = (site.tls(node) / "ca.pem").read_bytes()
-        channel = grpc.secure_channel(site.address(node), grpc.ssl_channel_credentials(ca, *shown),
-                                      options)
-    frames: queue.Queue = queue.Queue()
-    frames.put(first)
-    with channel:
-        try:
-            yield channel.stream_stream("/npulink.v1.Peers/Exchange")(
-                iter(frames.get, None), timeout=PATIENCE), frames.put
-        finally:
-            frames.put(None)
-
-
-def refusal_of(*arguments):
-    with call(*arguments) as (frames, _), pytest.raises(grpc.RpcError) as refusal:
-        next(frames)
-    assert refusal.value.code() != grpc.StatusCode.DEADLINE_EXCEEDED
-    return refusal.value.details()
-
-
-def peers(daemon):
-    return [(peer["node_id"], peer["connected"]) for peer in daemon.report("status")["peers"]]
+def certified(site, node, **options):
+    return site.start(node, "--tls-dir", site.tls(node), **options)
 
 
 def test_links_carry_over_tls_and_status_says_so(site, logged):
-    zero, one = (site.start(node, "--tls-dir", site.tls(node)) for node in (0, 1))
-    # With a certificate, a caller need not be in the description.
-    two = site.start(2, "--tls-dir", site.tls(2), knows=[2])
+    zero, one = (certified(site, node) for node in (0, 1))
     assert Link(site, zero, one).open().carries()
     assert Link(site, one, zero).open().carries()
-    assert Link(site, zero, two).open().carries()
     node = zero.report("status")["node"]
     assert node["tls"] and 364 < (node["certificate_expiry"] - time.time()) / 86400 <= 365
-    assert "on, certificate valid until" in run(BUILD / "bin/npulink", "status", daemon=one).stdout
-    assert "TLS is off" not in logged() and "refused" not in logged()
+    assert "certificate valid until" in run(BUILD / "bin/npulink", "status", daemon=one).stdout
+    assert "cluster key" not in logged() and "refused" not in logged()
 
 
-@pytest.mark.parametrize("tls", [False, True])
-def test_a_burst_of_control_messages_arrives_whole(site, tls):
-    daemon = site.start(1, *(("--tls-dir", site.tls(1)) if tls else ()))
-    shown = identity(site.tls(0)) if tls else None
-    with call(site, 1, hello(0, site.address(0)), shown) as (frames, send):
+def test_a_burst_of_control_messages_arrives_whole(site):
+    daemon = certified(site, 1)
+    with call(site.address(1), hello(0, site.address(0)), site.shown(0)) as (frames, send):
         next(frames)
         send(frame(f'lane_offer {{ attempt: 9 description: "{"x" * (8 << 20)}" }}'))
         send(frame('lane_plan { attempt: 1 transport: "tcp" rails { callee_ip: "127.0.0.2" } }'))
@@ -141,14 +44,9 @@ def test_a_burst_of_control_messages_arrives_whole(site, tls):
         assert peers(daemon) == [(0, False)]
 
 
-@pytest.mark.parametrize("caller_ca, callee_ca, told", [
-    ("ca", None, "it does not use TLS, and this node does"),
-    (None, "ca", "node 1 takes calls only over TLS"),
-    ("ca", "foreign", "its TLS certificate is not from this node's CA")])
-def test_daemons_that_disagree_on_tls_say_how(site, logged, caller_ca, callee_ca, told):
-    caller, callee = (site.start(node, *(("--tls-dir", site.tls(node, ca)) if ca else ()))
-                      for node, ca in enumerate((caller_ca, callee_ca)))
-    assert told in Link(site, caller, callee).refusal()
+def test_daemons_from_two_cas_say_so(site, logged):
+    caller, callee = certified(site, 0), site.start(1, "--tls-dir", site.tls(1, "foreign"))
+    assert "its TLS certificate is not from this node's CA" in Link(site, caller, callee).refusal()
     assert peers(callee) == []
     assert eventually(lambda: "refused a call from 127.0.0.1" in logged())
 
@@ -158,35 +56,33 @@ def test_a_caller_from_a_foreign_ca_is_told_so(site, tmp_path):
     both = tmp_path / "both.pem"
     both.write_bytes((foreign / "ca.pem").read_bytes() + (site.tls(1) / "ca.pem").read_bytes())
     caller = site.start(0, "--tls-dir", foreign, "--tls-ca", both)
-    callee = site.start(1, "--tls-dir", site.tls(1))
+    callee = certified(site, 1)
     assert "it does not trust the CA of this node's" in Link(site, caller, callee).refusal()
     assert peers(callee) == []
 
 
 def test_a_caller_without_a_good_certificate_gets_nothing(site, logged):
-    daemon = site.start(1, "--tls-dir", site.tls(1))
+    daemon = certified(site, 1)
     greeting = hello(0, site.address(0))
     for shown, reason in [
-            ((), "did not return a certificate"),
-            (identity(site.tls(0, "foreign")), "is not from this node's CA"),
-            (identity(site.tls(0), issue(site.tls(0), "2001", "2002")), "has expired"),
-            (identity(site.tls(0), issue(site.tls(0), "2201", "2202")), "is not yet valid")]:
-        refusal_of(site, 1, greeting, shown)
+            (site.shown(), "did not return a certificate"),
+            (site.shown(0, ca="foreign"), "is not from this node's CA"),
+            (site.shown(0, dates=("2001", "2002")), "has expired"),
+            (site.shown(0, dates=("2201", "2202")), "is not yet valid")]:
+        refusal_of(site.address(1), greeting, shown)
         assert eventually(lambda: reason in logged())
         assert peers(daemon) == []
-    with call(site, 1, greeting, identity(site.tls(0))) as (frames, _):
+    with call(site.address(1), greeting, site.shown(0)) as (frames, _):
         assert b"hello" in protoc("decode", next(frames))
 
 
-@pytest.mark.parametrize("tls", [False, True])
-def test_a_node_cannot_pass_for_another_or_evict_it(site, tls):
-    one, two = (site.start(node, *(("--tls-dir", site.tls(node)) if tls else ()))
-                for node in (1, 2))
+def test_a_node_cannot_pass_for_another_or_evict_it(site):
+    one, two = (certified(site, node) for node in (1, 2))
     link = Link(site, two, one).open()
-    shown = identity(site.tls(0)) if tls else None
+    shown = site.shown(0)
     for node, address in [(2, site.address(2)), (0, site.address(2)), (2, site.address(0)),
                           (2, ""), (9, site.address(0)), (1, site.address(0))]:
-        assert f"to be node {node}" in refusal_of(site, 1, hello(node, address), shown)
+        assert f"to be node {node}" in refusal_of(site.address(1), hello(node, address), shown)
     assert peers(one) == [(2, True)]
     assert link.carries()
 
@@ -196,8 +92,8 @@ def test_a_node_cannot_pass_for_another_or_evict_it(site, tls):
     (1, ("2001", "2002"), 1, "its TLS certificate has expired"),
     (1, None, 2, "claims to be node 2 at 127.0.0.2")])
 def test_the_daemon_that_is_called_must_prove_itself_too(site, holder, years, claims, told):
-    caller = site.start(0, "--tls-dir", site.tls(0))
-    shown = identity(site.tls(holder), years and issue(site.tls(holder), *years))
+    caller = certified(site, 0)
+    shown = site.identity(holder, dates=years)
     greeting = hello(claims, site.address(claims))
     exchange = grpc.stream_stream_rpc_method_handler(lambda frames, _: (greeting for _ in frames))
     server = grpc.server(ThreadPoolExecutor(2), [
@@ -214,15 +110,15 @@ def test_the_daemon_that_is_called_must_prove_itself_too(site, holder, years, cl
 
 def test_certificates_are_renewed_under_a_live_link(site, logged):
     own = site.tls(1)
-    zero, one = (site.start(node, "--tls-dir", site.tls(node)) for node in (0, 1))
+    zero, one = (certified(site, node) for node in (0, 1))
     two = site.start(2, "--tls-dir", site.tls(2, "next"))
     link, later = Link(site, zero, one).open(), Link(site, two, one, port=7001)
     assert "CA" in later.refusal()
 
     (own / "cert.pem").write_text("half a file")
     one.signal(signal.SIGHUP)
-    assert eventually(lambda: f"old TLS files stay in force: {own}/cert.pem" in logged())
-    with call(site, 1, hello(2, site.address(2)), identity(site.tls(2))) as (frames, _):
+    assert eventually(lambda: f"old credentials stay in force: {own}/cert.pem" in logged())
+    with call(site.address(1), hello(2, site.address(2)), site.shown(2)) as (frames, _):
         assert b"hello" in protoc("decode", next(frames))
 
     before = one.report("status")["node"]["certificate_expiry"]
@@ -234,34 +130,81 @@ def test_certificates_are_renewed_under_a_live_link(site, logged):
     assert link.carries()
 
 
-def test_without_tls_an_unlisted_address_is_refused_until_it_is_listed(site, logged):
-    callee, caller = site.start(1, knows=[0, 1]), site.start(2)
-    assert "warning: TLS is off" in logged()
-    assert not callee.report("status")["node"]["tls"]
-    link = Link(site, caller, callee)
+def test_links_end_when_a_certificate_expires_unless_it_was_renewed(site, logged):
+    folders = [site.tls(node) for node in range(3)]
+    lasting = (folders[1] / "cert.pem").read_bytes()
+    expiry = time.time() + 12
+    for folder in folders[1:]:
+        shutil.copy(issue(folder, "2001", time.strftime("%Y%m%d%H%M%S", time.gmtime(expiry))),
+                    folder / "cert.pem")
+    zero, renewed, lapsed = (certified(site, node) for node in range(3))
+    kept, doomed = Link(site, renewed, zero).open(), Link(site, lapsed, zero, port=7001).open()
+    (folders[1] / "cert.pem").write_bytes(lasting)
+    reload(renewed)
+    assert doomed.carries()
+
+    assert eventually(lambda: peers(zero) == [(1, True)])
+    assert time.time() > expiry - 1 and "its TLS certificate has expired" in logged()
+    with pytest.raises(npulink.Error):
+        doomed.carries()
+    assert "expired" in Link(site, lapsed, zero, port=7002).refusal()
+    assert kept.carries() and logged().count("met node 1") == 1
+
+
+def test_a_thief_of_an_expired_certificate_is_not_saved_by_its_node_renewing_it(site):
+    one = certified(site, 1)
+    certified(site, 0)
+    stolen = site.shown(0, dates=("2001", time.strftime("%Y%m%d%H%M%S",
+                                                        time.gmtime(time.time() + 5))))
+    with call(site.address(1), hello(0, site.address(0)), stolen) as (frames, _):
+        with pytest.raises(grpc.RpcError, match="does not know the old connection"):
+            list(frames)
+    assert peers(one) == []
+
+
+@pytest.mark.parametrize("tls", [False, True])
+@pytest.mark.parametrize("removed_one_dials", [False, True])
+def test_a_node_that_is_removed_loses_its_links_until_it_is_listed_again(site, tls,
+                                                                         removed_one_dials):
+    zero, one, removed = (certified(site, node) if tls else site.start(node) for node in range(3))
+    kept = Link(site, zero, one).open()
+    ended = Link(site, *((removed, one) if removed_one_dials else (one, removed)), port=7001).open()
+    site.flags(1, knows=[0, 1])
+    reload(one)
+    assert peers(one) == [(0, True)] and kept.carries()
+    assert [(link["state"], "removed from" in link["reason"]) for link in one.report("links")] == [
+        ("READY", False), ("FAULTED", True)]
+    with pytest.raises(npulink.Error):
+        ended.carries()
+
+    link = Link(site, removed, one, port=7002)
     began = time.monotonic()
     refusal = link.refusal()
     # It waited to hear of the node.
     assert time.monotonic() - began > 0.7
-    assert "no calls from 127.0.0.3" in refusal and "SIGHUP" in refusal and "--tls-dir" in refusal
-    assert peers(callee) == []
+    assert "127.0.0.3" in refusal and "not in" in refusal and "SIGHUP" in refusal
+    assert peers(one) == [(0, True)]
 
     site.flags(1)
-    callee.signal(signal.SIGHUP)
-    assert eventually(lambda: "reloaded" in logged())
+    reload(one)
     assert link.open().carries()
 
 
-def test_a_caller_is_admitted_when_the_description_catches_up(site, logged):
-    callee = site.start(1, knows=[1, 2])
-    greeting = hello(0, site.address(0))
+def test_a_daemon_dials_no_address_that_its_description_lacks(site):
+    # TCP sends nothing to a multicast address, even if the daemon were to try.
+    with npulink.Endpoint(socket=site.start(0).socket) as endpoint:
+        with pytest.raises(npulink.UnavailableError, match="233.252.0.1 is not in the cluster"):
+            endpoint.link("233.252.0.1:7000", timeout=PATIENCE)
+
+
+def test_a_caller_is_admitted_when_the_description_catches_up(site):
+    callee = certified(site, 1, knows=[1, 2])
+    greeting = site.address(1), hello(0, site.address(0)), site.shown(0)
 
     def is_admitted_in_time():
-        reloads = logged().count("reloaded")
         site.flags(1, knows=[1, 2])
-        callee.signal(signal.SIGHUP)
-        assert eventually(lambda: logged().count("reloaded") > reloads)
-        with call(site, 1, greeting) as (frames, _), contextlib.suppress(grpc.RpcError):
+        reload(callee)
+        with call(*greeting) as (frames, _), contextlib.suppress(grpc.RpcError):
             time.sleep(0.2)
             site.flags(1)
             callee.signal(signal.SIGHUP)
@@ -273,8 +216,9 @@ def test_a_caller_is_admitted_when_the_description_catches_up(site, logged):
 
 
 def test_strangers_get_few_descriptors_bytes_and_log_lines(site, logged):
-    callee, caller = site.start(1), site.start(2)
-    refusal_of(site, 1, hello(0, site.address(0), f'release: "{"x" * 100_000}"'))
+    callee, caller = certified(site, 1), certified(site, 2)
+    refusal_of(site.address(1), hello(0, site.address(0), f'release: "{"x" * 100_000}"'),
+               site.shown(0))
     assert "sent more than 16384 bytes" in logged()
 
     def descriptors():
@@ -291,10 +235,10 @@ def test_strangers_get_few_descriptors_bytes_and_log_lines(site, logged):
     assert eventually(lambda: descriptors() < idle + 20)
 
 
-def test_a_data_connection_needs_a_secret_that_is_unused(site):
-    one, two = (site.start(node, "--tls-dir", site.tls(node)) for node in (1, 2))
+def test_a_data_connection_must_prove_the_secret_anew(site):
+    one, two = (certified(site, node) for node in (1, 2))
     link = Link(site, two, one).open()
-    with call(site, 1, hello(0, site.address(0)), identity(site.tls(0))) as (frames, send):
+    with call(site.address(1), hello(0, site.address(0)), site.shown(0)) as (frames, send):
         next(frames)
         send(frame('lane_plan { attempt: 1 transport: "tcp" rails { callee_ip: "127.0.0.2" } }'))
         # Rail 0 opens for the first time.
@@ -302,19 +246,23 @@ def test_a_data_connection_needs_a_secret_that_is_unused(site):
         send(frame(f'lane_offer {{ attempt: 1 description: "{opening}" }}'))
         offer = next(found for each in frames for found in
                      re.findall('description: (".*")', protoc("decode", each).decode()))
-        secret, port = struct.unpack("<16x16sQ", literal_eval("b" + offer))
+        secret, port, lane = struct.unpack("<16x32sQQ", literal_eval("b" + offer))
 
-        def present(first):
+        def connect():
+            """A connection, and the greeting that its challenge asks for."""
             connection = site.enter_context(socket.create_connection((one.ip, port), PATIENCE))
-            connection.sendall(first)
-            return connection
+            challenge = connection.recv(32, socket.MSG_WAITALL)
+            proof = hmac.digest(secret, b"greeting" + struct.pack("<Q", 1) + challenge, "sha256")
+            return connection, struct.pack("<QQ", lane, 1) + proof
 
-        assert present(bytes(16)).recv(1) == b""
-        assert present(secret[:-1] + bytes([secret[-1] ^ 1])).recv(1) == b""
+        (right, greeting), (replayed, _), (late, its_own) = connect(), connect(), connect()
+        replayed.sendall(greeting)
+        assert replayed.recv(1) == b""
         assert peers(one) == [(2, True), (0, False)]
         ping = struct.pack("<II16xQ16x", 1, 24, 3)
-        present(secret + ping)
+        right.sendall(greeting + ping)
         assert eventually(lambda: peers(one) == [(2, True), (0, True)])
-        assert present(secret).recv(1) == b""
+        late.sendall(its_own)
+        assert late.recv(1) == b""
         assert peers(one) == [(2, True), (0, True)]
     assert link.carries()

@@ -19,6 +19,8 @@ from pathlib import Path
 
 SOURCE = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ["NPULINK_BUILD"])
+# The tests' daemons share a cluster key there, and leave the user's own alone.
+os.environ["XDG_CONFIG_HOME"] = str(BUILD / "tests/config")
 # Seconds to wait for what must happen.
 PATIENCE = 30
 # For daemons whose peers a test freezes, or a loaded machine holds up.
@@ -100,7 +102,7 @@ class Daemon(_Process):
         self._folder = tempfile.TemporaryDirectory()
         self.socket = f"{self._folder.name}/npulink.sock"
         self._programs = programs
-        self._flags = flags
+        self.flags = flags
         self._start()
 
     def report(self, name):
@@ -122,7 +124,7 @@ class Daemon(_Process):
     def _start(self):
         self._killed = False
         self._popen = subprocess.Popen(
-            [self._programs / "npulinkd", "--socket", self.socket, *self._flags])
+            [self._programs / "npulinkd", "--socket", self.socket, *self.flags])
         if not eventually(self._is_serving):
             self.kill()
             raise TimeoutError("the daemon does not answer")

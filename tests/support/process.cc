@@ -99,7 +99,10 @@ Process::Process(const std::vector<std::string>& command, const Environment& env
   input_.reset(ends[0]);
   const ipc::UniqueFd child_input(ends[1]);
 
-  const std::vector<std::string> variables = harness::EnvironmentWith(environment);
+  // The tests' daemons share a cluster key there, and leave the user's own alone.
+  Environment additions = environment;
+  additions.emplace("XDG_CONFIG_HOME", BuildPath("tests/config"));
+  const std::vector<std::string> variables = harness::EnvironmentWith(std::move(additions));
   std::vector<char*> argv = harness::ForExec(command);
   std::vector<char*> envp = harness::ForExec(variables);
   const pid_t parent = getpid();

@@ -42,7 +42,7 @@ class Relay::Flipper {
  public:
   // Returns whether it flipped a bit.
   bool Pass(absl::Span<char> bytes, Direction& direction) {
-    if (!direction.marker.empty()) Search(bytes, direction);
+    if (direction.marker) Search(bytes, direction);
     if (!bit_) return false;
     if (*bit_ / 8 >= bytes.size()) {
       *bit_ -= 8 * bytes.size();
@@ -57,13 +57,13 @@ class Relay::Flipper {
   void Search(absl::Span<const char> bytes, Direction& direction) {
     const size_t earlier = recent_.size();
     recent_.append(bytes.data(), bytes.size());
-    const size_t found = recent_.find(direction.marker);
+    const size_t found = recent_.find(*direction.marker);
     if (found == std::string::npos) {
-      recent_.erase(0, recent_.size() - std::min(recent_.size(), direction.marker.size() - 1));
+      recent_.erase(0, recent_.size() - std::min(recent_.size(), direction.marker->size() - 1));
       return;
     }
-    bit_ = 8 * (found + direction.marker.size() - earlier) + direction.bit;
-    direction.marker.clear();
+    bit_ = 8 * (found + direction.marker->size() - earlier) + direction.bit;
+    direction.marker.reset();
     recent_.clear();
   }
 

@@ -47,7 +47,7 @@ class Relay {
   void Release();
 
   // Flips one bit, once: the one that comes `bit` bits after the next `marker` on its way to the
-  // node. A byte's lowest bit comes first.
+  // node. A byte's lowest bit comes first. With no marker, it counts from the next byte.
   void FlipAfter(int toward, std::string marker, uint64_t bit);
   int flips() const;
 
@@ -66,7 +66,7 @@ class Relay {
   struct Direction {
     std::optional<uint64_t> allowance;
     int waiting = 0;
-    std::string marker;
+    std::optional<std::string> marker;
     uint64_t bit = 0;
   };
   class Flipper;

@@ -97,5 +97,20 @@ TEST_CASE("The quoted text is short and holds no control character") {
   CHECK(message.find_first_of("\x1b\n") == std::string::npos);
 }
 
+TEST_CASE("A network holds the addresses that share its prefix") {
+  const auto [network, inside, outside] = GENERATE(table<std::string, std::string, std::string>({
+      {"10.1.2.3/8", "10.255.0.1", "11.1.2.3"},
+      {"192.0.2.64/27", "192.0.2.95", "192.0.2.96"},
+      {"192.0.2.7", "::ffff:192.0.2.7", "192.0.2.6"},
+      {"0.0.0.0/0", "203.0.113.9", "::1"},
+      {"fd00::/9", "fd7f::1", "fd80::1"},
+  }));
+  CHECK(IpNetwork::Parse(network).value().Contains(Ip(inside)));
+  CHECK_FALSE(IpNetwork::Parse(network).value().Contains(Ip(outside)));
+  for (const char* bad : {"", "/8", "10.0.0.0/", "10.0.0.0/33", "10.0.0.0/-1", "10/8", "::/129"}) {
+    CHECK_FALSE(IpNetwork::Parse(bad).has_value());
+  }
+}
+
 }  // namespace
 }  // namespace npulink::config

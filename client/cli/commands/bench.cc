@@ -68,6 +68,10 @@ absl::Status Bench(const Arguments& arguments) {
   harness::Plan plan;
   ASSIGN_OR_RETURN(plan.scenario, ScenarioOf(arguments));
   ASSIGN_OR_RETURN(plan.runs, arguments.Number("--runs", 1, kMostRuns));
+  plan.encrypted = arguments.Flag("--encrypt");
+  if (plan.encrypted && plan.scenario.transport != Transport::kTcp) {
+    return absl::InvalidArgumentError("only tcp is encrypted, so --encrypt needs --transport tcp");
+  }
   switch (plan.scenario.transport) {
     case Transport::kShm:
       plan.rivals = {harness::kMemcpy.name};
@@ -92,6 +96,7 @@ const Registration kBench({
                    {"--transport", "NAME", "shm in one daemon, or tcp or roce between two", "tcp"},
                    {"--memory", "KIND", "device, or private for malloc", "device"},
                    {"--op", "pull|push", "Decode pulls, or prefill pushes", "pull"},
+                   {"--encrypt", "", "Encrypt tcp, as on a network that is not trusted"},
                    {"--runs", "N", "How many runs count", "9"},
                    PoolOption(),
                    JsonFlag()},

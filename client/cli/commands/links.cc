@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "client/cli/command.h"
 #include "client/cli/json.h"
+#include "client/cli/rails.h"
 #include "client/cli/text.h"
 #include "client/core/control.h"
 #include "npulink/v1/operator.pb.h"
@@ -19,14 +20,14 @@ namespace {
 using absl::StrCat;
 
 Table LinkTable(const v1::ListLinksResponse& list) {
-  Table table({"ID", "CLUSTER", "REMOTE", "AT", "STATE", "ROUTE", "RECEIVED", "SENT"});
+  Table table({"ID", "CLUSTER", "REMOTE", "AT", "STATE", "ROUTE", "PAYLOAD", "RECEIVED", "SENT"});
   for (const v1::LinkInfo& link : list.links()) {
     table.Add(
         {StrCat(link.id()), StrCat(link.cluster_id()), StrCat(link.remote_cluster_id()),
          link.remote_name().empty() ? StrCat("node ", link.remote_node_id()) : link.remote_name(),
          absl::AsciiStrToLower(v1::ChannelState_Name(link.state())),
          link.route().empty() ? "-" : StrCat(link.route(), "/", link.transport()),
-         Bytes(link.bytes_received()), Bytes(link.bytes_sent())},
+         Protection(link.rails()), Bytes(link.bytes_received()), Bytes(link.bytes_sent())},
         link.reason());
   }
   return table;

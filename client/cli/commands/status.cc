@@ -8,6 +8,7 @@
 #include "client/cli/command.h"
 #include "client/cli/draining.h"
 #include "client/cli/json.h"
+#include "client/cli/rails.h"
 #include "client/cli/text.h"
 #include "client/core/control.h"
 #include "npulink/v1/operator.pb.h"
@@ -19,9 +20,12 @@ namespace {
 using absl::StrCat;
 
 std::string TlsState(const v1::NodeInfo& node) {
-  if (!node.tls()) return "off";
+  if (!node.tls()) {
+    return StrCat("cluster key ", absl::StrJoin(node.cluster_key_ids(), ", "), " in ",
+                  node.cluster_key_file());
+  }
   const absl::Time expiry = absl::FromUnixSeconds(node.certificate_expiry());
-  return StrCat(expiry > absl::Now() ? "on, certificate valid until " : "on, certificate EXPIRED ",
+  return StrCat(expiry > absl::Now() ? "certificate valid until " : "certificate EXPIRED ",
                 absl::FormatTime("%Y-%m-%d %H:%M UTC", expiry, absl::UTCTimeZone()));
 }
 
@@ -101,14 +105,14 @@ Table Peers(const v1::GetStatusResponse& status) {
 }
 
 Table Rails(const v1::GetStatusResponse& status) {
-  Table table({"NODE", "RAIL FROM", "TO", "STATE", "FAILURES", "RECEIVED", "SENT"});
+  Table table({"NODE", "RAIL FROM", "TO", "STATE", "PAYLOAD", "FAILURES", "RECEIVED", "SENT"});
   const auto shown = [](const std::string& ip) { return ip.empty() ? "-" : ip; };
   const auto moved = [&](uint64_t bytes) { return status.sees_all() ? Bytes(bytes) : "-"; };
   for (const v1::PeerInfo& peer : status.peers()) {
     for (const v1::RailInfo& rail : peer.rails()) {
       table.Add({StrCat(peer.node_id()), shown(rail.local_ip()), shown(rail.remote_ip()),
-                 rail.up() ? "up" : "down", StrCat(rail.failures()), moved(rail.bytes_received()),
-                 moved(rail.bytes_sent())},
+                 rail.up() ? "up" : "down", Protection(rail), StrCat(rail.failures()),
+                 moved(rail.bytes_received()), moved(rail.bytes_sent())},
                 rail.reason());
     }
   }

@@ -199,9 +199,12 @@ void CheckRdma(const v1::InspectResponse& facts, Findings& findings) {
 void CheckTls(const v1::NodeInfo& node, Findings& findings) {
   if (!node.tls() && node.address().empty()) return findings.Pass("tls", "not needed: no network");
   if (!node.tls()) {
-    return findings.Warn("tls", "off, so other daemons are known only by their addresses",
-                         "Give each daemon certificates with --tls-dir. `npulink certs` makes a "
-                         "test set.");
+    const std::string key = StrCat("cluster key ", absl::StrJoin(node.cluster_key_ids(), ", "),
+                                   " in ", node.cluster_key_file());
+    if (node.cluster_key_ids_size() == 1) return findings.Pass("tls", key);
+    return findings.Warn("tls", "a change of keys is under way: " + key,
+                         "Once every node has the new key first, remove the old one from each "
+                         "file, and reload.");
   }
   constexpr std::chrono::days kRenewWithin{30};
   const auto left = std::chrono::sys_seconds(std::chrono::seconds(node.certificate_expiry())) -
@@ -211,7 +214,7 @@ void CheckTls(const v1::NodeInfo& node, Findings& findings) {
     return findings.Fail("tls", "a certificate has expired, so no other daemon can be met", renew);
   }
   const std::string expiry =
-      StrCat("on; a certificate expires within ",
+      StrCat("a certificate expires within ",
              Counted(std::chrono::ceil<std::chrono::days>(left).count(), "day"));
   left < kRenewWithin ? findings.Warn("tls", expiry, renew) : findings.Pass("tls", expiry);
 }

@@ -22,9 +22,12 @@ std::string FixFor(const v1::ProbeResponse& probe, const absl::Status& failure) 
            "network between the two ends.";
   }
   if (probe.local()) return "See `npulink top` for load, and `journalctl -u npulinkd` for errors.";
+  if (absl::StrContains(failure.message(), "cluster key")) {
+    return "Give both nodes the same key file, with mode 600, and reload the daemon that gets it.";
+  }
   if (probe.transport().empty()) {
     return "Run `npulink doctor` on that node. See that a firewall admits its port, and that both "
-           "nodes have the same cluster description and TLS settings.";
+           "nodes have the same cluster description.";
   }
   return "Run `npulink doctor` on that node. Payload needs a connection of its own, so a firewall "
          "must admit its `avail_ports` too.";
@@ -64,6 +67,7 @@ void CheckRails(const v1::GetStatusResponse& status, Findings& findings) {
   size_t peers = 0;
   size_t rails = 0;
   size_t down = 0;
+  size_t encrypted = 0;
   std::vector<const v1::PeerInfo*> fallen_back;
   for (const v1::PeerInfo& peer : status.peers()) {
     if (!peer.connected()) continue;
@@ -71,6 +75,7 @@ void CheckRails(const v1::GetStatusResponse& status, Findings& findings) {
     if (!peer.fallback().empty()) fallen_back.push_back(&peer);
     for (const v1::RailInfo& rail : peer.rails()) {
       ++rails;
+      if (rail.encrypted()) ++encrypted;
       if (rail.up()) continue;
       ++down;
       findings.Warn("rails",
@@ -81,7 +86,8 @@ void CheckRails(const v1::GetStatusResponse& status, Findings& findings) {
     }
   }
   if (peers > 0 && down == 0) {
-    findings.Pass("rails", StrCat(Counted(rails, "rail"), " up, to ", Counted(peers, "peer")));
+    findings.Pass("rails", StrCat(Counted(rails, "rail"), " up, to ", Counted(peers, "peer"), "; ",
+                                  encrypted, " encrypted"));
   }
   if (fallen_back.empty()) return;
   const v1::PeerInfo& first = *fallen_back.front();

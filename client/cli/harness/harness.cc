@@ -4,6 +4,7 @@
 #include <fstream>
 #include <limits>
 #include <memory>
+#include <tuple>
 
 #include "absl/strings/str_cat.h"
 #include "client/cli/harness/process.h"
@@ -53,7 +54,8 @@ class Conductor {
       measurement.figures.push_back({name, Operation::kPush});
     }
     const int node = plan_.scenario.NodeOf(Side::kDecode);
-    ASSIGN_OR_RETURN(measurement.transport, testbed_.TransportInUse(node));
+    ASSIGN_OR_RETURN(std::tie(measurement.transport, measurement.encrypted),
+                     testbed_.TransportInUse(node));
 
     measurement.verdict = TakeTurns(measurement.figures);
     if (absl::IsDataLoss(measurement.verdict)) {
@@ -92,7 +94,7 @@ class Conductor {
     return Process::Spawn(
         {.name = absl::StrCat("the ", RoleOf(side), " process"),
          .command = testbed_.host(node).Command(plan_.programs.Helper(RoleOf(side))),
-         .socket = testbed_.socket(node),
+         .variables = {{"NPULINK_SOCKET", testbed_.socket(node)}},
          .peer = &peer});
   }
 
@@ -176,7 +178,8 @@ absl::StatusOr<Measurement> Measure(const Plan& plan) {
   while (std::ssize(hosts) <= plan.scenario.NodeOf(Side::kDecode)) {
     hosts.push_back({NodeIp(static_cast<int>(hosts.size()))});
   }
-  ASSIGN_OR_RETURN(const auto testbed, Testbed::Start(plan.programs, std::move(hosts), plan.rail));
+  ASSIGN_OR_RETURN(const auto testbed,
+                   Testbed::Start(plan.programs, std::move(hosts), plan.rail, plan.encrypted));
   Conductor conductor(plan, *testbed);
   absl::StatusOr<Measurement> measurement = conductor.Run();
   if (!measurement.ok()) return conductor.Explain(measurement.status());

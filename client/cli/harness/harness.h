@@ -26,6 +26,8 @@ struct Plan {
   Scenario scenario;
   // With Transport::kRoce, and only then.
   std::optional<RoceRail> rail;
+  // Whether npulink's payload on tcp is encrypted. That of its rivals never is.
+  bool encrypted = false;
   // By node. Empty for loopback.
   std::vector<Host> hosts;
   // The names of those to measure beside npulink.
@@ -57,6 +59,7 @@ struct Measurement {
   std::vector<Figures> figures;
   // What the daemon says that it used.
   std::string transport;
+  bool encrypted = false;
   // kDataLoss if a byte was wrong. The runs end there, and nothing counts.
   absl::Status verdict;
 };

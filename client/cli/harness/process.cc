@@ -68,8 +68,7 @@ absl::StatusOr<std::unique_ptr<Process>> Process::Spawn(const Options& options) 
   const int output = process->output_.get();
   if (output < 0 || fcntl(output, F_SETFL, O_APPEND) != 0) return failure();
 
-  const std::vector<std::string> environment =
-      EnvironmentWith({{"NPULINK_SOCKET", options.socket}});
+  const std::vector<std::string> environment = EnvironmentWith(options.variables);
   const std::vector<char*> argv = ForExec(options.command);
   const std::vector<char*> envp = ForExec(environment);
   const pid_t parent = getpid();

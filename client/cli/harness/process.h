@@ -49,8 +49,8 @@ class Process {
     // For messages, such as "the decode process".
     std::string name;
     std::vector<std::string> command;
-    // Its $NPULINK_SOCKET. It inherits none of the variables that steer npulink.
-    std::string socket;
+    // It inherits none of the variables that steer npulink.
+    std::map<std::string, std::string> variables;
     const Wire* peer = nullptr;
     // Otherwise the kernel kills it when the calling thread ends.
     bool outlives_parent = false;

@@ -75,7 +75,8 @@ absl::Status RunJanitor(const Wire& parent) {
 
 absl::StatusOr<std::unique_ptr<Testbed>> Testbed::Start(const Programs& programs,
                                                         std::vector<Host> hosts,
-                                                        const std::optional<RoceRail>& rail) {
+                                                        const std::optional<RoceRail>& rail,
+                                                        bool encrypted) {
   std::unique_ptr<Testbed> testbed(new Testbed);
   testbed->hosts_ = std::move(hosts);
   const auto nodes = static_cast<int>(testbed->hosts_.size());
@@ -86,12 +87,16 @@ absl::StatusOr<std::unique_ptr<Testbed>> Testbed::Start(const Programs& programs
   testbed->folder_ = std::string(replies.front().text.view());
 
   ASSIGN_OR_RETURN(const std::string description, testbed->DescribeCluster(nodes, rail));
+  const std::string trusted = encrypted ? "none" : "0.0.0.0/0";
   for (int node = 0; node < nodes; ++node) {
     const Process::Options options{
         .name = "the daemon on " + testbed->host(node).ip,
         .command = testbed->host(node).Command(
-            {programs.daemon, "--config", description, "--node-id", absl::StrCat(node), "--socket",
-             testbed->socket(node), "--driver", "host", "--strict-roce"})};
+            {programs.daemon, "--trusted-networks", trusted, "--config", description, "--node-id",
+             absl::StrCat(node), "--socket", testbed->socket(node), "--driver", "host",
+             "--strict-roce"}),
+        // The daemons then make their cluster key there, and not among the user's own files.
+        .variables = {{"XDG_CONFIG_HOME", testbed->folder_}}};
     ASSIGN_OR_RETURN(testbed->daemons_.emplace_back(), Process::Spawn(options));
   }
   for (int node = 0; node < nodes; ++node) RETURN_IF_ERROR(testbed->WaitUntilServing(node));
@@ -105,10 +110,13 @@ Testbed::~Testbed() {
 
 std::string Testbed::socket(int node) const { return absl::StrCat(folder_, "/", node, ".sock"); }
 
-absl::StatusOr<std::string> Testbed::TransportInUse(int node) const {
+absl::StatusOr<std::pair<std::string, bool>> Testbed::TransportInUse(int node) const {
   v1::ListLinksResponse response;
   RETURN_IF_ERROR(Call(socket(node), v1::ListLinksRequest(), response));
-  if (!response.links().empty()) return response.links(0).transport();
+  if (!response.links().empty()) {
+    const v1::LinkInfo& link = response.links(0);
+    return std::pair(link.transport(), !link.rails().empty() && link.rails(0).encrypted());
+  }
   return absl::InternalError(absl::StrCat("the daemon on ", host(node).ip, " lists no link"));
 }
 

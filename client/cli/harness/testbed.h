@@ -7,6 +7,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -46,7 +47,8 @@ class Testbed {
   // Returns when every daemon answers. With a rail, the two nodes use RoCE on it, or fail.
   static absl::StatusOr<std::unique_ptr<Testbed>> Start(const Programs& programs,
                                                         std::vector<Host> hosts,
-                                                        const std::optional<RoceRail>& rail);
+                                                        const std::optional<RoceRail>& rail,
+                                                        bool encrypted = false);
 
   Testbed(const Testbed&) = delete;
   Testbed& operator=(const Testbed&) = delete;
@@ -58,8 +60,8 @@ class Testbed {
   // Of the daemons.
   double CpuSeconds() const;
 
-  // The transport that carries the node's first link.
-  absl::StatusOr<std::string> TransportInUse(int node) const;
+  // The transport that carries the node's first link, and whether it encrypts.
+  absl::StatusOr<std::pair<std::string, bool>> TransportInUse(int node) const;
   // Both fail if a daemon has crashed.
   absl::Status CheckRunning(std::chrono::milliseconds grace) const;
   absl::Status Stop() const;

@@ -200,8 +200,10 @@ LaneEnd::LaneEnd(const std::string& transport, bool dials, const std::string& lo
     : device_(ValueOrThrow(driver::OpenDevice("host"))),
       loop_(ValueOrThrow(driver::EventLoop::Start("lane"))) {
   loop_->Await([&] {
-    auto opened =
-        ValueOrThrow(driver::OpenTransport(transport, {*loop_, *device_, workers_, memory_}));
+    const bool clear = transport == kClearTcp;
+    const driver::NetworkOptions network{.is_trusted = [clear](const auto&) { return clear; }};
+    auto opened = ValueOrThrow(driver::OpenTransport(
+        clear ? "tcp" : transport, {*loop_, *device_, workers_, memory_, network}));
     opened->Prepare(local_ip).IgnoreError();
     lane_ = ValueOrThrow(opened->NewLane(
         *loop_, *this, {.dials = dials, .local_ip = local_ip, .remote_ip = kLoopback}));

@@ -28,6 +28,9 @@ inline constexpr const char* kRoceReaderIp = "192.0.2.1";
 inline constexpr const char* kRoceServerIp = "192.0.2.2";
 inline constexpr const char* kLoopback = "127.0.0.1";
 
+// In place of a transport's name: tcp on a network that is trusted. Plain "tcp" is encrypted.
+inline constexpr const char* kClearTcp = "clear tcp";
+
 // What a new roce transport says to an address.
 absl::Status PrepareRoce(const std::string& ip);
 // Empty if roce lanes can be made between those two.

@@ -28,6 +28,7 @@ std::vector<std::string> TransportsUnderTest() {
   if (OverRoce()) return {"roce"};
   std::vector<std::string> names = driver::TransportNames();
   if (!WhyNoRoce().empty()) std::erase(names, "roce");
+  names.emplace_back(kClearTcp);
   return names;
 }
 
