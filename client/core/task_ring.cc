@@ -200,9 +200,10 @@ std::chrono::milliseconds TaskRing::CancelGraceOf(uint32_t ticket) const {
 
 void TaskRing::AwaitPushes(Deadline deadline) {
   Lock lock = Acquire();
+  // The loop counts, because the table may grow while the lock is let go.
   for (uint32_t ticket = 0; ticket < entries_.size(); ++ticket) {
-    const Entry& entry = entries_[ticket];
-    Await(lock, deadline, [&entry] {
+    Await(lock, deadline, [this, ticket] {
+      const Entry& entry = entries_[ticket];
       return entry.phase != Phase::kPending || entry.task.kind != ipc::TaskKind::kPush;
     });
   }

@@ -26,7 +26,7 @@ Relay::Progress Relay::OfSocket(ssize_t result) {
   return absl::ErrnoToStatus(errno, "the connection broke");
 }
 
-void Relay::Attach(absl::StatusOr<int> socket) {
+void Relay::Attach(const absl::StatusOr<int>& socket) {
   outside_.socket = socket.value_or(-1);
   const absl::Status status = socket.ok() ? Watch(outside_) : socket.status();
   if (!status.ok()) next_turn_ = loop_.After({}, [this, status] { Stop(status); });
@@ -100,7 +100,7 @@ Relay::Progress Relay::Carry(End& from, End& to) {
   }
   if (bytes.empty()) return 0;
   // If gRPC has gone, its last words are still to be carried out, and their end ends the relay.
-  const Progress sent =
+  Progress sent =
       inward ? OfSocket(send(to.socket, bytes.data(), bytes.size(), MSG_NOSIGNAL)).value_or(0)
              : Send(bytes);
   std::string(bytes.substr(sent.value_or(0))).swap(to.unsent);

@@ -40,7 +40,7 @@ class Relay {
   Relay(driver::EventLoop& loop, Events events) : loop_(loop), events_(std::move(events)) {}
 
   // The subclass owns the socket. Its destructor calls Detach before it closes it.
-  void Attach(absl::StatusOr<int> socket);
+  void Attach(const absl::StatusOr<int>& socket);
   // Sends what gRPC has left, if that takes no waiting.
   void Detach();
 

@@ -81,7 +81,7 @@ absl::Status Tls::MakeKey(const Settings& settings) {
 absl::Status Tls::LoadKeys(const Settings& settings, bool takes_calls, Occasion occasion) {
   // A file that was named is never made unasked, since a slip in its name would split the cluster.
   const bool by_default = settings.cluster_key.empty();
-  const absl::Status read = [&] {
+  absl::Status read = [&] {
     ASSIGN_OR_RETURN(const std::string path, KeyPathOf(settings));
     if (by_default && occasion == Occasion::kStart) RETURN_IF_ERROR(MakeClusterKeyFile(path));
     ASSIGN_OR_RETURN(keys_, ReadClusterKeyFile(path));

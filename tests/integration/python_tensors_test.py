@@ -112,7 +112,6 @@ def test_unusable_tensors_are_refused(pair, tensors, words):
     assert "copy" not in str(refusal.value)
 
 
-
 def test_what_is_no_tensor_is_refused(pair):
     with pytest.raises(TypeError, match="neither the buffer protocol nor DLPack"):
         pair.decode.register([[1, 2]])

@@ -17,7 +17,8 @@ import npulink
 import pytest
 from npulink_testing import BUILD, PATIENCE, eventually, run
 from trust_rig import (  # noqa: F401
-    Link, call, frame, hello, issue, logged_fixture, peers, protoc, refusal_of, reload, site_fixture)
+    Link, call, frame, hello, issue, logged_fixture, peers, protoc, refusal_of, reload,
+    site_fixture)
 
 
 def certified(site, node, **options):

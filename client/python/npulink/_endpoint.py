@@ -52,7 +52,7 @@ class Cache:
         self._fields = None if layout is None else _layout.describe(layout, tensors, loans)
         self._endpoint = endpoint
         self._loans = loans
-        # It is held while the id is being given up, so that a late close never hits its next holder.
+        # It is held while the id is given up, so that a late close never hits its next holder.
         self._closing = threading.RLock()
 
     def close(self) -> None:
