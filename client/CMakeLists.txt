@@ -1,50 +1,45 @@
 # The connection to the daemon, which the CLI uses without a session.
-add_library(npulink_control STATIC core/control.cc core/socket_access.cc)
+add_library(npulink_control STATIC core/control/control.cc core/control/socket_access.cc)
 target_link_libraries(npulink_control PUBLIC npulink_ipc npulink_proto PRIVATE PkgConfig::GRPC)
 
 add_library(npulink SHARED
-  core/address_set.cc
-  core/attachment.cc
-  core/callback_pool.cc
-  core/calls.cc
-  core/channels.cc
-  core/claim.cc
-  core/connection.cc
-  core/element_type.cc
-  core/endpoint.cc
-  core/exports.cc
-  core/fork_guard.cc
-  core/free_bytes.cc
-  core/head_plan.cc
-  core/heap.cc
-  core/labels.cc
-  core/line.cc
-  core/memory_sharing.cc
-  core/note_reader.cc
-  core/noticeboard.cc
-  core/objects.cc
-  core/offer.cc
-  core/operand.cc
-  core/operation.cc
-  core/pages.cc
-  core/region_table.cc
-  core/replay.cc
-  core/session.cc
-  core/shared_ring.cc
-  core/silence.cc
-  core/span_allocator.cc
-  core/staging_server.cc
-  core/stream.cc
-  core/stream_callbacks.cc
-  core/stream_ledger.cc
-  core/task_ring.cc
-  core/task_watcher.cc
-  core/threads.cc
-  core/visible_devices.cc)
+  core/api/endpoint.cc
+  core/api/hand_over.cc
+  core/api/mailbox.cc
+  core/api/operation.cc
+  core/api/session.cc
+  core/api/stream.cc
+  core/base/callback_pool.cc
+  core/base/fork_guard.cc
+  core/base/waiting.cc
+  core/memory/address_set.cc
+  core/memory/export_table.cc
+  core/memory/heap.cc
+  core/memory/pages.cc
+  core/memory/region_table.cc
+  core/memory/span_allocator.cc
+  core/memory/visible_devices.cc
+  core/ring/completion_thread.cc
+  core/ring/operand.cc
+  core/ring/shared_ring.cc
+  core/ring/staging_server.cc
+  core/ring/task_ring.cc
+  core/ring/timed_task.cc
+  core/session/channels.cc
+  core/session/cleanup_budget.cc
+  core/session/daemon_connection.cc
+  core/session/labels.cc
+  core/session/note_reader.cc
+  core/session/replay.cc
+  core/session/resource_table.cc
+  core/session/session_connection.cc
+  core/session/session_impl.cc
+  core/stream/stream_callbacks.cc
+  core/stream/stream_table.cc)
 target_include_directories(npulink PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
                                           $<INSTALL_INTERFACE:include>)
 target_link_libraries(npulink PUBLIC absl::status absl::statusor absl::span
-                              PRIVATE npulink_control)
+                              PRIVATE npulink_control npulink_exporters absl::flat_hash_map)
 npulink_export(npulink core/exports.map 1)
 
 add_subdirectory(cann)

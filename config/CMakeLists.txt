@@ -21,5 +21,5 @@ add_library(npulink_config STATIC
   text.cc)
 target_include_directories(npulink_config PUBLIC ${PROJECT_SOURCE_DIR})
 target_include_directories(npulink_config SYSTEM PRIVATE ${RAPIDJSON_INCLUDE_DIR})
-target_link_libraries(npulink_config PUBLIC absl::status absl::statusor absl::strings)
+target_link_libraries(npulink_config PUBLIC npulink_base)
 target_link_libraries(npulink_config PRIVATE absl::cleanup)

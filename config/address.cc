@@ -9,10 +9,10 @@
 #include <climits>
 #include <memory>
 
-#include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "proto/base/text.h"
 
 namespace npulink::config {
 namespace {
@@ -111,7 +111,7 @@ bool IpNetwork::Contains(const IpAddress& ip) const {
 absl::StatusOr<HostPort> HostPort::Parse(absl::string_view text) {
   const auto refuse = [text](absl::string_view expected) {
     return absl::InvalidArgumentError(absl::StrCat(
-        "\"", absl::CHexEscape(text.substr(0, kMaxQuotedBytes)),
+        "\"", base::Printable(text.substr(0, kMaxQuotedBytes)),
         text.size() > kMaxQuotedBytes ? "..." : "", "\" is not an address: expected ", expected));
   };
   const size_t colon = text.rfind(':');

@@ -11,6 +11,7 @@
 #include "config/fields.h"
 #include "config/schema.h"
 #include "config/text.h"
+#include "proto/base/text.h"
 
 namespace npulink::config {
 namespace {
@@ -81,7 +82,7 @@ void ReadSupportedLinks(Report& report, const JsonValue* value, NodeType& type) 
     const std::optional<Medium> medium = MediumNamed(term.name);
     if (!medium || medium == Medium::kTcp) {
       report.Warn(
-          *value, [&] { return Quote(term.name); }, " is not HCCS, PCIE or ROCE; skipped");
+          *value, [&] { return base::Quote(term.name); }, " is not HCCS, PCIE or ROCE; skipped");
       continue;
     }
     RateOf(report, *value, *medium, term);
@@ -111,7 +112,7 @@ std::vector<LinkGroup> ReadLinks(Report& report, const JsonValue* value,
     if (!term) continue;
     const std::optional<Medium> medium = MediumNamed(term->name);
     if (medium != Medium::kHccs && medium != Medium::kPcie) {
-      report.Warn(*mode, Quote(term->name), " is not HCCS or PCIE; these links are skipped");
+      report.Warn(*mode, base::Quote(term->name), " is not HCCS or PCIE; these links are skipped");
       continue;
     }
 

@@ -11,6 +11,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
 #include "config/text.h"
+#include "proto/base/text.h"
 
 namespace npulink::config {
 namespace {
@@ -133,8 +134,8 @@ void Fields::Take(const JsonValue& member, Repeats& repeats) {
     key = FindKey(keys_, Trim(written));
     if (key != nullptr) {
       report_.Warn(
-          member.key(), "the key ", [&] { return Quote(written); }, " is read as \"", key->name,
-          "\"");
+          member.key(), "the key ", [&] { return base::Quote(written); }, " is read as \"",
+          key->name, "\"");
     }
   }
 
@@ -156,7 +157,7 @@ void Fields::Take(const JsonValue& member, Repeats& repeats) {
 void Fields::CheckRepeat(const JsonValue& first, const JsonValue& again, absl::string_view name,
                          Repeats& repeats) {
   const auto twice = [&] {
-    return absl::StrCat(Quote(name), " is given twice, first on line ",
+    return absl::StrCat(base::Quote(name), " is given twice, first on line ",
                         first.place().position.line);
   };
   if (first.is_null() || again.is_null()) return report_.Warn(again, twice, "; null is skipped");
@@ -267,7 +268,7 @@ std::optional<uint64_t> ReadInteger(Report& report, const JsonValue* value, uint
   }
   if (number->out_of_range || number->value < min || number->value > max) {
     report.Error(
-        *value, [&] { return Abridge(text); }, " is outside ", min, "..", max);
+        *value, [&] { return base::Abridge(text); }, " is outside ", min, "..", max);
     return std::nullopt;
   }
   if (!plain || (value->is_string() && quoted == Quoted::kWarn)) {

@@ -13,6 +13,7 @@
 #include "config/fields.h"
 #include "config/schema.h"
 #include "config/text.h"
+#include "proto/base/text.h"
 
 namespace npulink::config {
 namespace {
@@ -53,7 +54,7 @@ std::optional<Amount> Scale(absl::string_view decimal, double scale, absl::strin
 
 void AddPortRange(Report& report, const JsonValue& at, absl::string_view text,
                   std::vector<PortRange>& ranges) {
-  const auto quoted = [&] { return Quote(text); };
+  const auto quoted = [&] { return base::Quote(text); };
   absl::string_view first_text = text;
   absl::string_view last_text = text;
   bool odd_separator = false;
@@ -235,7 +236,8 @@ Rate RateOf(Report& report, const JsonValue& at, Medium medium, const Term& term
   if (const std::optional<Amount> amount = ParseBandwidth(*term.amount)) {
     return {medium, amount->value};
   }
-  report.Warn(at, Quote(*term.amount), " is not a rate such as 200Gb; the bandwidth is unknown");
+  report.Warn(at, base::Quote(*term.amount),
+              " is not a rate such as 200Gb; the bandwidth is unknown");
   return {medium};
 }
 
@@ -246,7 +248,7 @@ std::optional<Resource> ReadResource(Report& report, const JsonValue* value) {
   if (name == "x86" || name == "x86_64") return Resource::kX86;
   if (name == "aarch" || name == "aarch64" || name == "arm") return Resource::kAarch;
   if (name == "ascend") return Resource::kAscend;
-  report.Error(*value, Quote(*text), " is not X86, Aarch or Ascend");
+  report.Error(*value, base::Quote(*text), " is not X86, Aarch or Ascend");
   return std::nullopt;
 }
 
@@ -278,7 +280,7 @@ std::optional<Address> ReadAddress(Report& report, const JsonValue* value) {
       address.ip ? ParsePrefix(*address.ip, Trim(text.substr(slash + 1))) : std::nullopt;
   if (!prefix) {
     report.Warn(
-        *value, [&] { return Quote(text); },
+        *value, [&] { return base::Quote(text); },
         " is not an IP address; that is an error only where the address is needed");
     address.ip.reset();
   } else if (*prefix < address.ip->bytes().size() * 8 && !HasBitFrom(*address.ip, *prefix)) {

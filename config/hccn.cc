@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "config/report.h"
 #include "config/text.h"
+#include "proto/base/text.h"
 
 namespace npulink::config {
 namespace {
@@ -67,7 +68,7 @@ class HccnReader {
       Warn(key, key,
            absl::StrCat("repeats the key of line ", setting->second.line, ", which wins"));
     } else if (!setting->second.address) {
-      Warn(value.empty() ? key : value, key, Quote(value) + " is not an IP address; skipped");
+      Warn(value.empty() ? key : value, key, base::Quote(value) + " is not an IP address; skipped");
     }
   }
 
@@ -75,7 +76,8 @@ class HccnReader {
   void Warn(absl::string_view at, absl::string_view key, absl::string_view cause) {
     const uint32_t column = PlaceAt(line_, at.data() - line_.data()).position.column;
     const auto offset = static_cast<uint32_t>(at.data() - report_.text().data());
-    report_.Add(Report::Severity::kWarning, {offset, {line_number_, column}}, Abridge(key), cause);
+    report_.Add(Report::Severity::kWarning, {offset, {line_number_, column}}, base::Abridge(key),
+                cause);
   }
 
   Report& report_;

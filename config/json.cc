@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "config/lenient.h"
 #include "config/report.h"
+#include "proto/base/text.h"
 
 namespace npulink::config {
 
@@ -107,12 +108,12 @@ std::string JsonValue::Path() const {
   const std::string above = parent.Path();
   if (parent.is_array()) return absl::StrCat(above, "[", uint32_t{index_}, "]");
   const JsonValue& name = index_ % 2 == 0 ? *this : key();
-  return absl::StrCat(above, above.empty() ? "" : ".", Abridge(Trim(name.text())));
+  return absl::StrCat(above, above.empty() ? "" : ".", base::Abridge(Trim(name.text())));
 }
 
 std::string JsonValue::Describe() const {
   if (!is_scalar()) return is_array() ? "an array" : "an object";
-  return is_string() ? Quote(text()) : Abridge(text());
+  return is_string() ? base::Quote(text()) : base::Abridge(text());
 }
 
 std::optional<JsonTree> JsonTree::Parse(Report& report) {

@@ -8,6 +8,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "proto/base/text.h"
 
 namespace npulink::config {
 namespace {
@@ -68,7 +69,7 @@ class Scanner {
       ++line_;
       line_start_ = ++at_;
     } else {
-      const size_t size = absl::ascii_isascii(c) ? 1 : FirstCharacter(Rest()).size;
+      const size_t size = absl::ascii_isascii(c) ? 1 : base::FirstCharacter(Rest()).size;
       at_ += size;
       line_start_ += size - 1;
     }
@@ -203,7 +204,7 @@ class Scanner {
   }
 
   void OddCharacterOfString() {
-    const Character character = FirstCharacter(Rest());
+    const base::Character character = base::FirstCharacter(Rest());
     if (character.code == '\\') return Escape();
     if (character.code < ' ') {
       return Fail(Here(), character.code == '\n' || character.code == '\r'
@@ -212,7 +213,7 @@ class Scanner {
     }
     if (character.stray()) {
       std::string latin1;
-      AppendUtf8(character.code, latin1);
+      base::AppendUtf8(character.code, latin1);
       Emit(latin1);
       stray_end_ = at_ + 1;
     } else {
@@ -263,9 +264,10 @@ class Scanner {
       Note(kPython, token_, "True, False and None are true, false and null in strict JSON");
       Emit(word == "True" ? "true" : word == "False" ? "false" : "null");
     } else {
-      return Fail(token_, last_ == Last::kValue
-                              ? absl::StrCat("expected a comma or a bracket before ", Quote(word))
-                              : absl::StrCat(Quote(word), " is not a value; text needs quotes"));
+      return Fail(token_,
+                  last_ == Last::kValue
+                      ? absl::StrCat("expected a comma or a bracket before ", base::Quote(word))
+                      : absl::StrCat(base::Quote(word), " is not a value; text needs quotes"));
     }
     Emit(' ');
   }
@@ -275,7 +277,7 @@ class Scanner {
     if (AtEnd()) return FailAtEnd();
     if (!absl::ascii_isascii(text_[at_])) return Stranger();
     if (text_[at_] != ':') {
-      return Fail(token_, absl::StrCat("expected ':' after ", Quote(word),
+      return Fail(token_, absl::StrCat("expected ':' after ", base::Quote(word),
                                        "; if this is a comment, start it with //"));
     }
     Note(kBareKey, token_, "unquoted keys are not strict JSON");
@@ -284,15 +286,15 @@ class Scanner {
 
   void Stranger() {
     if (text_[at_] == '/' && at_ + 1 >= content_end_) return FailAtEnd();
-    const Character character = FirstCharacter(Rest());
+    const base::Character character = base::FirstCharacter(Rest());
     const char32_t code = character.code;
-    std::string cause = absl::StrCat("unexpected ", Quote(Rest().substr(0, character.size)));
+    std::string cause = absl::StrCat("unexpected ", base::Quote(Rest().substr(0, character.size)));
     if (character.stray() || code < ' ') {
       cause = absl::StrCat("unexpected byte 0x", absl::Hex(code, absl::kZeroPad2),
                            "; the file must be text in UTF-8 or UTF-16");
     } else if (code >= 0xFF01 && code <= 0xFF5E) {
       absl::StrAppend(&cause, ", a full-width character; write ",
-                      Quote(std::string(1, static_cast<char>(code - 0xFF01 + '!'))));
+                      base::Quote(std::string(1, static_cast<char>(code - 0xFF01 + '!'))));
     } else if (code >= 0x2018 && code <= 0x201F) {
       absl::StrAppend(&cause, ", a curly quote; write a straight one");
     } else if (code >= 0x7F) {

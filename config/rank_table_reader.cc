@@ -7,6 +7,7 @@
 #include "absl/strings/match.h"
 #include "config/fields.h"
 #include "config/rank_table.h"
+#include "proto/base/text.h"
 
 namespace npulink::config {
 namespace {
@@ -65,7 +66,8 @@ class RankTableReader {
     const JsonValue* const status = top.Expected("status", "taking the table as completed");
     const std::optional<absl::string_view> text = ReadString(report_, status);
     if (text && !absl::EqualsIgnoreCase(*text, "completed")) {
-      report_.Error(*status, "the status is ", Quote(*text), "; only a completed table is usable");
+      report_.Error(*status, "the status is ", base::Quote(*text),
+                    "; only a completed table is usable");
     }
   }
 
@@ -73,7 +75,7 @@ class RankTableReader {
     const absl::string_view text = ReadString(report_, value).value_or("");
     Address address{.ip = IpAddress::Parse(text)};
     if (!address.ip && !text.empty()) {
-      report_.Warn(*value, Quote(text), " is not an IP address");
+      report_.Warn(*value, base::Quote(text), " is not an IP address");
       address.text = std::string(text);
     }
     return address;
@@ -91,7 +93,8 @@ class RankTableReader {
       address.ip = IpAddress::Parse(id);
       if (!address.ip) {
         address.text = std::string(id);
-        report_.Warn(*source, "no host_ip; the node's ipaddr is ", Quote(id), ", so replace it");
+        report_.Warn(*source, "no host_ip; the node's ipaddr is ", base::Quote(id),
+                     ", so replace it");
       }
     }
     if (address.ip && !hosts_.insert(*address.ip).second) {
@@ -108,7 +111,7 @@ class RankTableReader {
     if (id && id->empty()) {
       report_.Error(*id_value, "server_id is empty");
     } else if (id && !server_ids_.insert(*id).second) {
-      report_.Error(*id_value, "server_id ", Quote(*id), " is used twice");
+      report_.Error(*id_value, "server_id ", base::Quote(*id), " is used twice");
     }
     Node node{.node_id = node_id, .address = ReadServerAddress(server, id.value_or(""))};
 
@@ -150,7 +153,7 @@ class RankTableReader {
       const JsonValue* const value = Fields(report_, *member, kPodServerKeys).Required("server_id");
       const std::optional<absl::string_view> id = ReadString(report_, value);
       if (id && !server_ids_.contains(*id)) {
-        report_.Error(*value, "no server has the server_id ", Quote(*id));
+        report_.Error(*value, "no server has the server_id ", base::Quote(*id));
       }
     }
   }

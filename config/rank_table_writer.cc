@@ -5,6 +5,7 @@
 #include "config/json_output.h"
 #include "config/rank_table.h"
 #include "config/text.h"
+#include "proto/base/text.h"
 
 namespace npulink::config {
 namespace {
@@ -24,7 +25,7 @@ absl::Status CheckCardAddresses(const std::vector<const Node*>& servers, bool ne
       } else if (needed && address.text.empty()) {
         faults.push_back(name + " has no ipaddr");
       } else if (needed) {
-        faults.push_back(absl::StrCat(name, " has ", Quote(address.text), " (line ",
+        faults.push_back(absl::StrCat(name, " has ", base::Quote(address.text), " (line ",
                                       address.position.line, "), which is not an address"));
       }
     }

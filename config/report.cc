@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <iterator>
 
+#include "proto/base/text.h"
+
 namespace npulink::config {
 namespace {
 
@@ -28,10 +30,12 @@ void FillExcerpt(absl::string_view text, size_t offset, Diagnostic& diagnostic) 
     after.remove_suffix(1);
   }
 
-  diagnostic.excerpt = absl::StrCat(cut_before ? "..." : "", Printable(before));
+  diagnostic.excerpt =
+      absl::StrCat(cut_before ? "..." : "", base::Printable(before, base::Escapes::kReplacement));
   diagnostic.excerpt_column =
       std::ranges::count_if(diagnostic.excerpt, [](char c) { return !IsFollowingByte(c); });
-  absl::StrAppend(&diagnostic.excerpt, Printable(after), cut_after ? "..." : "");
+  absl::StrAppend(&diagnostic.excerpt, base::Printable(after, base::Escapes::kReplacement),
+                  cut_after ? "..." : "");
 }
 
 const char* SeverityName(Diagnostic::Severity severity) {
@@ -47,7 +51,7 @@ std::string Diagnostic::ToString() const {
                       path.empty() ? "" : ": ", cause);
 }
 
-Report::Report(absl::string_view bytes, absl::string_view file) : file_(Printable(file)) {
+Report::Report(absl::string_view bytes, absl::string_view file) : file_(base::Printable(file)) {
   if (bytes.size() > kMaxFileBytes) {
     TooLarge();
   } else {
@@ -75,8 +79,8 @@ void Report::Add(Severity severity, Place place, absl::string_view path, absl::s
                   .diagnostic = {.severity = severity,
                                  .file = file_,
                                  .position = place.position,
-                                 .path = Printable(path),
-                                 .cause = Printable(cause)}};
+                                 .path = base::Printable(path),
+                                 .cause = base::Printable(cause)}};
   if (place.position.line != 0) FillExcerpt(text_, place.offset, problem.diagnostic);
 
   auto& [kept, count] = Of(severity);

@@ -1,41 +1,47 @@
 # What the I/O loops and workers run. It knows the messages of calls, but not gRPC.
 add_library(npulink_data_plane STATIC
-  desk/desk.cc
-  desk/note_writer.cc
-  desk/noticeboard.cc
-  desk/offer_table.cc
-  desk/offered.cc
-  log.cc
+  calls/call_server.cc
+  calls/label_table.cc
+  calls/note_writer.cc
+  handover/block_table.cc
+  handover/claim.cc
+  handover/claim_plan.cc
+  handover/offer_table.cc
+  handover/offered_blocks.cc
   memory/address_space.cc
   memory/devices.cc
   memory/extents.cc
   memory/overlap.cc
   memory/reduction.cc
-  stream/arena.cc
-  stream/memory_tasks.cc
-  stream/ring_server.cc
+  process/log.cc
+  ring/arena.cc
+  ring/memory_tasks.cc
+  ring/ring_server.cc
+  ring/task_runner.cc
+  stats/failure_log.cc
+  stats/peer_stats.cc
+  stats/transfer_stats.cc
   stream/scheduler.cc
-  stream/task_runner.cc
   tenant/account.cc
   tenant/tenants.cc
+  transfer/channel_access.cc
   transfer/checksums.cc
-  transfer/conduit.cc
+  transfer/chunk_io.cc
+  transfer/data_path.cc
   transfer/data_plane.cc
-  transfer/fabric.cc
-  transfer/failure_log.cc
-  transfer/ledger.cc
-  transfer/mover.cc
-  transfer/mover_ledger.cc
-  transfer/mover_calls.cc
-  transfer/mover_pushes.cc
-  transfer/path.cc
+  transfer/engine_calls.cc
+  transfer/engine_chunks.cc
+  transfer/engine_pushes.cc
+  transfer/engine_stats.cc
   transfer/request.cc
-  transfer/side.cc
+  transfer/session_resources.cc
   transfer/staging.cc
-  transfer/tally.cc)
+  transfer/threaded_data_plane.cc
+  transfer/transfer_end.cc
+  transfer/transfer_engine.cc)
 pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
 target_link_libraries(npulink_data_plane
-  PUBLIC npulink_config npulink_driver npulink_proto absl::btree absl::node_hash_map absl::time
+  PUBLIC npulink_config npulink_driver npulink_ipc npulink_proto absl::btree absl::node_hash_map absl::time
   PRIVATE PkgConfig::XXHASH absl::random_random)
 
 # What the control loop runs. It does not know gRPC either.
@@ -44,25 +50,26 @@ add_library(npulink_control_plane STATIC
   channel/channel_table.cc
   channel/handles.cc
   channel/rendezvous.cc
-  diagnostics.cc
   endpoint/directory.cc
   endpoint/name_table.cc
   link/journal.cc
   link/linker.cc
   link/resumer.cc
   link/unlinker.cc
+  peer/identity.cc
   peer/lane_plan.cc
   peer/peer.cc
   peer/peer_lane.cc
   peer/peer_table.cc
   peer/topology.cc
   session/client_socket.cc
-  session/inbox.cc
+  session/connection_limiter.cc
+  session/descriptor_socket.cc
+  session/segment.cc
   session/session.cc
   session/session_table.cc
-  settings_file.cc
-  tenant/doorkeeper.cc
-  trust/identity.cc)
+  settings/diagnostics.cc
+  settings/settings_file.cc)
 target_link_libraries(npulink_control_plane PUBLIC npulink_data_plane absl::flat_hash_set
                                                    absl::random_random)
 
@@ -74,39 +81,39 @@ target_link_libraries(npulink_metrics PRIVATE npulink_control_plane PkgConfig::P
                                               ${CIVETWEB_LIBRARY})
 
 # What `npulink doctor` and `npulink drain` ask of the daemon.
-add_library(npulink_upkeep STATIC
-  rpc/upkeep_service.cc
-  upkeep/drain.cc
-  upkeep/inspection.cc
-  upkeep/prober.cc
-  upkeep/scratch_end.cc)
-target_link_libraries(npulink_upkeep PUBLIC npulink_control_plane)
+add_library(npulink_admin STATIC
+  admin/drain.cc
+  admin/inspection.cc
+  admin/prober.cc
+  admin/scratch_end.cc
+  rpc/admin_service.cc)
+target_link_libraries(npulink_admin PUBLIC npulink_control_plane)
 
 pkg_check_modules(SYSTEMD REQUIRED IMPORTED_TARGET libsystemd)
-add_library(npulink_service STATIC service/systemd.cc service/watchdog.cc)
-target_link_libraries(npulink_service PUBLIC npulink_data_plane PkgConfig::SYSTEMD)
+add_library(npulink_process STATIC process/systemd.cc process/watchdog.cc)
+target_link_libraries(npulink_process PUBLIC npulink_data_plane PkgConfig::SYSTEMD)
 
 # What stands between the daemon's sockets and gRPC.
-add_library(npulink_trust STATIC
+add_library(npulink_security STATIC
   rpc/call_meter.cc
   rpc/client_connections.cc
-  rpc/relay.cc
-  trust/certificates.cc
-  trust/cluster_key.cc
-  trust/door.cc
-  trust/rechecker.cc
-  trust/tls.cc
-  trust/tls_session.cc
-  trust/tunnel.cc)
-target_link_libraries(npulink_trust PUBLIC npulink_control_plane OpenSSL::SSL absl::str_format)
+  security/certificates.cc
+  security/cluster_key.cc
+  security/peer_listener.cc
+  security/rechecker.cc
+  security/relay.cc
+  security/tls.cc
+  security/tls_session.cc
+  security/tunnel.cc)
+target_link_libraries(npulink_security PUBLIC npulink_control_plane OpenSSL::SSL absl::str_format)
 
 add_subdirectory(discovery)
 
+find_package(CLI11 REQUIRED)
 add_executable(npulinkd
-  daemon.cc
-  main.cc
-  settings.cc
-  socket_files.cc
+  main/daemon.cc
+  main/main.cc
+  process/socket_files.cc
   rpc/channel_service.cc
   rpc/local_calls.cc
   rpc/local_server.cc
@@ -114,11 +121,14 @@ add_executable(npulinkd
   rpc/session_service.cc
   rpc/status_service.cc
   rpc/stream_service.cc
-  rpc/transfer_service.cc)
+  rpc/transfer_service.cc
+  settings/settings.cc)
 target_compile_definitions(npulinkd PRIVATE NPULINK_VERSION="${PROJECT_VERSION}")
 target_link_libraries(npulinkd PRIVATE
-  npulink_discovery npulink_metrics npulink_service npulink_trust npulink_upkeep
-  npulink_control_plane grpc++_reflection PkgConfig::GRPC absl::str_format)
+  npulink_discovery npulink_metrics npulink_process npulink_security npulink_admin
+  npulink_control_plane npulink_stubs grpc++_reflection CLI11::CLI11)
+# CLI11 takes far longer to optimise than to run.
+set_source_files_properties(settings/settings.cc PROPERTIES COMPILE_OPTIONS -O0)
 
 # gRPC serves health checks without their descriptor, which clients of reflection need.
 find_path(GRPC_PROTO_DIR grpc/health/v1/health.proto PATH_SUFFIXES share/grpc-proto REQUIRED)

@@ -1,21 +1,31 @@
+# The client halves of the device back ends, and what they share with the daemon's.
+add_library(npulink_exporters STATIC
+  ascend/ascend_exporter.cc
+  ascend/vendor_acl.cc
+  host/host_exporter.cc
+  registry/exporters.cc)
+target_link_libraries(npulink_exporters PUBLIC npulink_base ${CMAKE_DL_LIBS})
+
 add_library(npulink_driver STATIC
-  acceptor.cc
-  event_loop.cc
-  memory_directory.cc
-  registry.cc
-  worker_pool.cc
   ascend/ascend_device.cc
   ascend/imports.cc
   ascend/pinned_pool.cc
   host/host_device.cc
-  rails/bundle.cc
+  memory_directory.cc
+  rails/multi_rail_lane.cc
   rails/rail.cc
+  rails/threaded_lane.cc
+  registry/registry.cc
   roce/chunk_reader.cc
   roce/chunk_server.cc
   roce/nic.cc
   roce/queue_pair.cc
   roce/records.cc
   roce/roce_transport.cc
+  runtime/acceptor.cc
+  runtime/blocking_pool.cc
+  runtime/event_loop.cc
+  runtime/worker_pool.cc
   shm/shm_transport.cc
   tcp/byte_stream.cc
   tcp/data_port.cc
@@ -27,6 +37,7 @@ add_library(npulink_driver STATIC
   tcp/record_cipher.cc
   tcp/sockets.cc
   tcp/tcp_transport.cc)
-target_link_libraries(npulink_driver PUBLIC npulink_ipc absl::flat_hash_map absl::any_invocable)
 pkg_check_modules(VERBS REQUIRED IMPORTED_TARGET libibverbs)
-target_link_libraries(npulink_driver PRIVATE PkgConfig::VERBS OpenSSL::Crypto)
+target_link_libraries(npulink_driver
+  PUBLIC npulink_exporters absl::flat_hash_map absl::any_invocable
+  PRIVATE PkgConfig::VERBS OpenSSL::Crypto)

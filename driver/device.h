@@ -1,4 +1,4 @@
-// The back end that owns a node's devices. Every method may be called from any thread.
+// The daemon's half of the back end that owns a node's devices. exporter.h has the client's half.
 
 #ifndef NPULINK_DRIVER_DEVICE_H_
 #define NPULINK_DRIVER_DEVICE_H_
@@ -10,67 +10,95 @@
 #include <string>
 #include <vector>
 
+#include "absl/functional/any_invocable.h"
 #include "absl/status/statusor.h"
-#include "absl/types/span.h"
 #include "driver/spans.h"
-#include "proto/ipc/unique_fd.h"
+#include "proto/base/unique_fd.h"
 
 namespace npulink::driver {
 
-// A client's memory as the daemon sees it, for as long as this object lives.
+// The daemon sees a client's memory through this, for as long as the object lives.
 class DeviceMemory {
  public:
   virtual ~DeviceMemory() = default;
+
   virtual std::byte* data() const = 0;
-  // If not, data() is good only for arithmetic and for the Device's Copy and Fill.
+  // If it is not addressable, data() is good only for arithmetic and for a DeviceContext.
   virtual bool addressable() const { return true; }
-  // Readies some of it for its first use. It may block, and changes no byte.
+  // Readies some of it for its first use. The call may block, and changes no byte.
   virtual void Prefault(std::byte* /*start*/, size_t /*bytes*/) const {}
 };
 
-// What a runtime says of the real devices that it drives.
+// A runtime says this of the real devices that it drives.
 struct Hardware {
   std::string soc_name;
   std::vector<int> physical_ids;
-  // Whom clients must allow to import their memory.
+  // Clients must allow this id to import their memory.
   int32_t importer_id = 0;
 };
 
-class Device {
+// These are the calls that block. Only a job of Device::Submit can make them, so no loop does.
+class DeviceContext {
  public:
-  virtual ~Device() = default;
+  virtual ~DeviceContext() = default;
 
-  // Null if the devices are whatever the cluster description says.
-  virtual const Hardware* hardware() const { return nullptr; }
-  // The same back end, with runtime contexts of its own, so that no fault in them halts another's
-  // work. Null if there are no such contexts.
-  virtual std::shared_ptr<Device> Isolate() { return nullptr; }
+  // Both return when the whole batch is in place. The lists of a copy hold equally many bytes.
+  virtual absl::Status Copy(absl::Span<const Span> to, absl::Span<const Span> from) = 0;
+  virtual absl::Status Fill(absl::Span<const Span> to, uint8_t value) = 0;
 
-  virtual uint64_t Capacity(int physical_id) const = 0;
-  // The size of the pool that all devices draw on, if they share one.
-  virtual std::optional<uint64_t> SharedCapacity() const = 0;
+  // The buffer suits copies to and from memory that is not addressable. Any thread may drop it.
+  virtual absl::StatusOr<std::shared_ptr<std::byte>> BorrowHostBuffer(size_t /*bytes*/) {
+    return absl::UnimplementedError("all of this driver's memory is addressable");
+  }
 
-  // `physical_id` is -1 for host memory. The descriptor comes from a client and is not trusted.
-  virtual absl::StatusOr<std::unique_ptr<DeviceMemory>> Import(int physical_id,
-                                                               ipc::UniqueFd descriptor,
-                                                               uint64_t size) = 0;
-  // The same for memory that a client has exported with its runtime. The import is closed when the
-  // result's destructor returns.
+  // Imports memory that a client has exported with its runtime. The result's destructor closes the
+  // import, and so must run in a job too.
   virtual absl::StatusOr<std::unique_ptr<DeviceMemory>> ImportByKey(int /*physical_id*/,
                                                                     const std::string& /*key*/,
                                                                     uint64_t /*size*/) {
     return absl::InvalidArgumentError("this driver takes no memory by IPC key");
   }
+};
 
-  // Host memory that suits copies to and from memory that is not addressable.
-  virtual absl::StatusOr<std::shared_ptr<std::byte>> BorrowHostBuffer(size_t /*bytes*/) {
-    return absl::UnimplementedError("all of this driver's memory is addressable");
-  }
+struct DeviceOptions {
+  // These threads copy host memory. With none, each job runs where it is submitted.
+  int copy_threads = 0;
+};
 
-  // Blocks until the bytes are in place. Both lists hold the same number of bytes.
-  virtual absl::Status Copy(absl::Span<const iovec> to, absl::Span<const iovec> from) = 0;
-  // Blocks until every byte has the value.
-  virtual absl::Status Fill(absl::Span<const iovec> to, uint8_t value) = 0;
+// Every method may be called from any thread, and none blocks but Stop.
+class Device {
+ public:
+  struct Work {
+    // Owners take fair turns, and one whose device has stalled holds up no other.
+    uint64_t owner = 0;
+    uint64_t bytes = 0;
+    // This says that the job calls the device's runtime, as for memory that is not addressable.
+    bool on_device = false;
+  };
+  using Job = absl::AnyInvocable<void(DeviceContext&)>;
+
+  virtual ~Device() = default;
+
+  // The result is null if the devices are whatever the cluster description says.
+  virtual const Hardware* hardware() const { return nullptr; }
+  // Gives the same back end with runtime contexts of its own, so that no fault in them halts
+  // another's work. The result is null if there are no such contexts.
+  virtual std::shared_ptr<Device> Isolate() { return nullptr; }
+
+  virtual uint64_t Capacity(int physical_id) const = 0;
+  // This is the size of the pool that all devices draw on, if they share one.
+  virtual std::optional<uint64_t> SharedCapacity() const = 0;
+
+  // `physical_id` is -1 for host memory. The descriptor comes from a client and is not trusted.
+  virtual absl::StatusOr<std::unique_ptr<DeviceMemory>> Import(int physical_id,
+                                                               base::UniqueFd descriptor,
+                                                               uint64_t size) = 0;
+
+  // Runs and destroys the job on a thread of the back end, from where it reports back by itself. A
+  // job on a few bytes of host memory may run inside this call, since a wake-up would take longer.
+  virtual void Submit(const Work& work, Job job) = 0;
+  // Finishes the jobs of the back end and of all its views. Later ones run inside Submit.
+  virtual void Stop() = 0;
 };
 
 }  // namespace npulink::driver

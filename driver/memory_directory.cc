@@ -5,29 +5,23 @@
 
 namespace npulink::driver {
 
-bool MemoryDirectory::Lease::Covers(const iovec& span) const {
-  const uintptr_t offset =
-      reinterpret_cast<uintptr_t>(span.iov_base) - reinterpret_cast<uintptr_t>(memory->data());
-  return offset <= bytes && span.iov_len <= bytes - offset;
-}
-
 void MemoryDirectory::Add(const std::shared_ptr<DeviceMemory>& memory, size_t bytes) {
-  const std::lock_guard lock(mutex_);
-  entries_[memory->data()] = {memory, bytes};
+  const base::Lock lock(mutex_);
+  entries_[memory.get()] = {memory, bytes};
 }
 
 void MemoryDirectory::Warm(const std::shared_ptr<DeviceMemory>& memory) {
-  std::unique_lock lock(mutex_);
+  base::Lock lock(mutex_);
   const std::vector<std::shared_ptr<Registrar>> registrars = registrars_;
   lock.unlock();
-  for (const auto& registrar : registrars) Find(*registrar, {memory->data(), 1});
+  for (const auto& registrar : registrars) Find(*registrar, memory.get());
 }
 
 void MemoryDirectory::Remove(const DeviceMemory& memory) {
-  std::unique_lock lock(mutex_);
-  auto removed = entries_.extract(memory.data());
+  base::Lock lock(mutex_);
+  auto removed = entries_.extract(&memory);
   if (removed.empty()) return;
-  std::erase_if(failed_, [&](const auto& failure) { return failure.first == memory.data(); });
+  std::erase_if(failed_, [&](const auto& failure) { return failure.first == &memory; });
   const bool makes_room = std::ranges::any_of(
       removed.mapped().registrations, [](const auto& one) { return one.second.handle != nullptr; });
   // Deregistering is slow.
@@ -41,31 +35,31 @@ void MemoryDirectory::Remove(const DeviceMemory& memory) {
 }
 
 void MemoryDirectory::Attach(std::shared_ptr<Registrar> registrar) {
-  const std::lock_guard lock(mutex_);
+  const base::Lock lock(mutex_);
   registrars_.push_back(std::move(registrar));
 }
 
 void MemoryDirectory::Detach(const Registrar& registrar) {
-  const std::lock_guard lock(mutex_);
+  const base::Lock lock(mutex_);
   for (auto& [data, entry] : entries_) entry.registrations.erase(&registrar);
   std::erase_if(failed_, [&](const auto& failure) { return failure.second == &registrar; });
   std::erase_if(registrars_, [&](const auto& one) { return one.get() == &registrar; });
 }
 
 std::optional<MemoryDirectory::Lease> MemoryDirectory::Find(Registrar& registrar,
-                                                            const iovec& span) {
+                                                            const DeviceMemory* memory) {
   // It outlives the lock, since the last holder of a memory calls Remove.
   Lease lease;
-  std::unique_lock lock(mutex_);
-  const auto next = entries_.upper_bound(static_cast<const std::byte*>(span.iov_base));
-  if (next == entries_.begin()) return std::nullopt;
-  Entry& entry = std::prev(next)->second;
-  lease = {entry.memory.lock(), entry.bytes};
-  if (lease.memory == nullptr || !lease.Covers(span)) return std::nullopt;
+  base::Lock lock(mutex_);
+  const auto found = entries_.find(memory);
+  if (found == entries_.end()) return std::nullopt;
+  Entry& entry = found->second;
+  lease.memory = entry.memory.lock();
+  if (lease.memory == nullptr) return std::nullopt;
 
   if (entry.registrations.try_emplace(&registrar).second) {
     lock.unlock();
-    absl::StatusOr<Registration> made = registrar.Register(lease.memory->data(), lease.bytes);
+    absl::StatusOr<Registration> made = registrar.Register(memory->data(), entry.bytes);
     if (!made.ok() && warn_) warn_(made.status());
     lock.lock();
     // The lease has kept the entry, but the registrar may have been detached.
@@ -73,7 +67,7 @@ std::optional<MemoryDirectory::Lease> MemoryDirectory::Find(Registrar& registrar
     if (made.ok()) {
       entry.registrations[&registrar] = *std::move(made);
     } else {
-      failed_.emplace_back(lease.memory->data(), &registrar);
+      failed_.emplace_back(memory, &registrar);
     }
   }
   const Registration& registration = entry.registrations[&registrar];

@@ -14,6 +14,7 @@
 
 #include "absl/status/statusor.h"
 #include "driver/device.h"
+#include "proto/base/mutex.h"
 
 namespace npulink::driver {
 
@@ -36,10 +37,9 @@ class MemoryDirectory {
 
   // Keeps one memory mapped and registered.
   struct Lease {
-    bool Covers(const iovec& span) const;
+    bool Covers(const Span& span) const { return span.memory == memory.get(); }
 
     std::shared_ptr<DeviceMemory> memory;
-    size_t bytes = 0;
     uint32_t local_key = 0;
     uint32_t remote_key = 0;
   };
@@ -58,9 +58,9 @@ class MemoryDirectory {
   // Once none of its leases is left.
   void Detach(const Registrar& registrar);
 
-  // Registers the memory around `span` if nobody has yet. Empty if there is no such memory, if
+  // Registers the memory if nobody has yet. The result is empty for memory that was not added, if
   // another thread is registering it, or if that has failed.
-  std::optional<Lease> Find(Registrar& registrar, const iovec& span);
+  std::optional<Lease> Find(Registrar& registrar, const DeviceMemory* memory);
 
  private:
   struct Entry {
@@ -71,11 +71,11 @@ class MemoryDirectory {
   };
 
   std::function<void(const absl::Status&)> warn_;
-  std::mutex mutex_;
-  std::map<const std::byte*, Entry> entries_;           // Guarded by mutex_.
-  std::vector<std::shared_ptr<Registrar>> registrars_;  // Guarded by mutex_.
-  // Tried again when other memory has made room. Guarded by mutex_.
-  std::vector<std::pair<const std::byte*, const Registrar*>> failed_;
+  base::Mutex mutex_;
+  std::map<const DeviceMemory*, Entry> entries_ ABSL_GUARDED_BY(mutex_);
+  std::vector<std::shared_ptr<Registrar>> registrars_ ABSL_GUARDED_BY(mutex_);
+  // Tried again when other memory has made room.
+  std::vector<std::pair<const DeviceMemory*, const Registrar*>> failed_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace npulink::driver

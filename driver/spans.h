@@ -1,4 +1,4 @@
-// Lists of memory spans, in the form that the kernel's vectored calls take.
+// Lists of pieces of memory.
 
 #ifndef NPULINK_DRIVER_SPANS_H_
 #define NPULINK_DRIVER_SPANS_H_
@@ -13,16 +13,30 @@
 
 namespace npulink::driver {
 
-using Spans = std::vector<iovec>;
+class DeviceMemory;
 
-inline size_t SizeOf(absl::Span<const iovec> spans) {
+struct Span : iovec {
+  Span(void* start, size_t bytes, const DeviceMemory* within = nullptr)
+      : iovec{start, bytes}, memory(within) {}
+
+  // This is the client's memory that holds the span. It is null for a buffer of the daemon.
+  const DeviceMemory* memory;
+};
+
+using Spans = std::vector<Span>;
+
+// These take Spans, or the iovecs of the kernel's vectored calls.
+
+template <typename List>
+size_t SizeOf(const List& spans) {
   size_t bytes = 0;
   for (const iovec& span : spans) bytes += span.iov_len;
   return bytes;
 }
 
 // Drops `bytes` from the front of `spans`, which must hold that many.
-inline void Consume(absl::Span<iovec>& spans, size_t bytes) {
+template <typename Piece>
+void Consume(absl::Span<Piece>& spans, size_t bytes) {
   while (bytes > 0) {
     iovec& front = spans.front();
     const size_t step = std::min(bytes, front.iov_len);
@@ -33,28 +47,38 @@ inline void Consume(absl::Span<iovec>& spans, size_t bytes) {
   }
 }
 
-// Calls `visit(to, from, length)` for each stretch that is contiguous in both lists, until one of
-// them ends.
-template <typename Visitor>
-void ForEachStretch(absl::Span<const iovec> to, absl::Span<const iovec> from, Visitor visit) {
+// Calls `visit(to, from)` with two pieces of one length for each stretch that is contiguous in both
+// lists, until one of the lists ends.
+template <typename To, typename From, typename Visitor>
+void ForEachStretch(const To& to, const From& from, Visitor visit) {
+  auto next_to = std::begin(to);
+  auto next_from = std::begin(from);
   size_t to_offset = 0;
   size_t from_offset = 0;
-  while (!to.empty() && !from.empty()) {
-    const size_t length =
-        std::min(to.front().iov_len - to_offset, from.front().iov_len - from_offset);
-    visit(static_cast<std::byte*>(to.front().iov_base) + to_offset,
-          static_cast<const std::byte*>(from.front().iov_base) + from_offset, length);
-    to_offset += length;
-    from_offset += length;
-    if (to_offset == to.front().iov_len) {
-      to.remove_prefix(1);
+  while (next_to != std::end(to) && next_from != std::end(from)) {
+    auto out = *next_to;
+    auto in = *next_from;
+    out.iov_len = in.iov_len = std::min(out.iov_len - to_offset, in.iov_len - from_offset);
+    out.iov_base = static_cast<std::byte*>(out.iov_base) + to_offset;
+    in.iov_base = static_cast<std::byte*>(in.iov_base) + from_offset;
+    visit(out, in);
+    if ((to_offset += out.iov_len) == next_to->iov_len) {
+      ++next_to;
       to_offset = 0;
     }
-    if (from_offset == from.front().iov_len) {
-      from.remove_prefix(1);
+    if ((from_offset += in.iov_len) == next_from->iov_len) {
+      ++next_from;
       from_offset = 0;
     }
   }
+}
+
+template <typename To, typename From>
+void CopySpans(const To& to, const From& from) {
+  ForEachStretch(to, from, [](const iovec& out, const iovec& in) {
+    std::copy_n(static_cast<const char*>(in.iov_base), in.iov_len,
+                static_cast<char*>(out.iov_base));
+  });
 }
 
 }  // namespace npulink::driver

@@ -8,18 +8,19 @@
 #define NPULINK_DRIVER_TRANSPORT_H_
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
-#include "driver/event_loop.h"
-#include "driver/executor.h"
+#include "driver/memory_directory.h"
+#include "driver/runtime/event_loop.h"
+#include "driver/runtime/executor.h"
 #include "driver/spans.h"
 
 namespace npulink::driver {
-
-class Device;
 
 inline constexpr size_t kMaxMessageBytes = size_t{17} << 20;
 
@@ -41,11 +42,12 @@ struct Window {
   std::shared_ptr<void> hold;
   // The view of the back end in which to copy, if the transfer has one. `hold` keeps it.
   Device* device = nullptr;
+  // This says that some of the spans are not addressable.
+  bool on_device = false;
   // Of a source: whether a lane may go on reading it after it was cancelled, provided that such a
   // chunk never arrives. Not so for a buffer that other transfers use next.
   bool lendable = false;
-  // Of a destination: a lane that copies off its loop begins no copy after this. The owner cancels
-  // the chunk then.
+  // A lane begins no write to a destination after this time, when its owner cancels the chunk.
   Clock::time_point deadline = Clock::time_point::max();
 };
 
@@ -76,6 +78,8 @@ class Lane {
   virtual void Connect(absl::string_view remote_description) = 0;
 
   virtual uint32_t max_chunk_bytes() const = 0;
+  // Unless this is true, the lane is given only windows that the CPU can address.
+  virtual bool reaches_device_memory() const { return false; }
   // How many connections it keeps busy.
   virtual uint32_t width() const { return 1; }
   // For a lane that is up: whether all that it carries is encrypted and authenticated.
@@ -98,6 +102,26 @@ struct LaneOptions {
   // Prepared before. An end that dials may leave the choice to the kernel.
   std::string local_ip;
   std::string remote_ip;
+};
+
+struct NetworkOptions {
+  using IsTrusted = std::function<bool(const std::string& ip)>;
+
+  // These ports may be listened on, and are tried in this order. 0 is the kernel's choice.
+  std::vector<uint16_t> ports = {0};
+  uint8_t roce_traffic_class = 0;
+  uint8_t roce_service_level = 0;
+  // Any thread may ask whether an address is on a network where payload may go in the clear.
+  IsTrusted is_trusted = [](const std::string&) { return false; };
+};
+
+// What this refers to outlives the transport.
+struct TransportContext {
+  // The transport is created and destroyed on this loop, which serves its own sockets and timers.
+  EventLoop& loop;
+  Device& device;
+  MemoryDirectory& memory;
+  NetworkOptions network;
 };
 
 class Transport {

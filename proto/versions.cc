@@ -1,7 +1,7 @@
 #include "proto/versions.h"
 
-#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
+#include "proto/base/text.h"
 
 namespace npulink {
 namespace {
@@ -18,7 +18,7 @@ std::string Introduce(const Speaker& speaker) {
 absl::string_view Release() { return NPULINK_VERSION; }
 
 std::string ShownRelease(absl::string_view stated) {
-  return stated.empty() ? "unknown" : absl::CHexEscape(stated.substr(0, kMaxReleaseBytes));
+  return stated.empty() ? "unknown" : base::Printable(stated.substr(0, kMaxReleaseBytes));
 }
 
 absl::Status CheckSameProtocol(const Speaker& one, const Speaker& other) {

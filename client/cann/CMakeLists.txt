@@ -16,7 +16,7 @@ npulink_add_vendor_library(npulink_cann common
   common/runtime.cc
   common/stream_handles.cc)
 target_include_directories(npulink_cann PRIVATE acl/include)
-target_link_libraries(npulink_cann PRIVATE npulink npulink_ipc absl::strings absl::str_format)
+target_link_libraries(npulink_cann PRIVATE npulink npulink_base absl::str_format)
 
 # LLM-DataDist, apart from the language that calls it.
 add_library(npulink_datadist STATIC
@@ -30,7 +30,7 @@ add_library(npulink_datadist STATIC
   datadist/links.cc
   datadist/options.cc)
 target_include_directories(npulink_datadist PUBLIC include ${PROJECT_SOURCE_DIR})
-target_link_libraries(npulink_datadist PUBLIC npulink npulink_cann absl::strings)
+target_link_libraries(npulink_datadist PUBLIC npulink npulink_cann npulink_base)
 
 npulink_add_vendor_library(llm_datadist datadist datadist/llm_datadist.cc)
 target_include_directories(llm_datadist PUBLIC
@@ -49,7 +49,7 @@ add_library(npulink_acl OBJECT
   acl/memory.cc
   acl/stream.cc)
 target_include_directories(npulink_acl PUBLIC acl/include ${PROJECT_SOURCE_DIR})
-target_link_libraries(npulink_acl PUBLIC npulink npulink_cann absl::cord absl::strings)
+target_link_libraries(npulink_acl PUBLIC npulink npulink_cann npulink_base absl::cord)
 foreach(name acl_rt ascendcl)
   npulink_add_vendor_library(${name} acl)
   target_include_directories(${name} PUBLIC

@@ -1,7 +1,7 @@
 pkg_check_modules(VERBS REQUIRED IMPORTED_TARGET libibverbs)
 
 # What it takes to start daemons on one machine. The tests use it too.
-add_library(npulink_launch STATIC harness/exec.cc harness/loopback.cc)
+add_library(npulink_launch STATIC harness/loopback.cc process/spawn.cc)
 target_link_libraries(npulink_launch PUBLIC npulink_ipc)
 
 # What `npulink demo`, `npulink bench` and the benchmarks under tests/ measure with.
@@ -42,10 +42,10 @@ add_executable(npulink_cli
   config/overview.cc
   config/picture.cc
   config/report.cc
-  json.cc
   main.cc
   measuring.cc
-  text.cc
+  output/json.cc
+  output/text.cc
   top/activity.cc
   top/screen.cc)
 set_target_properties(npulink_cli PROPERTIES OUTPUT_NAME npulink)
@@ -54,17 +54,17 @@ target_include_directories(npulink_cli SYSTEM PRIVATE ${RAPIDJSON_INCLUDE_DIR})
 target_link_libraries(npulink_cli PRIVATE npulink_config npulink_control npulink_harness
                                           absl::str_format CLI11::CLI11)
 # Objects, since nothing refers to a command but its own registration.
-add_library(npulink_cli_upkeep OBJECT
+add_library(npulink_cli_admin OBJECT
   commands/doctor.cc
   commands/drain.cc
   doctor/findings.cc
   doctor/node_checks.cc
   doctor/peer_checks.cc
   doctor/socket_checks.cc)
-target_compile_definitions(npulink_cli_upkeep PRIVATE RAPIDJSON_HAS_STDSTRING=1)
-target_include_directories(npulink_cli_upkeep SYSTEM PRIVATE ${RAPIDJSON_INCLUDE_DIR})
-target_link_libraries(npulink_cli_upkeep PRIVATE npulink_config npulink_control absl::str_format)
-target_link_libraries(npulink_cli PRIVATE npulink_cli_upkeep)
+target_compile_definitions(npulink_cli_admin PRIVATE RAPIDJSON_HAS_STDSTRING=1)
+target_include_directories(npulink_cli_admin SYSTEM PRIVATE ${RAPIDJSON_INCLUDE_DIR})
+target_link_libraries(npulink_cli_admin PRIVATE npulink_config npulink_control absl::str_format)
+target_link_libraries(npulink_cli PRIVATE npulink_cli_admin)
 target_link_libraries(npulink_cli PRIVATE npulink_certs absl::time)
 # CLI11 takes far longer to optimise than to run.
 set_source_files_properties(main.cc PROPERTIES

@@ -13,7 +13,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "client/cli/command.h"
-#include "client/cli/text.h"
+#include "client/cli/output/text.h"
 
 namespace npulink::cli {
 namespace {
@@ -95,7 +95,7 @@ int main(int argc, char** argv) {
   if (status.ok()) return 0;
   const char* prefix = "npulink: ";
   for (const absl::string_view line : absl::StrSplit(status.message(), '\n')) {
-    std::cerr << std::exchange(prefix, "  ") << npulink::cli::Printable(line) << '\n';
+    std::cerr << std::exchange(prefix, "  ") << npulink::cli::ForTerminal(line) << '\n';
   }
   return absl::IsInvalidArgument(status) ? 2 : 1;
 }

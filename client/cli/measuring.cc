@@ -7,9 +7,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "client/cli/json.h"
-#include "client/cli/text.h"
-#include "proto/ipc/status_macros.h"
+#include "client/cli/output/json.h"
+#include "client/cli/output/text.h"
+#include "proto/base/status_macros.h"
 
 namespace npulink::cli {
 namespace {

@@ -54,7 +54,7 @@ struct Channel {
   // an earlier daemon had, until it asks to resume.
   std::shared_ptr<Peer> peer;
   // Outlives the channel's use only while transfers are still letting go of it.
-  std::weak_ptr<Conduit> conduit;
+  std::weak_ptr<ChannelAccess> access;
   Remote remote;
   // Of a link, the other end's name. Of a keyed channel, its key.
   std::string name;

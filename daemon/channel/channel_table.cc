@@ -12,6 +12,9 @@ namespace {
 
 using Kind = Channel::Kind;
 
+// So many channels are closed or failed in one step, so that a million hold up nobody else.
+constexpr size_t kChannelsPerStep = 512;
+
 // What a transfer on a channel that is not ready fails with.
 absl::Status Refusal(const Channel& channel) {
   if (channel.state == ChannelState::kClosed) {
@@ -31,9 +34,9 @@ absl::Status Refusal(const Channel& channel) {
 
 void Publish(const Channel& channel, const absl::Status& refusal) {
   if (channel.kind == Kind::kUnfiled) return;
-  ConduitTable& table = *channel.endpoint->owner.conduits;
+  ChannelAccessTable& table = *channel.endpoint->owner.channels;
   if (channel.ready()) {
-    table.Set(channel.handle, channel.conduit.lock());
+    table.Set(channel.handle, channel.access.lock());
   } else if (channel.state == ChannelState::kClosed) {
     if (channel.kind == Kind::kLink) table.Unfile({channel.endpoint->id, channel.cluster_id});
     table.Erase(channel.handle);
@@ -48,7 +51,7 @@ Channel& ChannelTable::Create(Channel channel) {
   channel.id = ++last_id_;
   Channel& created = channels_[last_id_] = std::move(channel);
   created.endpoint->owner.account->Add(Quota::kChannels);
-  created.endpoint->other_channels.insert(&created);
+  created.endpoint->other_channels.emplace(created.id, &created);
   for (Watcher& watcher : watchers_) watcher(created);
   return created;
 }
@@ -82,20 +85,20 @@ Channel& ChannelTable::CreateSuspendedLink(Endpoint& endpoint, uint64_t cluster_
 }
 
 void ChannelTable::Attach(Channel& channel, std::shared_ptr<Peer> peer,
-                          std::shared_ptr<const Terms> terms) {
-  auto conduit = std::make_shared<Conduit>();
-  conduit->endpoint = channel.endpoint->id;
-  conduit->channel = channel.id;
-  if (channel.kind == Kind::kKeyed) conduit->handle = channel.handle;
+                          std::shared_ptr<const ChannelTerms> terms) {
+  auto access = std::make_shared<ChannelAccess>();
+  access->endpoint = channel.endpoint->id;
+  access->channel = channel.id;
+  if (channel.kind == Kind::kKeyed) access->handle = channel.handle;
   const Traffic before = TrafficOf(channel);
-  conduit->bytes_received = before.received;
-  conduit->bytes_sent = before.sent;
-  conduit->terms = std::move(terms);
-  conduit->path = peer->path();
-  conduit->memory = channel.endpoint->owner.memory;
-  channel.conduit = conduit;
+  access->bytes_received = before.received;
+  access->bytes_sent = before.sent;
+  access->terms = std::move(terms);
+  access->path = peer->path();
+  access->session = channel.endpoint->owner.resources;
+  channel.access = access;
   channel.peer = std::move(peer);
-  channel.peer->path()->Admit(std::move(conduit));
+  channel.peer->path()->Admit(std::move(access));
 }
 
 void ChannelTable::Detach(Channel& channel, const absl::Status& reason) {
@@ -108,17 +111,19 @@ void ChannelTable::Revoke(const Channel& channel, const absl::Status& refusal, c
   if (const Traffic traffic = TrafficOf(channel); traffic.received + traffic.sent > 0) {
     past_traffic_[channel.id] = traffic;
   }
-  if (const std::shared_ptr<Conduit> conduit = channel.conduit.lock()) {
-    conduit->Revoke(refusal, fence);
-    conduit->path->Expel(channel.id);
+  if (const std::shared_ptr<ChannelAccess> access = channel.access.lock()) {
+    access->Revoke(refusal, fence);
+    access->path->Expel(channel.id);
   }
   // Only transfers can be holding it now.
-  if (const std::shared_ptr<Conduit> held = channel.conduit.lock()) held->path->Sweep();
+  if (const std::shared_ptr<ChannelAccess> held = channel.access.lock()) {
+    held->path->Sweep(held->session->id, held->channel);
+  }
 }
 
 ChannelTable::Traffic ChannelTable::TrafficOf(const Channel& channel) const {
-  if (const std::shared_ptr<Conduit> conduit = channel.conduit.lock()) {
-    return {conduit->bytes_received, conduit->bytes_sent};
+  if (const std::shared_ptr<ChannelAccess> access = channel.access.lock()) {
+    return {access->bytes_received, access->bytes_sent};
   }
   const auto past = past_traffic_.find(channel.id);
   return past == past_traffic_.end() ? Traffic{} : past->second;
@@ -134,11 +139,11 @@ void ChannelTable::File(Channel& channel, const v1::Party& other) {
 }
 
 void ChannelTable::FileAs(Channel& channel, uint64_t cluster_id, uint64_t handle) {
-  channel.endpoint->owner.conduits->File({channel.endpoint->id, cluster_id}, handle);
+  channel.endpoint->owner.channels->File({channel.endpoint->id, cluster_id}, handle);
   channel.handle = handle;
   channel.cluster_id = cluster_id;
   channel.kind = Kind::kLink;
-  channel.endpoint->other_channels.erase(&channel);
+  channel.endpoint->other_channels.erase(channel.id);
   channel.endpoint->links.emplace(cluster_id, &channel);
 }
 
@@ -160,7 +165,7 @@ void ChannelTable::Join(Channel& channel, const OtherEnd& other) {
   }
   channel.route = other.route;
   if (other.route == config::Route::kRoce && !channel.peer->fallback().empty()) ++fallbacks_;
-  channel.conduit.lock()->remote_channel = other.channel;
+  channel.access.lock()->remote_channel = other.channel;
   Apply(channel, ChannelEvent::kJoined, absl::OkStatus());
 }
 
@@ -183,11 +188,16 @@ void ChannelTable::Close(Channel& channel, const absl::Status& notice, const Fen
   Apply(channel, ChannelEvent::kClosed, absl::CancelledError("this end was closed"), fence);
 }
 
-void ChannelTable::CloseAll(Endpoint& endpoint, const absl::Status& notice, const Fence& fence) {
-  std::vector<Channel*> all(endpoint.other_channels.begin(), endpoint.other_channels.end());
-  for (const auto& [number, channel] : endpoint.links) all.push_back(channel);
-  std::ranges::sort(all, {}, &Channel::id);
-  for (Channel* channel : all) Close(*channel, notice, fence);
+void ChannelTable::CloseAll(std::shared_ptr<Endpoint> endpoint, const absl::Status& notice,
+                            const Fence& fence) {
+  endpoint->life = nullptr;
+  for (size_t closed = 0; closed < kChannelsPerStep; ++closed) {
+    const auto& channels = endpoint->links.empty() ? endpoint->other_channels : endpoint->links;
+    if (channels.empty()) return;
+    Close(*channels.begin()->second, notice, fence);
+  }
+  control_.Post(
+      [this, endpoint = std::move(endpoint), notice, fence] { CloseAll(endpoint, notice, fence); });
 }
 
 void ChannelTable::Apply(Channel& channel, ChannelEvent event, const absl::Status& reason,
@@ -215,13 +225,13 @@ void ChannelTable::Destroy(Channel& channel) {
   Endpoint& endpoint = *channel.endpoint;
   if (channel.kind == Kind::kLink) {
     endpoint.links.erase(channel.cluster_id);
-    if (!channel.conduit.expired()) {
+    if (!channel.access.expired()) {
       std::erase_if(endpoint.closing_links, [](const auto& link) { return link.second.expired(); });
-      endpoint.closing_links.emplace(channel.cluster_id, channel.conduit);
+      endpoint.closing_links.emplace(channel.cluster_id, channel.access);
     }
   }
-  if (channel.kind == Kind::kKeyed) endpoint.owner.memory->signals.Forget(channel.handle);
-  endpoint.other_channels.erase(&channel);
+  if (channel.kind == Kind::kKeyed) endpoint.owner.resources->signals.Forget(channel.handle);
+  endpoint.other_channels.erase(channel.id);
   endpoint.owner.account->Subtract(Quota::kChannels);
   expiries_.erase(id);
   past_traffic_.erase(id);
@@ -267,16 +277,25 @@ void ChannelTable::OnPeerMessage(Peer& peer, const v1::PeerMessage& message) {
 }
 
 void ChannelTable::OnPeerLost(Peer& peer, const absl::Status& reason) {
-  std::vector<Channel*> affected;
-  for (auto& [id, channel] : channels_) {
-    if (channel.peer.get() == &peer) affected.push_back(&channel);
+  std::vector<uint64_t> links;
+  std::vector<uint64_t> keyed;
+  for (const auto& [id, channel] : channels_) {
+    if (channel.peer.get() == &peer) (channel.kind == Kind::kKeyed ? keyed : links).push_back(id);
   }
-  std::ranges::sort(affected, {}, &Channel::id);
-  for (Channel* channel : affected) {
-    // Signals may have been lost with the lane, so a keyed channel cannot resume.
-    Apply(*channel, channel->kind == Kind::kKeyed ? ChannelEvent::kFailed : ChannelEvent::kPeerLost,
-          reason);
+  std::ranges::sort(links);
+  for (const uint64_t id : links) Apply(channels_.at(id), ChannelEvent::kPeerLost, reason);
+  // Signals may have been lost with the lane, so a keyed channel cannot resume.
+  std::ranges::sort(keyed, std::greater());
+  FailInTurns(std::move(keyed), reason);
+}
+
+void ChannelTable::FailInTurns(std::vector<uint64_t> ids, const absl::Status& reason) {
+  for (size_t failed = 0; failed < kChannelsPerStep; ++failed, ids.pop_back()) {
+    if (ids.empty()) return;
+    if (Channel* channel = Find(ids.back())) Fail(*channel, reason);
   }
+  control_.Post(
+      [this, ids = std::move(ids), reason]() mutable { FailInTurns(std::move(ids), reason); });
 }
 
 }  // namespace npulink::daemon

@@ -47,7 +47,8 @@ class ChannelTable : public Peer::Observer {
                                bool client, Channel::Remote remote, std::string name);
   // The peer's transfers are served from then on, since they may overtake the word that the other
   // end is there.
-  void Attach(Channel& channel, std::shared_ptr<Peer> peer, std::shared_ptr<const Terms> terms);
+  void Attach(Channel& channel, std::shared_ptr<Peer> peer,
+              std::shared_ptr<const ChannelTerms> terms);
   // Undoes that, for an end that goes on connecting.
   void Detach(Channel& channel, const absl::Status& reason);
   // The same for one that stays suspended.
@@ -67,7 +68,10 @@ class ChannelTable : public Peer::Observer {
   // Cancels its transfers and destroys it. The other end becomes faulted with `notice`, or goes
   // without a trace if that is success. The fence is held until the transfers have let go.
   void Close(Channel& channel, const absl::Status& notice, const Fence& fence = nullptr);
-  void CloseAll(Endpoint& endpoint, const absl::Status& notice, const Fence& fence = nullptr);
+  // Closes the endpoint's channels for good. If there are many, it goes on in later turns of the
+  // loop.
+  void CloseAll(std::shared_ptr<Endpoint> endpoint, const absl::Status& notice,
+                const Fence& fence = nullptr);
 
   Channel* Find(uint64_t id);
   // Null unless the channel is with that peer.
@@ -84,6 +88,8 @@ class ChannelTable : public Peer::Observer {
   void OnPeerLost(Peer& peer, const absl::Status& reason) override;
 
   Channel& Create(Channel channel);
+  // The ids are those of keyed channels that are yet to fail, with the first of them last.
+  void FailInTurns(std::vector<uint64_t> ids, const absl::Status& reason);
   static void FileAs(Channel& channel, uint64_t cluster_id, uint64_t handle);
   void Revoke(const Channel& channel, const absl::Status& refusal, const Fence& fence);
   void Apply(Channel& channel, ChannelEvent event, const absl::Status& reason,

@@ -4,13 +4,14 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
-#include "proto/ipc/status_macros.h"
+#include "proto/base/status_macros.h"
 #include "proto/outcome.h"
 
 namespace npulink::daemon {
 namespace {
 
 constexpr size_t kMaxKeyBytes = 512;
+constexpr int kMaxChannelsPerCall = 16384;
 // From all peers together. One tenant's are as many as its quota of channels.
 constexpr size_t kMaxWaitingCalls = size_t{1} << 23;
 // The other daemon may simply not have started yet.
@@ -30,8 +31,8 @@ absl::Status CheckKey(const std::string& key) {
       absl::StrCat("a channel's key is at most ", kMaxKeyBytes, " printable ASCII characters"));
 }
 
-Terms TermsOf(const v1::ChannelSpec& spec) {
-  Terms terms{.signals = spec.signals(), .holds_cluster_id = spec.holds_cluster_id()};
+ChannelTerms TermsOf(const v1::ChannelSpec& spec) {
+  ChannelTerms terms{.signals = spec.signals(), .holds_cluster_id = spec.holds_cluster_id()};
   if (spec.has_only()) {
     terms.regions.emplace(spec.only().regions().begin(), spec.only().regions().end());
     std::ranges::sort(*terms.regions);
@@ -86,15 +87,15 @@ absl::StatusOr<std::vector<Rendezvous::Pending>> Rendezvous::Check(
   std::vector<uint64_t> handles;
   std::vector<Pending> ends;
   std::map<std::string, std::shared_ptr<const Remote>> remotes;
-  std::shared_ptr<const Terms> terms;
+  std::shared_ptr<const ChannelTerms> terms;
   for (const v1::ChannelSpec& spec : request.channels()) {
     RETURN_IF_ERROR(CheckKey(spec.key()));
     std::shared_ptr<const Remote>& remote = remotes[spec.remote_ip()];
     if (remote == nullptr) {
       ASSIGN_OR_RETURN(remote, Locate(spec.remote_ip()));
     }
-    if (Terms wanted = TermsOf(spec); terms == nullptr || *terms != wanted) {
-      terms = std::make_shared<const Terms>(std::move(wanted));
+    if (ChannelTerms wanted = TermsOf(spec); terms == nullptr || *terms != wanted) {
+      terms = std::make_shared<const ChannelTerms>(std::move(wanted));
     }
     handles.push_back(spec.handle());
     ends.push_back({remote, terms});
@@ -104,11 +105,18 @@ absl::StatusOr<std::vector<Rendezvous::Pending>> Rendezvous::Check(
   return ends;
 }
 
+absl::Status CheckChannelsOfCall(int count) {
+  if (count <= kMaxChannelsPerCall) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("one call may open or close ", kMaxChannelsPerCall, " channels; split it"));
+}
+
 absl::Status Rendezvous::Open(Endpoint& endpoint, const v1::OpenChannelsRequest& request) {
   // As the code of a whole call, kUnavailable would tell the client that its daemon is lost.
   if (const absl::Status closed = peers_.AdmitChannel(); !closed.ok()) {
     return absl::FailedPreconditionError(closed.message());
   }
+  RETURN_IF_ERROR(CheckChannelsOfCall(request.channels_size()));
   ASSIGN_OR_RETURN(std::vector<Pending> ends, Check(endpoint, request));
   const auto deadline = std::make_shared<driver::Timer>();
   uint64_t last = 0;
@@ -157,10 +165,11 @@ void Rendezvous::Expect(Channel& channel) {
 
 void Rendezvous::OnMeet(Peer& peer, const v1::Meet& meet) {
   if (const absl::Status bad = CheckKey(meet.key()); !bad.ok()) return RefuseCall(peer, meet, bad);
-  Place place = PlaceOf(TenantOf(meet.caller()), peer.is_self(), meet.key());
-  if (const auto end = waiting_.lower_bound({place, 0});
-      end != waiting_.end() && end->first == place) {
-    return Answer(*channels_.Find(end->second), peer, meet);
+  Place place = PlaceOf(meet.caller().tenant(), peer.is_self(), meet.key());
+  for (auto end = waiting_.lower_bound({place, 0}); end != waiting_.end() && end->first == place;
+       ++end) {
+    Channel& channel = *channels_.Find(end->second);
+    if (channel.endpoint->life != nullptr) return Answer(channel, peer, meet);
   }
   if (const absl::Status closed = peers_.AdmitChannel(); !closed.ok()) {
     return RefuseCall(peer, meet, closed);
@@ -169,7 +178,7 @@ void Rendezvous::OnMeet(Peer& peer, const v1::Meet& meet) {
     return RefuseCall(peer, meet,
                       absl::ResourceExhaustedError("too many channels wait at the other daemon"));
   }
-  const std::string tenant = TenantOf(meet.caller());
+  const std::string tenant = meet.caller().tenant();
   const std::shared_ptr<Account> calls = callers_.AccountOf(tenant);
   calls->Limit(tenants_.tenancy().LimitsOf(tenant));
   absl::StatusOr<Charge> charge = calls->Take(Quota::kChannels);
@@ -189,7 +198,7 @@ void Rendezvous::RefuseWaitingCalls(const absl::Status& reason) {
 }
 
 void Rendezvous::Answer(Channel& channel, Peer& peer, const v1::Meet& meet) {
-  const std::shared_ptr<const Terms> terms = pending_.at(channel.id).terms;
+  const std::shared_ptr<const ChannelTerms> terms = pending_.at(channel.id).terms;
   absl::StatusOr<config::Route> route =
       peer.RouteTo(channel.endpoint->device, meet.caller().device());
   if (terms->signals != meet.signals()) {
@@ -250,7 +259,7 @@ void Rendezvous::StopWaiting(const Channel& channel, const Pending& pending) {
 
 void Rendezvous::OnWithdraw(const Peer& peer, const v1::Meet& meet) {
   for (auto [call, end] =
-           calls_.equal_range(PlaceOf(TenantOf(meet.caller()), peer.is_self(), meet.key()));
+           calls_.equal_range(PlaceOf(meet.caller().tenant(), peer.is_self(), meet.key()));
        call != end; ++call) {
     if (call->second.peer == &peer && call->second.meet.caller_channel() == meet.caller_channel()) {
       calls_.erase(call);

@@ -23,6 +23,9 @@
 
 namespace npulink::daemon {
 
+// A call's size is bounded, so that its turn on the control loop is.
+absl::Status CheckChannelsOfCall(int count);
+
 // Lives on the control loop. It must hear of a lost peer before the channel table does.
 class Rendezvous : public Peer::Observer {
  public:
@@ -45,7 +48,7 @@ class Rendezvous : public Peer::Observer {
   };
   struct Pending {
     std::shared_ptr<const Remote> remote;
-    std::shared_ptr<const Terms> terms;
+    std::shared_ptr<const ChannelTerms> terms;
     std::shared_ptr<driver::Timer> deadline;
   };
   struct Call {

@@ -4,8 +4,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "config/text.h"
-#include "daemon/log.h"
-#include "proto/ipc/status_macros.h"
+#include "daemon/process/log.h"
+#include "proto/base/status_macros.h"
+#include "proto/base/text.h"
 
 namespace npulink::daemon {
 namespace {
@@ -65,10 +66,10 @@ void Discovery::OnRecords(std::vector<Record> records, bool complete) {
     for (Record& record : records) {
       const absl::Status fault =
           record.kind == Record::Kind::kNode ? ApplyNode(record) : ApplyEndpoint(record);
-      const std::string key = config::Printable(record.key.substr(0, kMaxShownKeyBytes));
+      const std::string key = base::Printable(record.key.substr(0, kMaxShownKeyBytes));
       faults_.erase(key);
       if (!fault.ok() && !record.deleted && faults_.size() < kMaxSkipped) {
-        faults_[key] = config::Printable(fault.message());
+        faults_[key] = base::Printable(fault.message());
       }
     }
     ReportSkipped();

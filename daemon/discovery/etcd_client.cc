@@ -2,30 +2,20 @@
 
 #include <grpcpp/channel.h>
 #include <grpcpp/create_channel.h>
-#include <grpcpp/impl/codegen/client_unary_call.h>
-#include <grpcpp/impl/codegen/proto_utils.h>
 #include <grpcpp/support/sync_stream.h>
 
 #include <thread>
 
 #include "absl/strings/str_cat.h"
-#include "daemon/discovery/etcd.pb.h"
-#include "daemon/rpc/grpc_support.h"
-#include "proto/ipc/status_macros.h"
+#include "daemon/discovery/etcd.grpc.pb.h"
+#include "proto/base/status_macros.h"
 
 namespace npulink::daemon {
 namespace {
 
 namespace etcd = etcdserverpb;
-using google::protobuf::MessageLite;
-using grpc::internal::RpcMethod;
 
 constexpr int kKeysPerPage = 2048;
-
-std::string EtcdPath(const char* service, const char* method) {
-  return PathOf(
-      *etcd::KeyValue::descriptor()->file()->FindServiceByName(service)->FindMethodByName(method));
-}
 
 absl::Status FromEtcd(const grpc::Status& status) {
   if (status.error_code() == grpc::DEADLINE_EXCEEDED) {
@@ -62,7 +52,7 @@ class GrpcEtcdClient final : public EtcdClient {
     request.set_limit(kKeysPerPage);
     while (true) {
       etcd::RangeResponse page;
-      RETURN_IF_ERROR(Call("KV", "Range", request, page));
+      RETURN_IF_ERROR(Call(&etcd::KV::Stub::Range, request, page));
       if (snapshot.revision == 0) snapshot.revision = page.header().revision();
       for (const etcd::KeyValue& pair : page.kvs()) snapshot.entries.push_back(EntryOf(pair));
       if (!page.more() || page.kvs().empty()) return snapshot;
@@ -82,17 +72,18 @@ class GrpcEtcdClient final : public EtcdClient {
     etcd::LeaseGrantRequest request;
     request.set_ttl(time.count());
     etcd::LeaseResponse response;
-    RETURN_IF_ERROR(Call("Lease", "LeaseGrant", request, response));
+    RETURN_IF_ERROR(Call(&etcd::Lease::Stub::LeaseGrant, request, response));
     return response.id();
   }
 
   absl::StatusOr<bool> Renew(int64_t lease) override {
-    ASSIGN_OR_RETURN(const int64_t seconds_left, CallForLease("LeaseKeepAlive", lease));
+    ASSIGN_OR_RETURN(const int64_t seconds_left,
+                     CallForLease(&etcd::Lease::Stub::LeaseKeepAlive, lease));
     return seconds_left > 0;
   }
 
   absl::Status Revoke(int64_t lease) override {
-    return CallForLease("LeaseRevoke", lease).status();
+    return CallForLease(&etcd::Lease::Stub::LeaseRevoke, lease).status();
   }
 
   absl::Status WriteIf(const std::string& guard, int64_t modified, const Writes& writes,
@@ -113,36 +104,35 @@ class GrpcEtcdClient final : public EtcdClient {
       put.set_lease(lease);
     }
     etcd::TxnResponse response;
-    return Call("KV", "Txn", request, response);
+    return Call(&etcd::KV::Stub::Txn, request, response);
   }
 
  private:
-  absl::Status Call(const char* service, const char* method, const MessageLite& request,
-                    MessageLite& response) {
+  template <typename Stub, typename Request, typename Response>
+  using Method = grpc::Status (Stub::*)(grpc::ClientContext*, const Request&, Response*);
+
+  template <typename Stub, typename Request, typename Response>
+  absl::Status Call(Method<Stub, Request, Response> method, const Request& request,
+                    Response& response) {
     grpc::ClientContext context;
     RequireLeader(context);
     context.set_deadline(std::chrono::system_clock::now() + kPatience);
-    const std::string path = EtcdPath(service, method);
-    return FromEtcd(grpc::internal::BlockingUnaryCall<MessageLite, MessageLite>(
-        channel_.get(), RpcMethod(path.c_str(), RpcMethod::NORMAL_RPC), &context, request,
-        &response));
+    return FromEtcd((Stub(channel_).*method)(&context, request, &response));
   }
 
-  absl::StatusOr<int64_t> CallForLease(const char* method, int64_t lease) {
+  absl::StatusOr<int64_t> CallForLease(
+      Method<etcd::Lease::Stub, etcd::LeaseRequest, etcd::LeaseResponse> method, int64_t lease) {
     etcd::LeaseRequest request;
     request.set_id(lease);
     etcd::LeaseResponse response;
-    RETURN_IF_ERROR(Call("Lease", method, request, response));
+    RETURN_IF_ERROR(Call(method, request, response));
     return response.ttl();
   }
 
   // Returns why the watch has ended.
   absl::Status Follow(int64_t after_revision, OnChanges& report) {
     RequireLeader(watch_context_);
-    const std::string path = EtcdPath("Watch", "Watch");
-    const std::unique_ptr<grpc::ClientReaderWriter<etcd::WatchRequest, etcd::WatchResponse>> stream(
-        grpc::internal::ClientReaderWriterFactory<etcd::WatchRequest, etcd::WatchResponse>::Create(
-            channel_.get(), RpcMethod(path.c_str(), RpcMethod::BIDI_STREAMING), &watch_context_));
+    const auto stream = etcd::Watch::Stub(channel_).Watch(&watch_context_);
     etcd::WatchRequest request;
     request.mutable_create()->set_key(first_key_);
     request.mutable_create()->set_range_end(end_key_);

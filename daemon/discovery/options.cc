@@ -12,7 +12,8 @@
 #include "absl/strings/strip.h"
 #include "config/reader.h"
 #include "config/text.h"
-#include "proto/ipc/status_macros.h"
+#include "proto/base/status_macros.h"
+#include "proto/base/text.h"
 
 namespace npulink::daemon {
 namespace {
@@ -48,7 +49,7 @@ absl::StatusOr<EtcdOptions::Member> ParseMember(absl::string_view url, bool has_
     return absl::InvalidArgumentError(
         absl::StrCat("--etcd takes URLs such as http://10.0.0.5:2379 or https://etcd.example:2379, "
                      "with commas between them, not ",
-                     config::Quote(url)));
+                     base::Quote(url)));
   }
   const char* const resolver = v6 ? "ipv6:" : ip ? "ipv4:" : "dns:///";
   return EtcdOptions::Member{absl::StrCat(tls ? "https://" : "http://", host, ":", port),

@@ -10,7 +10,7 @@
 
 #include "absl/status/statusor.h"
 #include "daemon/discovery/etcd_client.h"
-#include "daemon/settings.h"
+#include "daemon/settings/settings.h"
 
 namespace npulink::daemon {
 

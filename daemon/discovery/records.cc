@@ -12,7 +12,8 @@
 #include "config/json_output.h"
 #include "config/reader.h"
 #include "config/text.h"
-#include "proto/ipc/status_macros.h"
+#include "proto/base/status_macros.h"
+#include "proto/base/text.h"
 
 namespace npulink::daemon {
 namespace {
@@ -35,7 +36,7 @@ bool AsksForRoce(const config::Description& description, const config::Node& nod
 absl::Status ReadKeyId(absl::string_view text, int& node_id) {
   int id = 0;
   if (!absl::SimpleAtoi(text, &id) || id < 0 || absl::StrCat(id) != text) {
-    return RecordFault("its key has ", config::Quote(text), " where a plain node id is due");
+    return RecordFault("its key has ", base::Quote(text), " where a plain node id is due");
   }
   node_id = id;
   return absl::OkStatus();
@@ -59,7 +60,7 @@ absl::Status ReadEndpointEntry(absl::string_view key, const EtcdEntry& entry, Re
   record.listing.tenant = std::string(parts[1]);
   record.listing.name = name;
   if (!entry.value || absl::SimpleAtoi(*entry.value, &record.cluster_id)) return absl::OkStatus();
-  return RecordFault(config::Quote(*entry.value), " is not a cluster id in decimal");
+  return RecordFault(base::Quote(*entry.value), " is not a cluster id in decimal");
 }
 
 }  // namespace

@@ -13,8 +13,9 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "config/text.h"
-#include "proto/ipc/status_macros.h"
-#include "proto/ipc/unique_fd.h"
+#include "proto/base/status_macros.h"
+#include "proto/base/text.h"
+#include "proto/base/unique_fd.h"
 
 namespace npulink::daemon {
 namespace {
@@ -32,7 +33,7 @@ bool RefusesConnections(const config::HostPort& address) {
     return false;
   }
   const absl::Cleanup release = [found] { freeaddrinfo(found); };
-  const ipc::UniqueFd probe(socket(found->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  const base::UniqueFd probe(socket(found->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
   setsockopt(probe.get(), SOL_SOCKET, SO_SNDTIMEO, &kProbePatience, sizeof(kProbePatience));
   return connect(probe.get(), found->ai_addr, found->ai_addrlen) != 0 && errno == ECONNREFUSED;
 }
@@ -52,7 +53,7 @@ Registrar::Registrar(EtcdOptions options, int node_id, config::HostPort address,
 
 void Registrar::Stop() {
   {
-    const std::lock_guard lock(mutex_);
+    const base::Lock lock(mutex_);
     stopping_ = true;
   }
   wake_.notify_one();
@@ -60,7 +61,7 @@ void Registrar::Stop() {
 }
 
 void Registrar::Publish(const std::string& key, std::optional<std::string> value) {
-  const std::lock_guard lock(mutex_);
+  const base::Lock lock(mutex_);
   if (value) {
     wanted_[key] = *std::move(value);
   } else {
@@ -77,11 +78,11 @@ void Registrar::Run() {
     const EtcdOptions::Member& member = options_.members[turn % options_.members.size()];
     const absl::Status failure = Serve(member);
     if (failure.ok()) return;
-    Announce({Standing::State::kUnreachable, member.url, config::Printable(failure.message())});
+    Announce({Standing::State::kUnreachable, member.url, base::Printable(failure.message())});
     // The pause grows once a round of members, and varies so that a fleet does not move in step.
     if (turn % options_.members.size() == 0) pause_ *= 2;
     pause_ = std::clamp<std::chrono::milliseconds>(pause_, kShortestPause, kLongestPause);
-    std::unique_lock lock(mutex_);
+    base::Lock lock(mutex_);
     if (wake_.wait_for(lock, pause_ * absl::Uniform(random, 0.5, 1.0),
                        [this] { return stopping_; })) {
       return;
@@ -99,7 +100,7 @@ absl::Status Registrar::Serve(const EtcdOptions::Member& member) {
     Absorb(snapshot.entries, /*complete=*/true);
     client->Watch(snapshot.revision, [this](absl::StatusOr<std::vector<EtcdEntry>> entries) {
       if (entries.ok()) return Absorb(*entries, /*complete=*/false);
-      const std::lock_guard lock(mutex_);
+      const base::Lock lock(mutex_);
       watch_ = entries.status();
       wake_.notify_one();
     });
@@ -107,7 +108,7 @@ absl::Status Registrar::Serve(const EtcdOptions::Member& member) {
 
   const auto period = std::chrono::milliseconds(options_.lease) / kRenewalsPerLease;
   for (auto renewal = driver::Clock::now() + period;;) {
-    std::unique_lock lock(mutex_);
+    base::Lock lock(mutex_);
     wake_.wait_until(lock, renewal,
                      [this] { return stopping_ || !watch_.ok() || (changed_ && !awaits_echo_); });
     if (stopping_) break;
@@ -135,7 +136,7 @@ absl::Status Registrar::HoldLease(EtcdClient& client) {
 }
 
 absl::Status Registrar::Reconcile(EtcdClient& client, const std::string& url) {
-  std::unique_lock lock(mutex_);
+  base::Lock lock(mutex_);
   changed_ = false;
   const auto found = stored_.find(node_key_);
   const EtcdEntry holder = found == stored_.end() ? EtcdEntry{} : found->second;
@@ -206,7 +207,7 @@ void Registrar::Absorb(const std::vector<EtcdEntry>& entries, bool complete) {
   if (complete || !records.empty()) listener_.OnRecords(std::move(records), complete);
   if (!complete && own.empty()) return;
 
-  const std::lock_guard lock(mutex_);
+  const base::Lock lock(mutex_);
   if (complete) {
     stored_.clear();
     watch_ = absl::OkStatus();

@@ -8,7 +8,6 @@
 #include <condition_variable>
 #include <cstdint>
 #include <map>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <thread>
@@ -18,7 +17,8 @@
 #include "daemon/discovery/etcd_client.h"
 #include "daemon/discovery/options.h"
 #include "daemon/discovery/records.h"
-#include "driver/executor.h"
+#include "driver/runtime/executor.h"
+#include "proto/base/mutex.h"
 
 namespace npulink::daemon {
 
@@ -73,8 +73,8 @@ class Registrar {
   std::chrono::milliseconds pause_{};
   Standing standing_;
 
-  std::mutex mutex_;
-  std::condition_variable wake_;
+  base::Mutex mutex_;
+  std::condition_variable_any wake_;
   // This node's keys, as they should be and as etcd has them.
   std::map<std::string, std::string> wanted_ ABSL_GUARDED_BY(mutex_);
   std::map<std::string, EtcdEntry> stored_ ABSL_GUARDED_BY(mutex_);

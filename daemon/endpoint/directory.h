@@ -14,7 +14,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "config/address.h"
-#include "driver/executor.h"
+#include "driver/runtime/executor.h"
 
 namespace npulink::daemon {
 

@@ -12,11 +12,10 @@
 #include <string>
 
 #include "absl/container/btree_map.h"
-#include "absl/container/btree_set.h"
 #include "absl/functional/any_invocable.h"
 #include "config/address.h"
 #include "daemon/tenant/account.h"
-#include "daemon/transfer/conduit.h"
+#include "daemon/transfer/channel_access.h"
 #include "npulink/v1/peer.pb.h"
 
 namespace npulink::daemon {
@@ -32,18 +31,13 @@ struct Owner {
   std::string tenant;
   std::shared_ptr<Account> account;
   uint64_t incarnation = 0;
-  std::shared_ptr<ClientMemory> memory = std::make_shared<ClientMemory>();
-  std::shared_ptr<ConduitTable> conduits = std::make_shared<ConduitTable>();
+  std::shared_ptr<SessionResources> resources = std::make_shared<SessionResources>();
+  std::shared_ptr<ChannelAccessTable> channels = std::make_shared<ChannelAccessTable>();
   // Null once the session is ending, so that a daemon that stops leaves its links to the next.
   std::shared_ptr<LinkJournal> journal;
   // True from the instant the process ends, before the control loop has heard of it.
   absl::AnyInvocable<bool() const> has_ended = [] { return false; };
 };
-
-// A daemon that knows no tenants sends only the user's id.
-inline std::string TenantOf(const v1::Party& party) {
-  return party.tenant().empty() ? std::to_string(party.uid()) : party.tenant();
-}
 
 struct Endpoint {
   Channel* LinkTo(uint64_t cluster) const {
@@ -68,12 +62,13 @@ struct Endpoint {
   uint64_t cluster_id = 0;
   // NameTable keeps this.
   std::optional<config::HostPort> name;
-  // ChannelTable keeps these: its links by the other end's cluster id, and the rest.
+  // ChannelTable keeps these: its links by the other end's cluster id, and the rest by their ids.
   absl::btree_map<uint64_t, Channel*> links;
-  absl::btree_set<Channel*> other_channels;
+  absl::btree_map<uint64_t, Channel*> other_channels;
   // Also the links that were closed while transfers still held them, by cluster id.
-  std::multimap<uint64_t, std::weak_ptr<Conduit>> closing_links;
-  // Held weakly by what waits on its behalf without a channel.
+  std::multimap<uint64_t, std::weak_ptr<ChannelAccess>> closing_links;
+  // What waits on the endpoint's behalf holds this weakly. It is null once the endpoint is closed,
+  // while its last channels are still being closed.
   std::shared_ptr<void> life = std::make_shared<bool>();
 };
 

@@ -1,7 +1,7 @@
 #include "daemon/endpoint/name_table.h"
 
 #include "absl/strings/str_cat.h"
-#include "proto/ipc/status_macros.h"
+#include "proto/base/status_macros.h"
 
 namespace npulink::daemon {
 

@@ -10,7 +10,7 @@
 
 #include "absl/functional/any_invocable.h"
 #include "absl/status/status.h"
-#include "driver/executor.h"
+#include "driver/runtime/executor.h"
 
 namespace npulink::daemon {
 

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "proto/ipc/status_macros.h"
+#include "proto/base/status_macros.h"
 #include "proto/outcome.h"
 
 namespace npulink::daemon {
@@ -204,7 +204,7 @@ void Linker::OnDial(Peer& peer, const v1::Dial& dial) {
   const auto refuse = [&](const absl::Status& reason) { RefuseDial(peer, dial, reason); };
   if (const absl::Status closed = peers_.AdmitChannel(); !closed.ok()) return refuse(closed);
   const v1::Party& caller = dial.caller();
-  const absl::StatusOr<Endpoint*> found = names_.Find(dial.name(), TenantOf(caller));
+  const absl::StatusOr<Endpoint*> found = names_.Find(dial.name(), caller.tenant());
   if (!found.ok()) return refuse(found.status());
   Endpoint& endpoint = **found;
   if (dial.has_cluster_id() && dial.cluster_id() != endpoint.cluster_id) {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "daemon/link/journal.h"
-#include "proto/ipc/status_macros.h"
+#include "proto/base/status_macros.h"
 #include "proto/outcome.h"
 
 namespace npulink::daemon {
@@ -162,8 +162,8 @@ void Resumer::OnPeerMet(Peer& peer) {
 
 void Resumer::Ask(Channel& channel, Peer& peer) {
   if (Leads(channel)) {
-    // A later fence must cover the transfers that are still letting go of the old conduit.
-    if (links_.at(channel.id).asking || !channel.conduit.expired()) return;
+    // A later fence must cover the transfers that are still letting go of the old channel access.
+    if (links_.at(channel.id).asking || !channel.access.expired()) return;
     links_.at(channel.id).asking = true;
     channels_.Attach(channel, peer.shared_from_this(), nullptr);
   }
@@ -220,7 +220,7 @@ absl::StatusOr<Channel*> Resumer::OnResume(Peer& peer, const v1::Resume& resume)
   }
   // One that is ready has yet to lose its old peer. Going by that, and not by this request, keeps a
   // request that comes late from taking the link away from a newer one.
-  if (!to_itself && (channel.ready() || !channel.conduit.expired())) return NotYet();
+  if (!to_itself && (channel.ready() || !channel.access.expired())) return NotYet();
   const absl::StatusOr<config::Route> route =
       peer.RouteTo(channel.endpoint->device, caller.device());
   if (!route.ok()) {

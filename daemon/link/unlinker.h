@@ -29,22 +29,22 @@ class Unlinker : public Peer::Observer {
               std::chrono::milliseconds timeout, Batch::Done done);
 
  private:
-  struct Parting {
+  struct PendingUnlink {
     std::shared_ptr<Batch> batch;
     size_t index = 0;
     // 0 if this end has no such link.
     uint64_t channel = 0;
-    std::weak_ptr<Conduit> conduit;
+    std::weak_ptr<ChannelAccess> access;
     // Of earlier links to the cluster, whose transfers may not have let go yet.
-    std::vector<std::weak_ptr<Conduit>> closing;
+    std::vector<std::weak_ptr<ChannelAccess>> closing;
     // Whom to ask, and what. Null if nobody is, or is any longer, to answer.
     std::shared_ptr<Peer> peer;
     v1::Part request;
   };
 
-  absl::Status Address(const Endpoint& endpoint, const LinkTarget& target, Parting& parting);
-  static absl::Status AddressOtherEnd(const Channel* link, Parting& parting);
-  void Drain(uint64_t id, driver::Clock::time_point deadline);
+  absl::Status Address(const Endpoint& endpoint, const LinkTarget& target, PendingUnlink& unlink);
+  static absl::Status AddressOtherEnd(const Channel* link, PendingUnlink& unlink);
+  void AwaitTransfers(uint64_t id, driver::Clock::time_point deadline);
   void Ask(uint64_t id);
   void Remove(uint64_t id);
   void Expire(uint64_t id, std::chrono::milliseconds timeout);
@@ -59,7 +59,7 @@ class Unlinker : public Peer::Observer {
   PeerTable& peers_;
   ChannelTable& channels_;
   const NameTable& names_;
-  std::map<uint64_t, Parting> partings_;
+  std::map<uint64_t, PendingUnlink> unlinks_;
   uint64_t last_id_ = 0;
 };
 

@@ -1,9 +1,10 @@
 #include "daemon/memory/address_space.h"
 
 #include <algorithm>
+#include <optional>
 
 #include "absl/strings/str_cat.h"
-#include "proto/ipc/status_macros.h"
+#include "proto/base/status_macros.h"
 
 namespace npulink::daemon {
 namespace {
@@ -17,8 +18,19 @@ std::string NameOf(uint64_t cache, const Scope& scope) {
   return StrCat(scope.whose, " cache ", static_cast<int64_t>(cache));
 }
 
-absl::Status CheckShape(const ipc::PartHeader& part, const Cache& cache, uint64_t stride,
-                        const Scope& scope) {
+// This gives nothing for a cache that has no bytes, or more than there are addresses.
+std::optional<uint64_t> TensorBytes(const Cache& cache) {
+  uint64_t bytes = 0;
+  if (cache.blocks == 0 || cache.block_bytes == 0 || cache.block_stride < cache.block_bytes ||
+      __builtin_mul_overflow(cache.blocks - 1, cache.block_stride, &bytes) ||
+      __builtin_add_overflow(bytes, cache.block_bytes, &bytes)) {
+    return std::nullopt;
+  }
+  return bytes;
+}
+
+absl::Status CheckShape(const ipc::PartHeader& part, const Cache& cache, uint64_t block_bytes,
+                        uint64_t reach, const Scope& scope) {
   const auto has = [&] { return StrCat(NameOf(part.cache, scope), " has "); };
   const uint64_t tensors_end = uint64_t{part.first_tensor} + part.tensor_count;
   if ((part.flags & ipc::PartHeader::kAllTensors) != 0 &&
@@ -34,9 +46,13 @@ absl::Status CheckShape(const ipc::PartHeader& part, const Cache& cache, uint64_
     return absl::InvalidArgumentError(StrCat(has(), "blocks of ", cache.block_bytes,
                                              " bytes, and the other end of ", part.length));
   }
-  if (part.length > stride || part.offset > stride - part.length) {
-    return absl::OutOfRangeError(StrCat(has(), "blocks of ", stride, " bytes, too few for ",
-                                        part.length, " at offset ", part.offset));
+  if (block_bytes != cache.block_bytes && cache.block_stride != cache.block_bytes) {
+    return absl::InvalidArgumentError(
+        StrCat(has(), "gaps between its blocks, so it cannot be cut with another stride"));
+  }
+  if (reach > block_bytes || part.offset > block_bytes - reach) {
+    return absl::OutOfRangeError(StrCat(has(), "blocks of ", block_bytes, " bytes, too few for ",
+                                        reach, " at offset ", part.offset));
   }
   return absl::OkStatus();
 }
@@ -45,7 +61,7 @@ absl::Status CheckShape(const ipc::PartHeader& part, const Cache& cache, uint64_
 
 absl::Status AddressSpace::Add(const std::vector<std::shared_ptr<Region>>& regions,
                                std::vector<Cache> caches) {
-  const std::lock_guard lock(mutex_);
+  const base::Lock lock(mutex_);
   std::vector<uint64_t> added_regions;
   std::vector<CacheKey> added_caches;
   const auto insert_all = [&]() -> absl::Status {
@@ -88,9 +104,9 @@ absl::Status AddressSpace::Insert(const std::shared_ptr<Region>& region) {
 
 absl::Status AddressSpace::Insert(Cache cache) {
   const std::string name = StrCat("cache ", static_cast<int64_t>(cache.key.id));
-  uint64_t tensor_bytes = 0;
-  if (__builtin_mul_overflow(cache.blocks, cache.block_bytes, &tensor_bytes) || tensor_bytes == 0 ||
-      cache.tensors.empty() || cache.tensors.size() > kMaxSelectedTensors) {
+  if (cache.block_stride == 0) cache.block_stride = cache.block_bytes;
+  const uint64_t tensor_bytes = TensorBytes(cache).value_or(0);
+  if (tensor_bytes == 0 || cache.tensors.empty() || cache.tensors.size() > kMaxSelectedTensors) {
     return absl::InvalidArgumentError(StrCat(name, " cannot have ", cache.tensors.size(),
                                              " tensors of ", cache.blocks, " blocks of ",
                                              cache.block_bytes, " bytes"));
@@ -125,13 +141,13 @@ void AddressSpace::Erase(uint64_t region_id, const Fence& fence) {
 
 void AddressSpace::Remove(absl::Span<const uint64_t> regions, absl::Span<const CacheKey> caches,
                           const Fence& fence) {
-  const std::lock_guard lock(mutex_);
+  const base::Lock lock(mutex_);
   for (const CacheKey& key : caches) caches_.erase(key);
   for (const uint64_t id : regions) Erase(id, fence);
 }
 
 void AddressSpace::RemoveEndpoint(uint32_t endpoint, const Fence& fence) {
-  const std::lock_guard lock(mutex_);
+  const base::Lock lock(mutex_);
   caches_.erase(caches_.lower_bound({endpoint, 0}), caches_.upper_bound({endpoint, UINT64_MAX}));
   while (indexes_.contains(endpoint)) {
     Erase(indexes_.at(endpoint).regions.begin()->second->id, fence);
@@ -139,21 +155,29 @@ void AddressSpace::RemoveEndpoint(uint32_t endpoint, const Fence& fence) {
 }
 
 size_t AddressSpace::region_count() const {
-  const std::lock_guard lock(mutex_);
+  const base::Lock lock(mutex_);
   return regions_.size();
 }
 
 size_t AddressSpace::cache_count() const {
-  const std::lock_guard lock(mutex_);
+  const base::Lock lock(mutex_);
   return caches_.size();
 }
 
 absl::StatusOr<Extents> AddressSpace::Resolve(absl::Span<const uint64_t> selection,
                                               const Scope& scope) const {
   ASSIGN_OR_RETURN(const std::vector<ipc::Part> parts, ipc::DecodeSelection(selection));
+  return Resolve(absl::MakeConstSpan(parts), scope);
+}
+
+absl::StatusOr<Extents> AddressSpace::Resolve(absl::Span<const ipc::Part> parts,
+                                              const Scope& scope) const {
   Extents extents;
-  const std::lock_guard lock(mutex_);
+  const base::Lock lock(mutex_);
   for (const ipc::Part& part : parts) {
+    if (part.header.kind == ipc::PartKind::kTableBlocks) {
+      return absl::InvalidArgumentError("only a hand-over has a block table");
+    }
     if (part.header.kind != ipc::PartKind::kBlocks) extents.Declare("");
     RETURN_IF_ERROR(part.header.kind == ipc::PartKind::kBlocks ? AddBlocks(part, scope, extents)
                                                                : AddRanges(part, scope, extents));
@@ -169,21 +193,24 @@ absl::Status AddressSpace::AddBlocks(const ipc::Part& part, const Scope& scope,
     return absl::NotFoundError(StrCat(NameOf(header.cache, scope), " is not registered"));
   }
   const Cache& cache = found->second;
-  const uint64_t stride = header.stride != 0 ? header.stride : cache.block_bytes;
+  const uint64_t block_bytes = header.stride != 0 ? header.stride : cache.block_bytes;
   if (const auto first = regions_.find(cache.tensors.front());
       scope.for_peer && first != regions_.end() && first->second->local_only) {
     return absl::InvalidArgumentError(StrCat(
         NameOf(header.cache, scope), " is not remote_accessible: its owner keeps peers from it"));
   }
-  RETURN_IF_ERROR(CheckShape(header, cache, stride, scope));
-  const bool whole_blocks = stride == cache.block_bytes && header.length == stride;
+  const std::optional<Extents::Pattern> pattern = Extents::Pattern::Of(header.length, header.rows);
+  if (!pattern) return absl::OutOfRangeError("the rows of a block add up to more than 2^64 bytes");
+  RETURN_IF_ERROR(CheckShape(header, cache, block_bytes, pattern->reach(), scope));
+  const bool recut = block_bytes != cache.block_bytes;
+  const bool whole_blocks = !recut && pattern->length == block_bytes;
   extents.Declare(whole_blocks ? absl::string_view(cache.format) : "");
   if (extents.region_count() + header.tensor_count > kMaxSelectedTensors) {
     return absl::InvalidArgumentError(
         StrCat("a transfer may name ", kMaxSelectedTensors, " tensors; split it"));
   }
 
-  const uint64_t tensor_bytes = cache.blocks * cache.block_bytes;
+  const uint64_t tensor_bytes = *TensorBytes(cache);
   for (const uint64_t id :
        absl::MakeSpan(cache.tensors).subspan(header.first_tensor, header.tensor_count)) {
     const auto region = regions_.find(id);
@@ -195,14 +222,14 @@ absl::Status AddressSpace::AddBlocks(const ipc::Part& part, const Scope& scope,
     }
     extents.AddRegion(region->second);
   }
-  const uint64_t blocks = tensor_bytes / stride;
+  const uint64_t blocks = recut ? tensor_bytes / block_bytes : cache.blocks;
   for (const uint64_t block : part.list) {
     if (block >= blocks) {
       return absl::OutOfRangeError(StrCat("block ", block, " is out of range: ",
                                           NameOf(header.cache, scope), " has ", blocks, " blocks"));
     }
-    extents.AddRun(block * stride + header.offset, header.length);
   }
+  extents.AddBlocks(part.list, recut ? block_bytes : cache.block_stride, header.offset, *pattern);
   return extents.CloseGroup();
 }
 

@@ -7,7 +7,6 @@
 #include <cstdint>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <utility>
 #include <vector>
@@ -15,6 +14,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "daemon/memory/extents.h"
+#include "proto/base/mutex.h"
 #include "proto/ipc/selection.h"
 
 namespace npulink::daemon {
@@ -34,6 +34,8 @@ struct Cache {
   uint64_t block_bytes = 0;
   // What a block is declared to hold; or empty.
   std::string format;
+  // This many bytes lie from the start of one block to that of the next. 0 means `block_bytes`.
+  uint64_t block_stride = 0;
 };
 
 // What a selection may reach.
@@ -67,6 +69,7 @@ class AddressSpace {
   void RemoveEndpoint(uint32_t endpoint, const Fence& fence);
 
   absl::StatusOr<Extents> Resolve(absl::Span<const uint64_t> selection, const Scope& scope) const;
+  absl::StatusOr<Extents> Resolve(absl::Span<const ipc::Part> parts, const Scope& scope) const;
 
   size_t region_count() const;
   size_t cache_count() const;
@@ -85,10 +88,10 @@ class AddressSpace {
   absl::Status AddBlocks(const ipc::Part& part, const Scope& scope, Extents& extents) const;
   absl::Status AddRanges(const ipc::Part& part, const Scope& scope, Extents& extents) const;
 
-  mutable std::mutex mutex_;  // Guards the rest.
-  absl::flat_hash_map<uint64_t, std::shared_ptr<Region>> regions_;
-  absl::flat_hash_map<uint32_t, Index> indexes_;
-  std::map<CacheKey, Cache> caches_;
+  mutable base::Mutex mutex_;
+  absl::flat_hash_map<uint64_t, std::shared_ptr<Region>> regions_ ABSL_GUARDED_BY(mutex_);
+  absl::flat_hash_map<uint32_t, Index> indexes_ ABSL_GUARDED_BY(mutex_);
+  std::map<CacheKey, Cache> caches_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace npulink::daemon

@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "daemon/log.h"
-#include "proto/ipc/status_macros.h"
+#include "daemon/process/log.h"
+#include "proto/base/status_macros.h"
 
 namespace npulink::daemon {
 namespace {
@@ -30,7 +30,7 @@ Devices::Devices(driver::Device& back_end, const std::vector<config::Item>& item
 }
 
 void Devices::Limit(std::optional<uint64_t> bytes) {
-  const std::lock_guard lock(mutex_);
+  const base::Lock lock(mutex_);
   for (auto& [id, account] : accounts_) {
     if (id == kHostMemory) continue;
     const uint64_t capacity = back_end_.Capacity(account.physical_id);
@@ -38,6 +38,11 @@ void Devices::Limit(std::optional<uint64_t> bytes) {
     account.total_bytes = back_end_.SharedCapacity() ? bytes.value_or(capacity)
                                                      : std::min(bytes.value_or(capacity), capacity);
   }
+}
+
+std::shared_ptr<driver::Device> Devices::NewView() const {
+  std::shared_ptr<driver::Device> view = back_end_.Isolate();
+  return view != nullptr ? view : std::shared_ptr<driver::Device>(view, &back_end_);
 }
 
 absl::Status Devices::Check(int device) const {
@@ -51,7 +56,7 @@ absl::Status Devices::Check(int device) const {
 }
 
 std::vector<Devices::Usage> Devices::List() const {
-  const std::lock_guard lock(mutex_);
+  const base::Lock lock(mutex_);
   std::vector<Usage> list;
   for (const auto& [id, account] : accounts_) {
     if (id == kHostMemory) continue;
@@ -67,7 +72,7 @@ uint64_t Devices::FreeBytes(const Account& account) const {
 }
 
 absl::Status Devices::Charge(int device, uint64_t size) {
-  const std::lock_guard lock(mutex_);
+  const base::Lock lock(mutex_);
   Account& account = accounts_.at(device);
   if (const uint64_t free = FreeBytes(account); size > free) {
     return absl::ResourceExhaustedError(
@@ -81,13 +86,13 @@ absl::Status Devices::Charge(int device, uint64_t size) {
 }
 
 void Devices::Refund(int device, uint64_t size) {
-  const std::lock_guard lock(mutex_);
+  const base::Lock lock(mutex_);
   accounts_.at(device).used_bytes -= size;
   used_bytes_ -= size;
 }
 
 absl::StatusOr<std::shared_ptr<driver::DeviceMemory>> Devices::Import(int device,
-                                                                      ipc::UniqueFd descriptor,
+                                                                      base::UniqueFd descriptor,
                                                                       uint64_t size) {
   if (device != kHostMemory) RETURN_IF_ERROR(Check(device));
   RETURN_IF_ERROR(Charge(device, size));
@@ -107,13 +112,11 @@ absl::StatusOr<std::shared_ptr<driver::DeviceMemory>> Devices::Import(int device
   return shared;
 }
 
-absl::StatusOr<std::shared_ptr<driver::DeviceMemory>> Devices::ImportByKey(driver::Device& view,
-                                                                           int device,
-                                                                           const std::string& key,
-                                                                           uint64_t size) {
+absl::StatusOr<std::shared_ptr<driver::DeviceMemory>> Devices::ImportByKey(
+    driver::DeviceContext& context, int device, const std::string& key, uint64_t size) {
   RETURN_IF_ERROR(Check(device));
   RETURN_IF_ERROR(Charge(device, size));
-  auto memory = view.ImportByKey(accounts_.at(device).physical_id, key, size);
+  auto memory = context.ImportByKey(accounts_.at(device).physical_id, key, size);
   if (!memory.ok()) {
     Refund(device, size);
     return memory.status();

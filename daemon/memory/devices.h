@@ -6,7 +6,6 @@
 #include <cstdint>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
@@ -16,7 +15,8 @@
 #include "daemon/memory/region.h"
 #include "driver/device.h"
 #include "driver/memory_directory.h"
-#include "driver/worker_pool.h"
+#include "driver/runtime/worker_pool.h"
+#include "proto/base/mutex.h"
 
 namespace npulink::daemon {
 
@@ -39,16 +39,18 @@ class Devices {
   void Limit(std::optional<uint64_t> bytes);
 
   driver::Device& back_end() const { return back_end_; }
+  // Gives a session its own view of the back end, or the back end itself if that has no views.
+  std::shared_ptr<driver::Device> NewView() const;
   driver::MemoryDirectory& directory() { return directory_; }
   absl::Status Check(int device) const;
   std::vector<Usage> List() const;
 
   // Counts a client's memory against the device for as long as the result lives.
-  absl::StatusOr<std::shared_ptr<driver::DeviceMemory>> Import(int device, ipc::UniqueFd descriptor,
+  absl::StatusOr<std::shared_ptr<driver::DeviceMemory>> Import(int device,
+                                                               base::UniqueFd descriptor,
                                                                uint64_t size);
-  // The same by IPC key, through the session's own view of the back end. The import is closed by
-  // its last holder, so a fence that has fired lets the client close the key too.
-  absl::StatusOr<std::shared_ptr<driver::DeviceMemory>> ImportByKey(driver::Device& view,
+  // This does the same by IPC key. Dropping the result closes the import, and blocks as this does.
+  absl::StatusOr<std::shared_ptr<driver::DeviceMemory>> ImportByKey(driver::DeviceContext& context,
                                                                     int device,
                                                                     const std::string& key,
                                                                     uint64_t size);
@@ -71,10 +73,10 @@ class Devices {
 
   driver::Device& back_end_;
   driver::MemoryDirectory directory_;
-  mutable std::mutex mutex_;
+  mutable base::Mutex mutex_;
   // By logical id, with host memory. Only the bytes change, guarded by mutex_.
   std::map<int, Account> accounts_;
-  uint64_t used_bytes_ = 0;  // Guarded by mutex_.
+  uint64_t used_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
   // Changing the page tables of a gigabyte takes too long for a loop or a copy worker.
   driver::WorkerPool pager_{1, "pager"};
 };

@@ -1,14 +1,17 @@
 // The bytes at one end of a transfer, in order, with a hold on their regions.
 //
-// A block list is kept once for all the tensors that it applies to, so the size of this grows with
-// tensors plus blocks, not with their product.
+// A block list is kept once for all the tensors that it applies to, and a pattern of rows once for
+// all the blocks. So the size of this grows with tensors plus blocks, and not with the pieces.
 
 #ifndef NPULINK_DAEMON_MEMORY_EXTENTS_H_
 #define NPULINK_DAEMON_MEMORY_EXTENTS_H_
 
+#include <array>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/container/inlined_vector.h"
 #include "absl/functional/function_ref.h"
@@ -17,11 +20,31 @@
 #include "absl/types/span.h"
 #include "daemon/memory/region.h"
 #include "driver/spans.h"
+#include "proto/ipc/selection.h"
 
 namespace npulink::daemon {
 
 class Extents {
  public:
+  // This is what a selection takes of each block: rows of `length` bytes, from the block's offset.
+  struct Pattern {
+    // Rows that touch are joined. The result is empty if a size or an offset would overflow.
+    static std::optional<Pattern> Of(uint64_t length, std::array<ipc::Rows, 2> rows);
+
+    uint64_t pieces() const { return rows[0].count * rows[1].count; }
+    uint64_t bytes() const { return pieces() * length; }
+    uint64_t OffsetOf(uint64_t piece) const {
+      return piece / rows[1].count * rows[0].stride + piece % rows[1].count * rows[1].stride;
+    }
+    // This many bytes lie from the first that it takes to the last.
+    uint64_t reach() const { return OffsetOf(pieces() - 1) + length; }
+    // This is true only if no two pieces can overlap.
+    bool IsPlainlyDisjoint() const;
+
+    uint64_t length = 0;
+    std::array<ipc::Rows, 2> rows;
+  };
+
   struct Run {
     uint64_t offset;
     // The bytes of this run and those before it in the group, for one region.
@@ -34,6 +57,9 @@ class Extents {
   // checked that every run lies within every region of its group.
   void AddRegion(std::shared_ptr<const Region> region);
   void AddRun(uint64_t offset, uint64_t length);
+  // This takes the place of AddRun, once for a group.
+  void AddBlocks(absl::Span<const uint64_t> blocks, uint64_t stride, uint64_t offset,
+                 const Pattern& pattern);
   absl::Status CloseGroup();
   // Once for each part of the selection: what its blocks are declared to hold, or nothing.
   void Declare(absl::string_view format);
@@ -48,7 +74,8 @@ class Extents {
   // What its parts are declared to hold. Empty unless that is known of them all.
   absl::string_view format() const { return undeclared_ ? "" : absl::string_view(format_); }
 
-  void ForEachGroup(absl::FunctionRef<void(Regions, Runs)> visit) const;
+  // With a pattern, each run is one block. Without, each is one piece.
+  void ForEachGroup(absl::FunctionRef<void(Regions, Runs, const Pattern*)> visit) const;
   // `visit` takes an offset and a length.
   template <typename Visit>
   static void ForEachRun(Runs runs, Visit visit) {
@@ -72,6 +99,8 @@ class Extents {
     uint64_t end;
     uint32_t regions_end;
     uint32_t runs_end;
+    // This counts `patterns_` from 1, and is 0 for a group that has none.
+    uint32_t pattern;
   };
 
   Group GroupBefore(size_t index) const { return index == 0 ? Group{} : groups_[index - 1]; }
@@ -79,11 +108,13 @@ class Extents {
   absl::InlinedVector<std::shared_ptr<const Region>, 2> regions_;
   absl::InlinedVector<Run, 2> runs_;
   absl::InlinedVector<Group, 1> groups_;
+  std::vector<Pattern> patterns_;
   uint64_t size_ = 0;
   uint64_t pieces_ = 0;
   // Of the open group: its bytes for one region, and the offset at which its last run ends.
   uint64_t open_bytes_ = 0;
   uint64_t open_reach_ = 0;
+  uint32_t open_pattern_ = 0;
   std::string format_;
   bool undeclared_ = false;
   bool overflowed_ = false;

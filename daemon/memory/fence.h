@@ -12,7 +12,7 @@
 #include <utility>
 
 #include "absl/status/status.h"
-#include "driver/executor.h"
+#include "driver/runtime/executor.h"
 
 namespace npulink::daemon {
 

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "proto/base/status_macros.h"
 #include "proto/ipc/selection.h"
-#include "proto/ipc/status_macros.h"
 
 namespace npulink::daemon {
 namespace {
@@ -15,32 +15,43 @@ namespace {
 // Room for two full selections on one tensor.
 constexpr size_t kMaxInterleavedPieces = 2 * ipc::kMaxSelectionWords;
 
-enum TransferEnd : uint8_t { kWritten, kRead };
+enum Use : uint8_t { kWritten, kRead };
 
 struct Stretch {
   uint64_t begin;
   uint64_t end;
-  TransferEnd of;
+  Use of;
 };
 
 // From the first to the last byte that a group takes of one region.
 struct Hull : Stretch {
   uint64_t region_address;
   Extents::Runs runs;
+  const Extents::Pattern* pattern;
 };
 
-void AddHulls(const Extents& extents, TransferEnd of, std::vector<Hull>& hulls) {
-  extents.ForEachGroup([&](Extents::Regions regions, Extents::Runs runs) {
+// `visit` takes the offset and the reach of each run, which covers the gaps between its rows too.
+template <typename Visit>
+void ForEachReach(Extents::Runs runs, const Extents::Pattern* pattern, Visit visit) {
+  const uint64_t reach = pattern != nullptr ? pattern->reach() : 0;
+  Extents::ForEachRun(runs, [&](uint64_t offset, uint64_t length) {
+    visit(offset, pattern != nullptr ? reach : length);
+  });
+}
+
+void AddHulls(const Extents& extents, Use of, std::vector<Hull>& hulls) {
+  extents.ForEachGroup([&](Extents::Regions regions, Extents::Runs runs,
+                           const Extents::Pattern* pattern) {
     uint64_t begin = UINT64_MAX;
     uint64_t end = 0;
-    Extents::ForEachRun(runs, [&](uint64_t offset, uint64_t length) {
+    ForEachReach(runs, pattern, [&](uint64_t offset, uint64_t length) {
       begin = std::min(begin, offset);
       end = std::max(end, offset + length);
     });
     if (end == 0) return;
     for (const auto& region : regions) {
       hulls.push_back(
-          {{region->address + begin, region->address + end, of}, region->address, runs});
+          {{region->address + begin, region->address + end, of}, region->address, runs, pattern});
     }
   });
 }
@@ -64,33 +75,72 @@ class ClusterChecker {
   explicit ClusterChecker(bool across) : across_(across) {}
 
   absl::StatusOr<std::optional<uint64_t>> Check(absl::Span<const Hull> cluster) {
-    size_t count = 0;
-    for (const Hull& hull : cluster) count += hull.runs.size();
-    if (count == 1 || (across_ && cluster.size() == 1)) return std::nullopt;
-    if (count > kMaxInterleavedPieces) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("a transfer may have ", kMaxInterleavedPieces,
-                       " pieces in tensors that share their memory; split it"));
+    const bool rows_apart = across_ || std::ranges::all_of(cluster, [](const Hull& hull) {
+                              return hull.pattern == nullptr || hull.pattern->IsPlainlyDisjoint();
+                            });
+    if (rows_apart && cluster.size() == 1 && (across_ || cluster[0].runs.size() == 1)) {
+      return std::nullopt;
     }
-
     shape_.clear();
     for (const Hull& hull : cluster) {
       shape_.emplace_back(hull.runs.data(), hull.region_address - cluster[0].region_address);
     }
     if (!checked_.insert(shape_).second) return std::nullopt;
+    if (rows_apart && TakeTurnsInBlocks(cluster)) return std::nullopt;
 
-    pieces_.clear();
-    pieces_.reserve(count);
-    for (const Hull& hull : cluster) {
-      Extents::ForEachRun(hull.runs, [&](uint64_t offset, uint64_t length) {
-        const uint64_t begin = hull.region_address + offset;
-        pieces_.push_back({begin, begin + length, hull.of});
-      });
+    // Rows are looked at one by one only where their blocks meet.
+    if (rows_apart) {
+      RETURN_IF_ERROR(Collect(cluster, /*each_row=*/false));
+      if (!FindClash(pieces_, across_)) return std::nullopt;
     }
+    RETURN_IF_ERROR(Collect(cluster, /*each_row=*/true));
     return FindClash(pieces_, across_);
   }
 
  private:
+  // Where one allocation holds all layers block by block, the tensors of a group lie interleaved.
+  // They cannot meet if each has a place of its own between any two of the group's runs.
+  bool TakeTurnsInBlocks(absl::Span<const Hull> cluster) {
+    const Hull& first = cluster.front();
+    const auto is_same_group = [&](const Hull& hull) {
+      return hull.runs.data() == first.runs.data();
+    };
+    if (cluster.size() == 1 || !std::ranges::all_of(cluster, is_same_group)) return false;
+    uint64_t width = 0;
+    ForEachReach(first.runs, first.pattern,
+                 [&](uint64_t /*offset*/, uint64_t reach) { width = std::max(width, reach); });
+    for (size_t i = 1; i < cluster.size(); ++i) {
+      if (cluster[i].begin - cluster[i - 1].begin < width) return false;
+    }
+    width += cluster.back().begin - first.begin;
+    pieces_.clear();
+    for (const Extents::Run& run : first.runs) {
+      pieces_.push_back({run.offset, run.offset + width, kWritten});
+    }
+    return !FindClash(pieces_, /*across=*/false);
+  }
+
+  absl::Status Collect(absl::Span<const Hull> cluster, bool each_row) {
+    pieces_.clear();
+    for (const Hull& hull : cluster) {
+      const Extents::Pattern* const rows = each_row ? hull.pattern : nullptr;
+      const uint64_t each = rows != nullptr ? rows->pieces() : 1;
+      if (hull.runs.size() > (kMaxInterleavedPieces - pieces_.size()) / each) {
+        return absl::InvalidArgumentError(
+            absl::StrCat("a transfer may have ", kMaxInterleavedPieces,
+                         " pieces in tensors that share their memory; split it"));
+      }
+      ForEachReach(hull.runs, hull.pattern, [&](uint64_t offset, uint64_t reach) {
+        for (uint64_t row = 0; row < each; ++row) {
+          const uint64_t begin =
+              hull.region_address + offset + (rows != nullptr ? rows->OffsetOf(row) : 0);
+          pieces_.push_back({begin, begin + (rows != nullptr ? rows->length : reach), hull.of});
+        }
+      });
+    }
+    return absl::OkStatus();
+  }
+
   // The runs of each hull, and how far its region lies from the first one's.
   using Shape = std::vector<std::pair<const void*, uint64_t>>;
 

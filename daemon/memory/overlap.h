@@ -13,7 +13,7 @@
 namespace npulink::daemon {
 
 // These give the client's address of such a byte, if there is one. Their cost grows with tensors
-// plus blocks, unless the tensors lie interleaved in memory.
+// plus blocks, unless different parts of a selection lie interleaved in memory.
 absl::StatusOr<std::optional<uint64_t>> FindRepeatedByte(const Extents& destination);
 // Both ends must be in one process. One piece that is copied onto itself does not count.
 absl::StatusOr<std::optional<uint64_t>> FindSharedByte(const Extents& source,

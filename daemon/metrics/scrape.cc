@@ -8,8 +8,8 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "daemon/core.h"
-#include "daemon/desk/desk.h"
+#include "daemon/calls/call_server.h"
+#include "daemon/core/core.h"
 #include "daemon/metrics/page.h"
 
 namespace npulink::daemon {
@@ -60,11 +60,12 @@ Labels With(Labels labels, const char* name, std::string value) {
   return labels;
 }
 
-Labels LabelsOf(const Ledger::RailName& name) {
+Labels LabelsOf(const TransferStats::RailName& name) {
   return {{"peer", name.peer}, {"transport", name.transport}, {"rail", name.rail}};
 }
 
-void AddDurations(const Tally::Totals::Way& way, prometheus::ClientMetric::Histogram& histogram) {
+void AddDurations(const PeerStats::Totals::Way& way,
+                  prometheus::ClientMetric::Histogram& histogram) {
   for (size_t index = 0; index < way.durations.size(); ++index) {
     histogram.sample_count += way.durations[index];
     histogram.bucket.push_back(
@@ -75,13 +76,14 @@ void AddDurations(const Tally::Totals::Way& way, prometheus::ClientMetric::Histo
   histogram.sample_sum = Seconds(way.time);
 }
 
-void AddTally(const Tally::Name& name, const Tally& tally, Page& page) {
-  const Labels labels = {{"peer", name.peer},
-                         {"transport", name.transport},
-                         {"user", name.user == kNoUser ? Ledger::kOthers : StrCat(name.user)}};
-  const Tally::Totals totals = tally.totals();
+void AddTally(const PeerStats::Name& name, const PeerStats& peer_stats, Page& page) {
+  const Labels labels = {
+      {"peer", name.peer},
+      {"transport", name.transport},
+      {"user", name.user == kNoUser ? TransferStats::kOthers : StrCat(name.user)}};
+  const PeerStats::Totals totals = peer_stats.totals();
   for (const Direction direction : {Direction::kIn, Direction::kOut, Direction::kCopy}) {
-    const Tally::Totals::Way& way = totals.ways[static_cast<size_t>(direction)];
+    const PeerStats::Totals::Way& way = totals.ways[static_cast<size_t>(direction)];
     if (direction == Direction::kCopy && way.bytes == 0) continue;
     const Labels directed = With(labels, "direction", NameOf(direction));
     page.Add(kBytes, directed, way.bytes);
@@ -95,7 +97,7 @@ void AddTally(const Tally::Name& name, const Tally& tally, Page& page) {
   driver::Clock::time_point oldest = now;
   driver::Clock::time_point quietest = now;
   uint64_t in_flight = 0;
-  tally.ForEachInFlight([&](const Progress& transfer) {
+  peer_stats.ForEachInFlight([&](const Progress& transfer) {
     ++in_flight;
     oldest = std::min(oldest, transfer.began);
     quietest = std::min(quietest, transfer.last_progress);
@@ -105,9 +107,9 @@ void AddTally(const Tally::Name& name, const Tally& tally, Page& page) {
   page.Add(kQuietest, labels, Seconds(now - quietest));
 }
 
-void AddLedger(const Ledger& ledger, Page& page) {
-  for (const auto& [name, tally] : ledger.Tallies()) AddTally(name, tally, page);
-  for (const auto& [name, totals] : ledger.Rails()) {
+void AddLedger(const TransferStats& stats, Page& page) {
+  for (const auto& [name, peer_stats] : stats.AllPeerStats()) AddTally(name, peer_stats, page);
+  for (const auto& [name, totals] : stats.Rails()) {
     page.Add(kRailBytes, With(LabelsOf(name), "direction", "in"), totals.bytes_received);
     page.Add(kRailBytes, With(LabelsOf(name), "direction", "out"), totals.bytes_sent);
     page.Add(kRailFailures, LabelsOf(name), totals.failures);
@@ -119,11 +121,12 @@ void AddSessions(const SessionTable& sessions, Page& page) {
   for (const auto& [id, entry] : sessions.all()) {
     const Owner& owner = entry.session->owner();
     if (users.size() < kMaxUsers) users.insert(owner.uid);
-    const Labels user = {{"user", users.contains(owner.uid) ? StrCat(owner.uid) : Ledger::kOthers}};
+    const Labels user = {
+        {"user", users.contains(owner.uid) ? StrCat(owner.uid) : TransferStats::kOthers}};
     page.Add(kSessions, user, 1);
     page.Add(kHeld, user, entry.session->shared_bytes());
-    page.Add(kOffers, user, owner.memory->desk->offer_count());
-    page.Add(kClaims, user, owner.memory->desk->claim_count());
+    page.Add(kOffers, user, entry.session->calls().offer_count());
+    page.Add(kClaims, user, entry.session->calls().claim_count());
   }
 }
 
@@ -145,9 +148,9 @@ void AddPeers(const PeerTable& peers, Page& page) {
   size_t rails = 0;
   // These are set and not added, since two daemons that dialled each other at once meet twice.
   for (const std::shared_ptr<Peer>& peer : peers.others()) {
-    if (!peer->ready() || (rails += peer->rails().size()) > Ledger::kMaxNames) continue;
+    if (!peer->ready() || (rails += peer->rails().size()) > TransferStats::kMaxNames) continue;
     page.Sample(kFallenBack, {{"peer", peer->label()}}).gauge.value = !peer->fallback().empty();
-    for (const Fabric::Rail& rail : peer->rails()) {
+    for (const ThreadedDataPlane::Rail& rail : peer->rails()) {
       const driver::RailReport::Health health = rail.report->health();
       const Labels labels = LabelsOf(peer->NameOf(rail));
       page.Sample(kRailUp, labels).gauge.value = health.up;
@@ -175,7 +178,7 @@ Page PageOfControlLoop(const Core& core) {
 
 }  // namespace
 
-std::string Scrape(const Core& core, const Fabric& fabric) {
+std::string Scrape(const Core& core, const ThreadedDataPlane& data_plane) {
   const driver::Clock::time_point deadline = driver::Clock::now() + kLoopPatience;
   // Scrapes that gave up cost nothing when their loop runs again.
   const auto wanted = std::make_shared<bool>();
@@ -187,8 +190,8 @@ std::string Scrape(const Core& core, const Fabric& fabric) {
     loop.Post(std::move(task));
   };
   ask("control", core.control, [&core] { return PageOfControlLoop(core); });
-  for (size_t index = 0; index < fabric.loops().size(); ++index) {
-    ask(StrCat("io", index), *fabric.loops()[index], [] { return Page(); });
+  for (size_t index = 0; index < data_plane.loops().size(); ++index) {
+    ask(StrCat("io", index), *data_plane.loops()[index], [] { return Page(); });
   }
 
   Page page;
@@ -197,7 +200,7 @@ std::string Scrape(const Core& core, const Fabric& fabric) {
     page.Add(kLoopUp, {{"loop", name}}, answered);
     if (answered) page.Merge(answer.get());
   }
-  AddLedger(core.ledger, page);
+  AddLedger(core.stats, page);
   return page.Text();
 }
 

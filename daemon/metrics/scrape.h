@@ -1,5 +1,5 @@
 // Collects the metrics of docs/monitoring.md. Nothing is done for them between scrapes but the
-// ledger's counting.
+// statistics's counting.
 
 #ifndef NPULINK_DAEMON_METRICS_SCRAPE_H_
 #define NPULINK_DAEMON_METRICS_SCRAPE_H_
@@ -9,12 +9,12 @@
 namespace npulink::daemon {
 
 struct Core;
-class Fabric;
+class ThreadedDataPlane;
 
 // From any thread but the loops'. Gives Prometheus's text format. It waits two seconds at most for
 // the loops, and leaves out what only a stuck one could tell. `core` must last until the control
 // loop has run what was posted before this returns.
-std::string Scrape(const Core& core, const Fabric& fabric);
+std::string Scrape(const Core& core, const ThreadedDataPlane& data_plane);
 
 }  // namespace npulink::daemon
 

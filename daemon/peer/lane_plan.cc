@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "driver/rails/bundle.h"
+#include "driver/rails/multi_rail_lane.h"
 
 namespace npulink::daemon {
 namespace {

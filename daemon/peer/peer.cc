@@ -5,9 +5,9 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "daemon/log.h"
+#include "daemon/peer/identity.h"
 #include "daemon/peer/lane_plan.h"
-#include "daemon/trust/identity.h"
+#include "daemon/process/log.h"
 #include "proto/versions.h"
 
 namespace npulink::daemon {
@@ -20,12 +20,12 @@ constexpr std::chrono::milliseconds kShortestSilenceLimit{100};
 
 }  // namespace
 
-std::shared_ptr<Peer> Peer::Start(const Context& context, std::shared_ptr<Wire> wire, Origin origin,
-                                  std::optional<config::HostPort> address) {
-  std::shared_ptr<Peer> peer(new Peer(context, std::move(wire), origin));
+std::shared_ptr<Peer> Peer::Start(const Context& context, std::shared_ptr<ControlStream> stream,
+                                  Origin origin, std::optional<config::HostPort> address) {
+  std::shared_ptr<Peer> peer(new Peer(context, std::move(stream), origin));
   if (address) peer->address_ = address->ToString();
   peer->Allow(kGreetingTimeout);
-  peer->wire_->Start(*peer);
+  peer->stream_->Start(*peer);
   if (origin != Origin::kAccepted) peer->SendHello();
   return peer;
 }
@@ -71,7 +71,7 @@ void Peer::SendHello() {
     usable_ = *message.mutable_hello()->mutable_usable() =
         UsableAddresses(context_.topology, Described(), context_.data_plane);
   }
-  wire_->Send(std::move(message));
+  stream_->Send(std::move(message));
 }
 
 void Peer::OnMessage(const v1::PeerMessage& message) {
@@ -127,7 +127,7 @@ void Peer::StartHeartbeat(const v1::Hello& hello) {
       [this] {
         v1::PeerMessage message;
         message.mutable_beat();
-        wire_->Send(std::move(message));
+        stream_->Send(std::move(message));
       },
       [this] {
         Lose(absl::DeadlineExceededError(
@@ -137,7 +137,7 @@ void Peer::StartHeartbeat(const v1::Hello& hello) {
 
 void Peer::Send(v1::PeerMessage message) {
   if (state_ == State::kReady) {
-    wire_->Send(std::move(message));
+    stream_->Send(std::move(message));
   } else if (state_ != State::kLost) {
     held_back_.push_back(std::move(message));
   }
@@ -148,7 +148,8 @@ void Peer::Lose(const absl::Status& reason, absl::string_view lost) {
   if (before == State::kLost) return;
   const std::shared_ptr<Peer> self = shared_from_this();
   const std::string whom = absl::StrCat(lost, address_.empty() ? "" : " at ", address_);
-  // A wire or a lane gives this code only for its own end, and the peer may be in good health.
+  // A control stream or a lane gives this code only for its own end, and the peer may be in good
+  // health.
   const absl::Status loss =
       absl::IsResourceExhausted(reason)
           ? absl::ResourceExhaustedError(
@@ -156,7 +157,7 @@ void Peer::Lose(const absl::Status& reason, absl::string_view lost) {
                              reason.message(), "); try again, or raise its limits"))
           : absl::UnavailableError(absl::StrCat(before == State::kReady ? "lost " : "cannot reach ",
                                                 whom, ": ", reason.message()));
-  std::exchange(wire_, nullptr)->Close(reason);
+  std::exchange(stream_, nullptr)->Close(reason);
   path_->Close(loss);
   patience_ = {};
   heartbeat_.reset();

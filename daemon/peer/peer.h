@@ -9,15 +9,15 @@
 #include <string>
 #include <vector>
 
+#include "daemon/peer/control_stream.h"
 #include "daemon/peer/topology.h"
-#include "daemon/peer/wire.h"
 #include "daemon/transfer/data_plane.h"
-#include "driver/heartbeat.h"
+#include "driver/runtime/heartbeat.h"
 
 namespace npulink::daemon {
 
 // Lives on the control loop.
-class Peer : public std::enable_shared_from_this<Peer>, private Wire::Listener {
+class Peer : public std::enable_shared_from_this<Peer>, private ControlStream::Listener {
  public:
   class Observer {
    public:
@@ -44,7 +44,7 @@ class Peer : public std::enable_shared_from_this<Peer>, private Wire::Listener {
   enum class Origin : uint8_t { kSelf, kDialled, kAccepted };
 
   // `address` is given if this daemon dialled it.
-  static std::shared_ptr<Peer> Start(const Context& context, std::shared_ptr<Wire> wire,
+  static std::shared_ptr<Peer> Start(const Context& context, std::shared_ptr<ControlStream> stream,
                                      Origin origin, std::optional<config::HostPort> address);
 
   // Held back until the lane is up, so that no channel is ready without one. Dropped once lost.
@@ -55,13 +55,13 @@ class Peer : public std::enable_shared_from_this<Peer>, private Wire::Listener {
   // This daemon's greeting.
   v1::PeerMessage NewHello() const;
   // Only until it is lost.
-  const Proof& proof() const { return wire_->proof(); }
+  const Proof& proof() const { return stream_->proof(); }
 
   // Whether it has said who it is, and is not lost.
   bool met() const { return state_ == State::kOpeningLane || ready(); }
   bool ready() const { return state_ == State::kReady; }
   bool is_self() const { return origin_ == Origin::kSelf; }
-  const std::shared_ptr<Path>& path() const { return path_; }
+  const std::shared_ptr<DataPath>& path() const { return path_; }
   // Empty if it takes no calls.
   const std::string& address() const { return address_; }
   // What it said of itself. The id has been checked against the connection.
@@ -74,7 +74,7 @@ class Peer : public std::enable_shared_from_this<Peer>, private Wire::Listener {
   const std::vector<DataPlane::Rail>& rails() const { return rails_; }
   // What metrics and logs call it: "local", its node id, or its address if it is not described.
   const std::string& label() const { return label_; }
-  Ledger::RailName NameOf(const DataPlane::Rail& rail) const;
+  TransferStats::RailName NameOf(const DataPlane::Rail& rail) const;
 
   // An error says why there may be no channel between the two.
   absl::StatusOr<config::Route> RouteTo(int local_device, int remote_device) const;
@@ -82,9 +82,9 @@ class Peer : public std::enable_shared_from_this<Peer>, private Wire::Listener {
  private:
   enum class State : uint8_t { kGreeting, kOpeningLane, kReady, kLost };
 
-  Peer(const Context& context, std::shared_ptr<Wire> wire, Origin origin)
+  Peer(const Context& context, std::shared_ptr<ControlStream> stream, Origin origin)
       : context_(context),
-        wire_(std::move(wire)),
+        stream_(std::move(stream)),
         origin_(origin),
         path_(context.data_plane.AddPath()) {}
 
@@ -100,7 +100,7 @@ class Peer : public std::enable_shared_from_this<Peer>, private Wire::Listener {
   void TryNextPlan();
   void OnPlan(const v1::LanePlan& plan);
   void Follow(const v1::LanePlan& plan);
-  void OpenPath(Path::MakeLane make_lane);
+  void OpenPath(DataPath::MakeLane make_lane);
   void OfferLane(std::string description);
   void OnLaneUp();
   void OnLaneDown(const absl::Status& reason);
@@ -111,14 +111,14 @@ class Peer : public std::enable_shared_from_this<Peer>, private Wire::Listener {
   auto OnControl(void (Peer::*method)(Parameters...));
 
   const Context context_;
-  std::shared_ptr<Wire> wire_;
+  std::shared_ptr<ControlStream> stream_;
   const Origin origin_;
   State state_ = State::kGreeting;
   driver::Timer patience_;
   std::optional<driver::Heartbeat> heartbeat_;
   std::vector<v1::PeerMessage> held_back_;
 
-  const std::shared_ptr<Path> path_;
+  const std::shared_ptr<DataPath> path_;
   // What the daemon that was called has offered, and what the caller has yet to try.
   v1::Addresses usable_;
   std::vector<v1::LanePlan> untried_;

@@ -4,9 +4,9 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "daemon/log.h"
 #include "daemon/peer/peer.h"
-#include "driver/rails/bundle.h"
+#include "daemon/process/log.h"
+#include "driver/rails/multi_rail_lane.h"
 
 namespace npulink::daemon {
 namespace {
@@ -33,7 +33,8 @@ void Peer::TryNextPlan() {
   v1::LanePlan& plan = *message.mutable_lane_plan() = std::move(untried_.front());
   untried_.erase(untried_.begin());
   plan.set_attempt(plan_.attempt() + 1);
-  wire_->Send(message);
+  plan.set_last(untried_.empty());
+  stream_->Send(message);
   Allow(kPlanTimeout);
   Follow(plan);
 }
@@ -89,17 +90,17 @@ void Peer::Follow(const v1::LanePlan& plan) {
       context_.data_plane.RemoteLane(*path_, transport(), dials, rails_, context_.silence_limit));
 }
 
-void Peer::OpenPath(Path::MakeLane make_lane) {
+void Peer::OpenPath(DataPath::MakeLane make_lane) {
   label_ = is_self() ? "local" : absl::StrCat(node_id_);
   if (Described() == nullptr && !address_.empty()) label_ = address_;
   path_->Open(std::move(make_lane), origin_ == Origin::kDialled,
-              Meter(context_.data_plane.ledger(), label_, transport()),
+              LaneStats(context_.data_plane.stats(), label_, transport()),
               {.described = OnControl(&Peer::OfferLane),
                .up = OnControl(&Peer::OnLaneUp),
                .down = OnControl(&Peer::OnLaneDown)});
 }
 
-Ledger::RailName Peer::NameOf(const DataPlane::Rail& rail) const {
+TransferStats::RailName Peer::NameOf(const DataPlane::Rail& rail) const {
   const auto shown = [](const std::string& ip) { return ip.empty() ? "*" : ip; };
   return {label_, transport(), absl::StrCat(shown(rail.local_ip), "-", shown(rail.remote_ip))};
 }
@@ -108,7 +109,7 @@ void Peer::OfferLane(std::string description) {
   v1::PeerMessage message;
   message.mutable_lane_offer()->set_attempt(plan_.attempt());
   message.mutable_lane_offer()->set_description(std::move(description));
-  wire_->Send(std::move(message));
+  stream_->Send(std::move(message));
 }
 
 void Peer::OnLaneUp() {
@@ -116,15 +117,15 @@ void Peer::OnLaneUp() {
   patience_ = {};
   untried_.clear();
   for (const DataPlane::Rail& rail : rails_)
-    context_.data_plane.ledger().Follow(NameOf(rail), rail.report);
+    context_.data_plane.stats().Follow(NameOf(rail), rail.report);
   if (!is_self()) Log(Level::kInfo, "met node ", node_id_, " at ", address_, " over ", transport());
-  for (v1::PeerMessage& message : std::exchange(held_back_, {})) wire_->Send(std::move(message));
+  for (v1::PeerMessage& message : std::exchange(held_back_, {})) stream_->Send(std::move(message));
 }
 
 void Peer::OnLaneDown(const absl::Status& reason) {
   if (ready()) return Lose(reason, "the data network to the daemon");
-  // RoCE that lacks locked memory gives way to the next plan.
-  if (transport() != "roce") Lose(reason);
+  // Any other plan gives way to the next when its time is up.
+  if (plan_.last() || is_self()) Lose(reason);
 }
 
 }  // namespace npulink::daemon

@@ -4,15 +4,15 @@
 
 #include "absl/random/random.h"
 #include "absl/strings/str_cat.h"
-#include "daemon/log.h"
-#include "daemon/trust/identity.h"
-#include "proto/ipc/status_macros.h"
+#include "daemon/peer/identity.h"
+#include "daemon/process/log.h"
+#include "proto/base/status_macros.h"
 
 namespace npulink::daemon {
 namespace {
 
 // Channels within a node then follow the very protocol of those between nodes.
-class EchoWire final : public Wire, public std::enable_shared_from_this<EchoWire> {
+class EchoWire final : public ControlStream, public std::enable_shared_from_this<EchoWire> {
  public:
   explicit EchoWire(driver::Executor& control) : control_(control) {}
 
@@ -36,7 +36,7 @@ absl::Status Stopping() { return absl::UnavailableError("this daemon is stopping
 }  // namespace
 
 PeerTable::PeerTable(driver::Executor& control, DataPlane& data_plane, const Topology& topology,
-                     bool strict_roce, std::chrono::milliseconds silence_limit, DialWire dial)
+                     bool strict_roce, std::chrono::milliseconds silence_limit, DialPeer dial)
     : context_{control,     data_plane,   topology, *this, absl::Uniform<uint64_t>(absl::BitGen()),
                strict_roce, silence_limit},
       dial_(std::move(dial)),
@@ -76,9 +76,9 @@ std::shared_ptr<Peer> PeerTable::ReachAt(const config::HostPort& address) {
       Peer::Start(context_, dial_(address), Peer::Origin::kDialled, address));
 }
 
-void PeerTable::Accept(std::shared_ptr<Wire> wire) {
-  if (closed_) return wire->Close(Stopping());
-  others_.push_back(Peer::Start(context_, std::move(wire), Peer::Origin::kAccepted, {}));
+void PeerTable::Accept(std::shared_ptr<ControlStream> stream) {
+  if (closed_) return stream->Close(Stopping());
+  others_.push_back(Peer::Start(context_, std::move(stream), Peer::Origin::kAccepted, {}));
 }
 
 void PeerTable::LoseIfUnlisted(int node_id) {

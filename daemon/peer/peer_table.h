@@ -16,7 +16,7 @@ namespace npulink::daemon {
 class PeerTable : private Peer::Observer {
  public:
   PeerTable(driver::Executor& control, DataPlane& data_plane, const Topology& topology,
-            bool strict_roce, std::chrono::milliseconds silence_limit, DialWire dial);
+            bool strict_roce, std::chrono::milliseconds silence_limit, DialPeer dial);
 
   // Observers hear of every peer, in this order.
   void Subscribe(Peer::Observer& observer) { observers_.push_back(&observer); }
@@ -28,14 +28,14 @@ class PeerTable : private Peer::Observer {
   // One that was known by this node id and address. Null if there is no way to dial it.
   std::shared_ptr<Peer> ReachAgain(int node_id, const std::string& address);
   // Takes a call from another daemon.
-  void Accept(std::shared_ptr<Wire> wire);
+  void Accept(std::shared_ptr<ControlStream> stream);
   // Loses the node's daemon if the cluster description no longer has it at its address.
   void LoseIfUnlisted(int node_id);
   // Loses all peers, and takes no more.
   void Close();
 
   // Why there may be no new channel with any daemon, this one included.
-  absl::Status AdmitChannel() const { return context_.data_plane.gate().AdmitChannel(); }
+  absl::Status AdmitChannel() const { return context_.data_plane.drain_state().AdmitChannel(); }
 
   // Random, and new at each start of the daemon.
   uint64_t boot() const { return context_.boot; }
@@ -49,7 +49,7 @@ class PeerTable : private Peer::Observer {
   void OnPeerLost(Peer& peer, const absl::Status& reason) override;
 
   const Peer::Context context_;
-  DialWire dial_;
+  DialPeer dial_;
   std::vector<Peer::Observer*> observers_;
   std::shared_ptr<Peer> self_;
   // Two daemons that dial each other at the same moment are here twice, which does no harm.

@@ -9,10 +9,10 @@
 #include "absl/strings/str_join.h"
 #include "config/hccn.h"
 #include "config/reader.h"
-#include "daemon/diagnostics.h"
-#include "daemon/log.h"
+#include "daemon/process/log.h"
+#include "daemon/settings/diagnostics.h"
 #include "daemon/transfer/checksums.h"
-#include "proto/ipc/status_macros.h"
+#include "proto/base/status_macros.h"
 
 namespace npulink::daemon {
 namespace {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "daemon/log.h"
+#include "daemon/process/log.h"
 #include "daemon/rpc/services.h"
 #include "npulink/v1/operator.pb.h"
 
@@ -117,21 +117,22 @@ void ForceUnlink(Core& core, const Caller& caller, uint64_t id, Reply reply) {
 }
 
 void AddWatch(Core& core, Methods& methods) {
-  using Audience = std::vector<std::pair<Caller, std::weak_ptr<Outlet>>>;
+  using Audience = std::vector<std::pair<Caller, std::weak_ptr<ResponseStream>>>;
   const auto audience = std::make_shared<Audience>();
   methods.AddStream<v1::WatchChannelsRequest>(
-      [audience](const Caller& caller, const auto&, const std::shared_ptr<Outlet>& outlet) {
+      [audience](const Caller& caller, const auto&,
+                 const std::shared_ptr<ResponseStream>& responses) {
         std::erase_if(*audience, [](const auto& entry) { return entry.second.expired(); });
-        audience->emplace_back(caller, outlet);
-        outlet->Send(v1::WatchChannelsResponse());
+        audience->emplace_back(caller, responses);
+        responses->Send(v1::WatchChannelsResponse());
       });
   core.channels.Watch([&core, audience](const Channel& channel) {
     for (const auto& [caller, weak] : *audience) {
-      const std::shared_ptr<Outlet> outlet = weak.lock();
-      if (outlet == nullptr || !IsVisible(caller, channel)) continue;
+      const std::shared_ptr<ResponseStream> responses = weak.lock();
+      if (responses == nullptr || !IsVisible(caller, channel)) continue;
       v1::WatchChannelsResponse change;
       Describe(core, channel, *change.add_changes());
-      outlet->Send(change);
+      responses->Send(change);
     }
   });
 }
@@ -159,7 +160,7 @@ uint32_t CountLinks(const Core& core, const Caller& caller) {
   for (const auto& [id, entry] : core.sessions.all()) {
     if (!MaySee(caller, entry.session->owner())) continue;
     for (const auto& [number, endpoint] : entry.session->endpoints())
-      links += endpoint.links.size();
+      links += endpoint->links.size();
   }
   return links;
 }
@@ -172,6 +173,8 @@ void AddChannelMethods(Core& core, Methods& methods) {
       });
   AddForSession<v1::CloseChannelsRequest, v1::CloseChannelsResponse>(
       core, methods, [&core](Session& session, const auto& request, auto&, Reply reply) {
+        const absl::Status size = CheckChannelsOfCall(request.handles_size());
+        if (!size.ok()) return reply(size);
         const Fence fence = session.AfterEarlier(ReplyWhenFenced(core, std::move(reply)));
         const absl::Status notice = absl::AbortedError("the other end was closed");
         for (const uint64_t handle : request.handles()) {

@@ -7,8 +7,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "daemon/rpc/call_meter.h"
-#include "daemon/rpc/relay.h"
-#include "proto/ipc/status_macros.h"
+#include "daemon/security/relay.h"
+#include "proto/base/status_macros.h"
 
 namespace npulink::daemon {
 namespace {
@@ -53,20 +53,20 @@ class ClientConnections::Connection final : public Relay {
   CallMeter meter_;
 };
 
-ClientConnections::ClientConnections(driver::EventLoop& control, Doorkeeper& doorkeeper,
-                                     absl::AnyInvocable<void(ipc::UniqueFd)> serve)
-    : control_(control), doorkeeper_(doorkeeper), serve_(std::move(serve)) {}
+ClientConnections::ClientConnections(driver::EventLoop& control, ConnectionLimiter& limiter,
+                                     absl::AnyInvocable<void(base::UniqueFd)> serve)
+    : control_(control), limiter_(limiter), serve_(std::move(serve)) {}
 
 ClientConnections::~ClientConnections() = default;
 
-void ClientConnections::Accept(ipc::UniqueFd connection) {
-  std::optional<ClientSocket> socket = doorkeeper_.Admit(std::move(connection));
+void ClientConnections::Accept(base::UniqueFd connection) {
+  std::optional<ClientSocket> socket = limiter_.Admit(std::move(connection));
   if (!socket) return;
   const uid_t user = socket->credentials().uid;
-  const Client client{user, doorkeeper_.AllowanceOf(user), ++last_id_};
+  const Client client{user, limiter_.AllowanceOf(user), ++last_id_};
   Relay::Events events{
       .opened =
-          [this, client](ipc::UniqueFd for_grpc) {
+          [this, client](base::UniqueFd for_grpc) {
             clients_[for_grpc.get()] = client;
             serve_(std::move(for_grpc));
           },
@@ -86,7 +86,7 @@ absl::StatusOr<Charge> ClientConnections::ChargeFor(const Client& client, uint64
 
 void ClientConnections::Close(const Client& client, const absl::Status& reason) {
   if (connections_.erase(client.connection) != 0 && !reason.ok()) {
-    doorkeeper_.NoteExpulsion(client.user, reason);
+    limiter_.NoteExpulsion(client.user, reason);
   }
 }
 

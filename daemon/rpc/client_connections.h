@@ -9,8 +9,8 @@
 #include <map>
 #include <memory>
 
-#include "daemon/tenant/doorkeeper.h"
-#include "driver/event_loop.h"
+#include "daemon/session/connection_limiter.h"
+#include "driver/runtime/event_loop.h"
 
 namespace npulink::daemon {
 
@@ -25,11 +25,11 @@ class ClientConnections {
   };
 
   // `serve` gives a descriptor to gRPC.
-  ClientConnections(driver::EventLoop& control, Doorkeeper& doorkeeper,
-                    absl::AnyInvocable<void(ipc::UniqueFd)> serve);
+  ClientConnections(driver::EventLoop& control, ConnectionLimiter& limiter,
+                    absl::AnyInvocable<void(base::UniqueFd)> serve);
   ~ClientConnections();
 
-  void Accept(ipc::UniqueFd connection);
+  void Accept(base::UniqueFd connection);
   void CloseAll();
 
   // `descriptor` is one that gRPC was given, and still holds.
@@ -43,8 +43,8 @@ class ClientConnections {
   void Close(const Client& client, const absl::Status& reason);
 
   driver::EventLoop& control_;
-  Doorkeeper& doorkeeper_;
-  absl::AnyInvocable<void(ipc::UniqueFd)> serve_;
+  ConnectionLimiter& limiter_;
+  absl::AnyInvocable<void(base::UniqueFd)> serve_;
   std::map<uint64_t, std::unique_ptr<Connection>> connections_;
   // By the descriptor that gRPC got, until the next connection gets its number.
   std::map<int, Client> clients_;

@@ -21,7 +21,7 @@
 #include "absl/status/status.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
-#include "driver/executor.h"
+#include "driver/runtime/executor.h"
 
 namespace npulink::daemon {
 
@@ -81,35 +81,6 @@ class Queue {
   const std::unique_ptr<grpc::CompletionQueue> queue_;
   Lease lease_;
   std::thread thread_;
-};
-
-inline std::string PathOf(const google::protobuf::MethodDescriptor& method) {
-  return "/" + method.service()->full_name() + "/" + method.name();
-}
-
-// What gRPC's generator writes for an asynchronous service, made from the descriptor instead, so
-// that one class of call serves every method.
-class AsyncService : public grpc::Service {
- public:
-  explicit AsyncService(const google::protobuf::ServiceDescriptor& service) {
-    using grpc::internal::RpcMethod;
-    for (int index = 0; index < service.method_count(); ++index) {
-      const google::protobuf::MethodDescriptor& method = *service.method(index);
-      const auto type = method.client_streaming()   ? RpcMethod::BIDI_STREAMING
-                        : method.server_streaming() ? RpcMethod::SERVER_STREAMING
-                                                    : RpcMethod::NORMAL_RPC;
-      const std::string& path = paths_.emplace_back(PathOf(method));
-      AddMethod(new grpc::internal::RpcServiceMethod(path.c_str(), type, nullptr));
-      MarkMethodAsync(index);
-    }
-  }
-
-  using Service::RequestAsyncBidiStreaming;
-  using Service::RequestAsyncServerStreaming;
-  using Service::RequestAsyncUnary;
-
- private:
-  std::deque<std::string> paths_;
 };
 
 }  // namespace npulink::daemon

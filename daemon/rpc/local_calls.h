@@ -11,25 +11,32 @@
 #include "daemon/rpc/client_connections.h"
 #include "daemon/rpc/grpc_support.h"
 #include "daemon/rpc/methods.h"
-#include "driver/executor.h"
+#include "driver/runtime/executor.h"
+#include "npulink/v1/operator.grpc.pb.h"
+#include "npulink/v1/session.grpc.pb.h"
+#include "npulink/v1/stream.grpc.pb.h"
 
 namespace npulink::daemon {
 
 // An honest client queues further ones.
 inline constexpr int kMaxCallsPerConnection = 1024;
 
-// Where the calls of one method come from and go to.
-struct MethodRoute {
-  AsyncService& service;
-  const google::protobuf::MethodDescriptor& method;
+struct LocalServices {
+  v1::Sessions::AsyncService sessions;
+  v1::Streams::AsyncService streams;
+  v1::Operator::AsyncService operators;
+};
+
+// This says where calls come from and go to.
+struct CallRoute {
   grpc::ServerCompletionQueue& queue;
   driver::Executor& control;
   Methods& methods;
   ClientConnections& connections;
 };
 
-// Serves the method until the server shuts down.
-void ServeMethod(const MethodRoute& route, Queue::Lease lease);
+// Serves every method until the server shuts down.
+void ServeCalls(LocalServices& services, const CallRoute& route, const Queue::Lease& lease);
 
 }  // namespace npulink::daemon
 

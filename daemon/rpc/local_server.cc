@@ -6,15 +6,11 @@
 #include <grpcpp/server_builder.h>
 #include <grpcpp/server_posix.h>
 
-#include <list>
-
 #include "daemon/rpc/local_calls.h"
 #include "daemon/rpc/server.h"
 
 namespace npulink::daemon {
 namespace {
-
-using google::protobuf::MethodDescriptor;
 
 constexpr int kMaxRequestBytes = 256 << 20;
 static_assert(kMaxOpenCallBytes > 2 * uint64_t{kMaxRequestBytes},
@@ -24,8 +20,8 @@ constexpr int kMaxReflectionThreads = 64;
 
 class GrpcLocalServer final : public LocalServer {
  public:
-  GrpcLocalServer(driver::EventLoop& control, Doorkeeper& doorkeeper)
-      : control_(control), connections_(control, doorkeeper, [this](ipc::UniqueFd connection) {
+  GrpcLocalServer(driver::EventLoop& control, ConnectionLimiter& limiter)
+      : control_(control), connections_(control, limiter, [this](base::UniqueFd connection) {
           grpc::AddInsecureChannelFromFd(server_.get(), connection.release());
         }) {}
 
@@ -45,21 +41,14 @@ class GrpcLocalServer final : public LocalServer {
     builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_DEFLATE, false);
     builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_GZIP, false);
     auto queue = builder.AddCompletionQueue();
-    std::vector<MethodRoute> routes;
-    for (const char* name : {"npulink.v1.Sessions", "npulink.v1.Streams", "npulink.v1.Operator"}) {
-      const auto& type =
-          *google::protobuf::DescriptorPool::generated_pool()->FindServiceByName(name);
-      AsyncService& service = services_.emplace_back(type);
-      builder.RegisterService(&service);
-      for (int index = 0; index < type.method_count(); ++index) {
-        const MethodDescriptor& method = *type.method(index);
-        routes.push_back({service, method, *queue, control_, methods, connections_});
-      }
-    }
+    const CallRoute route{*queue, control_, methods, connections_};
+    builder.RegisterService(&services_.sessions);
+    builder.RegisterService(&services_.streams);
+    builder.RegisterService(&services_.operators);
     server_ = builder.BuildAndStart();
     queue_.emplace(std::move(queue), "rpc");
     if (server_ == nullptr) return absl::InternalError("cannot start the gRPC server");
-    for (const MethodRoute& route : routes) ServeMethod(route, queue_->lease());
+    ServeCalls(services_, route, queue_->lease());
     return absl::OkStatus();
   }
 
@@ -69,7 +58,7 @@ class GrpcLocalServer final : public LocalServer {
     control_.Await([this] { connections_.CloseAll(); });
   }
 
-  void Accept(ipc::UniqueFd connection) override { connections_.Accept(std::move(connection)); }
+  void Accept(base::UniqueFd connection) override { connections_.Accept(std::move(connection)); }
 
   void SetServing(bool serving) override {
     server_->GetHealthCheckService()->SetServingStatus(serving);
@@ -78,7 +67,7 @@ class GrpcLocalServer final : public LocalServer {
  private:
   driver::EventLoop& control_;
   ClientConnections connections_;
-  std::list<AsyncService> services_;
+  LocalServices services_;
   std::unique_ptr<grpc::Server> server_;
   // Drained before the server goes, since its last events still use the server.
   std::optional<Queue> queue_;
@@ -87,9 +76,9 @@ class GrpcLocalServer final : public LocalServer {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<LocalServer>> LocalServer::Start(driver::EventLoop& control,
-                                                                Doorkeeper& doorkeeper,
+                                                                ConnectionLimiter& limiter,
                                                                 Methods& methods) {
-  auto server = std::make_unique<GrpcLocalServer>(control, doorkeeper);
+  auto server = std::make_unique<GrpcLocalServer>(control, limiter);
   if (absl::Status status = server->Start(methods); !status.ok()) return status;
   return server;
 }

@@ -31,9 +31,9 @@ struct Caller {
 using Reply = absl::AnyInvocable<void(const absl::Status&)>;
 
 // The responses of a streaming call. It lasts until the caller leaves, so hold it weakly.
-class Outlet {
+class ResponseStream {
  public:
-  virtual ~Outlet() = default;
+  virtual ~ResponseStream() = default;
   // Responses that have to wait are merged.
   virtual void Send(const google::protobuf::Message& response) = 0;
   // Ends the call with the error, or holds the charge for as long as the call lasts.
@@ -59,11 +59,11 @@ class Methods {
   // `function` takes the caller, the request and the outlet.
   template <typename Request, typename Function>
   void AddStream(Function function) {
-    stream_handlers_[Request::descriptor()] = [function = std::move(function)](
-                                                  const Caller& caller, const Message& request,
-                                                  const std::shared_ptr<Outlet>& outlet) {
-      function(caller, static_cast<const Request&>(request), outlet);
-    };
+    stream_handlers_[Request::descriptor()] =
+        [function = std::move(function)](const Caller& caller, const Message& request,
+                                         const std::shared_ptr<ResponseStream>& responses) {
+          function(caller, static_cast<const Request&>(request), responses);
+        };
   }
 
   // Before the first call.
@@ -73,12 +73,13 @@ class Methods {
     handlers_.at(request.GetDescriptor())({caller.uid, tenants_}, request, response,
                                           std::move(reply));
   }
-  void Handle(const Caller& caller, const Message& request, const std::shared_ptr<Outlet>& outlet) {
+  void Handle(const Caller& caller, const Message& request,
+              const std::shared_ptr<ResponseStream>& responses) {
     const Caller known{caller.uid, tenants_};
     absl::StatusOr<Charge> charge = tenants_->AccountOf(known.tenant())->Take(Quota::kRequests);
     const bool admitted = charge.ok();
-    outlet->Bear(std::move(charge));
-    if (admitted) stream_handlers_.at(request.GetDescriptor())(known, request, outlet);
+    responses->Bear(std::move(charge));
+    if (admitted) stream_handlers_.at(request.GetDescriptor())(known, request, responses);
   }
 
  private:
@@ -88,7 +89,7 @@ class Methods {
 
   Tenants* tenants_ = nullptr;
   Handlers<Message&, Reply> handlers_;
-  Handlers<const std::shared_ptr<Outlet>&> stream_handlers_;
+  Handlers<const std::shared_ptr<ResponseStream>&> stream_handlers_;
 };
 
 }  // namespace npulink::daemon

@@ -1,16 +1,16 @@
 #include <grpcpp/create_channel_posix.h>
-#include <grpcpp/generic/generic_stub.h>
 #include <grpcpp/impl/codegen/proto_utils.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
 #include <grpcpp/server_context.h>
 #include <grpcpp/server_posix.h>
 
-#include "daemon/rpc/grpc_wire.h"
+#include "daemon/peer/identity.h"
+#include "daemon/rpc/grpc_control_stream.h"
 #include "daemon/rpc/server.h"
-#include "daemon/trust/identity.h"
-#include "daemon/trust/tunnel.h"
-#include "proto/ipc/status_macros.h"
+#include "daemon/security/tunnel.h"
+#include "npulink/v1/peer.grpc.pb.h"
+#include "proto/base/status_macros.h"
 
 namespace npulink::daemon {
 namespace {
@@ -19,20 +19,16 @@ using v1::PeerFrame;
 
 constexpr int kMaxFrameBytes = 32 << 20;
 
-const google::protobuf::ServiceDescriptor& PeersService() {
-  return *PeerFrame::descriptor()->file()->FindServiceByName("Peers");
-}
-
-class OutgoingWire final : public GrpcWire {
+class OutgoingStream final : public GrpcControlStream {
  public:
-  OutgoingWire(driver::EventLoop& control, Queue::Lease queue, const Trust& trust,
-               const config::HostPort& address)
-      : GrpcWire(control, std::move(queue)),
+  OutgoingStream(driver::EventLoop& control, Queue::Lease queue, const Trust& trust,
+                 const config::HostPort& address)
+      : GrpcControlStream(control, std::move(queue)),
         tunnel_(Tunnel::Dial(
             control, address,
             trust.tls->uses_certificates() ? std::nullopt : SourceFor(trust.topology, address.ip),
             trust.tls,
-            {[this](ipc::UniqueFd connection) { Call(std::move(connection)); },
+            {[this](base::UniqueFd connection) { Call(std::move(connection)); },
              [this](const absl::Status& failure) { OnTunnelEnded(failure); }})) {}
 
   const Proof& proof() const override { return tunnel_->proof(); }
@@ -44,11 +40,12 @@ class OutgoingWire final : public GrpcWire {
   }
 
  private:
-  void Call(ipc::UniqueFd connection) {
+  void Call(base::UniqueFd connection) {
     grpc::ChannelArguments arguments;
     arguments.SetMaxReceiveMessageSize(kMaxFrameBytes);
-    stub_.emplace(grpc::CreateCustomInsecureChannelFromFd("peer", connection.release(), arguments));
-    stream_ = stub_->PrepareCall(&context_, PathOf(*PeersService().method(0)), queue_.get());
+    stub_ = v1::Peers::NewStub(
+        grpc::CreateCustomInsecureChannelFromFd("peer", connection.release(), arguments));
+    stream_ = stub_->PrepareAsyncExchange(&context_, queue_.get());
     stream_->StartCall(OnControl([this](bool ok) { ok ? Begin() : OnEndOfInput(); }));
   }
 
@@ -73,19 +70,19 @@ class OutgoingWire final : public GrpcWire {
 
   const std::unique_ptr<Tunnel> tunnel_;
   absl::Status tunnel_failure_;
-  std::optional<grpc::TemplatedGenericStub<PeerFrame, PeerFrame>> stub_;
+  std::unique_ptr<v1::Peers::Stub> stub_;
   grpc::ClientContext context_;
   std::unique_ptr<grpc::ClientAsyncReaderWriter<PeerFrame, PeerFrame>> stream_;
   grpc::Status status_;
 };
 
-class IncomingWire final : public GrpcWire {
+class IncomingStream final : public GrpcControlStream {
  public:
-  using GrpcWire::GrpcWire;
+  using GrpcControlStream::GrpcControlStream;
 
-  void Expect(AsyncService& service, grpc::ServerCompletionQueue& queue, Completion on_call) {
-    service.RequestAsyncBidiStreaming(0, &context_, &stream_, &queue, &queue,
-                                      OnControl(std::move(on_call)));
+  void Expect(v1::Peers::AsyncService& service, grpc::ServerCompletionQueue& queue,
+              Completion on_call) {
+    service.RequestExchange(&context_, &stream_, &queue, &queue, OnControl(std::move(on_call)));
   }
 
   int connection() const { return ConnectionOf(context_); }
@@ -117,16 +114,17 @@ class GrpcPeerServer final : public PeerServer {
  public:
   GrpcPeerServer(driver::EventLoop& control, Trust trust) : control_(control), trust_(trust) {}
 
-  absl::Status Start(Door::Events events) {
+  absl::Status Start(PeerListener::Events events) {
     const std::optional<config::HostPort>& address = trust_.topology.listen_address();
     if (!address) {
       queue_.emplace(std::make_unique<grpc::CompletionQueue>(), "peers");
       return absl::OkStatus();
     }
-    events.serve = [this](ipc::UniqueFd connection) {
+    events.serve = [this](base::UniqueFd connection) {
       grpc::AddInsecureChannelFromFd(server_.get(), connection.release());
     };
-    ASSIGN_OR_RETURN(door_, Door::Open(control_, *address, trust_, std::move(events)));
+    ASSIGN_OR_RETURN(peer_listener_,
+                     PeerListener::Open(control_, *address, trust_, std::move(events)));
     grpc::ServerBuilder builder;
     builder.SetMaxReceiveMessageSize(kMaxFrameBytes);
     builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, 1);
@@ -145,29 +143,30 @@ class GrpcPeerServer final : public PeerServer {
 
   ~GrpcPeerServer() override {
     if (server_ == nullptr) return;
-    control_.Await([this] { door_.reset(); });
+    control_.Await([this] { peer_listener_.reset(); });
     server_->Shutdown(std::chrono::system_clock::now());
   }
 
-  std::shared_ptr<Wire> Dial(const config::HostPort& address) override {
-    return std::make_shared<OutgoingWire>(control_, queue_->lease(), trust_, address);
+  std::shared_ptr<ControlStream> Dial(const config::HostPort& address) override {
+    return std::make_shared<OutgoingStream>(control_, queue_->lease(), trust_, address);
   }
 
  private:
   void ExpectCall(const Queue::Lease& lease) {
-    const auto wire = std::make_shared<IncomingWire>(control_, lease);
-    wire->Expect(service_, *calls_, [this, wire, lease](bool ok) {
+    const auto control_stream = std::make_shared<IncomingStream>(control_, lease);
+    control_stream->Expect(service_, *calls_, [this, control_stream, lease](bool ok) {
       if (!ok) return;
       ExpectCall(lease);
-      if (door_ == nullptr) return wire->Close(absl::UnavailableError("this daemon is stopping"));
-      door_->OnCall(wire->connection(), wire);
+      if (peer_listener_ == nullptr)
+        return control_stream->Close(absl::UnavailableError("this daemon is stopping"));
+      peer_listener_->OnCall(control_stream->connection(), control_stream);
     });
   }
 
   driver::EventLoop& control_;
   const Trust trust_;
-  std::unique_ptr<Door> door_;
-  AsyncService service_{PeersService()};
+  std::unique_ptr<PeerListener> peer_listener_;
+  v1::Peers::AsyncService service_;
   grpc::ServerCompletionQueue* calls_ = nullptr;
   std::unique_ptr<grpc::Server> server_;
   // Drained before the server goes, since its last events still use the server.
@@ -177,7 +176,8 @@ class GrpcPeerServer final : public PeerServer {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<PeerServer>> PeerServer::Start(driver::EventLoop& control,
-                                                              Trust trust, Door::Events events) {
+                                                              Trust trust,
+                                                              PeerListener::Events events) {
   auto server = std::make_unique<GrpcPeerServer>(control, trust);
   RETURN_IF_ERROR(server->Start(std::move(events)));
   return server;

@@ -7,12 +7,12 @@
 
 #include "absl/status/statusor.h"
 #include "config/address.h"
-#include "daemon/peer/wire.h"
+#include "daemon/peer/control_stream.h"
 #include "daemon/rpc/methods.h"
-#include "daemon/tenant/doorkeeper.h"
-#include "daemon/trust/door.h"
-#include "driver/event_loop.h"
-#include "proto/ipc/unique_fd.h"
+#include "daemon/security/peer_listener.h"
+#include "daemon/session/connection_limiter.h"
+#include "driver/runtime/event_loop.h"
+#include "proto/base/unique_fd.h"
 
 namespace npulink::daemon {
 
@@ -23,25 +23,26 @@ namespace npulink::daemon {
 class LocalServer {
  public:
   static absl::StatusOr<std::unique_ptr<LocalServer>> Start(driver::EventLoop& control,
-                                                            Doorkeeper& doorkeeper,
+                                                            ConnectionLimiter& limiter,
                                                             Methods& methods);
   virtual ~LocalServer() = default;
 
   // On the control loop. gRPC shows no credentials of a socket that it accepted itself.
-  virtual void Accept(ipc::UniqueFd connection) = 0;
+  virtual void Accept(base::UniqueFd connection) = 0;
   // What the health service says.
   virtual void SetServing(bool serving) = 0;
 };
 
-// Calls from and to other daemons. All wires must have been closed before it is destroyed.
+// Calls from and to other daemons. All control streams must have been closed before it is
+// destroyed.
 class PeerServer {
  public:
   // On the control loop. If the node has no address, it only dials. It sets `events.serve` itself.
   static absl::StatusOr<std::unique_ptr<PeerServer>> Start(driver::EventLoop& control, Trust trust,
-                                                           Door::Events events);
+                                                           PeerListener::Events events);
   virtual ~PeerServer() = default;
 
-  virtual std::shared_ptr<Wire> Dial(const config::HostPort& address) = 0;
+  virtual std::shared_ptr<ControlStream> Dial(const config::HostPort& address) = 0;
 };
 
 }  // namespace npulink::daemon

@@ -6,7 +6,7 @@
 #include <functional>
 #include <utility>
 
-#include "daemon/core.h"
+#include "daemon/core/core.h"
 #include "daemon/rpc/methods.h"
 #include "npulink/v1/common.pb.h"
 #include "npulink/v1/operator.pb.h"
@@ -15,7 +15,7 @@ namespace npulink::daemon {
 
 void AddSessionMethods(Core& core, Methods& methods);
 // `set_serving` is told when draining begins and ends.
-void AddUpkeepMethods(Core& core, Methods& methods, std::function<void(bool)> set_serving);
+void AddAdminMethods(Core& core, Methods& methods, std::function<void(bool)> set_serving);
 void AddChannelMethods(Core& core, Methods& methods);
 void AddStreamMethods(Core& core, Methods& methods);
 void AddStatusMethods(Core& core, Methods& methods);

@@ -3,8 +3,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "daemon/rpc/services.h"
-#include "proto/discovery.h"
-#include "proto/ipc/status_macros.h"
+#include "proto/base/features.h"
+#include "proto/base/status_macros.h"
 #include "proto/outcome.h"
 
 namespace npulink::daemon {
@@ -81,6 +81,9 @@ void AddSessionMethods(Core& core, Methods& methods) {
         DescribeNode(core, *response.mutable_node());
         if (const driver::Hardware* hardware = core.devices.back_end().hardware()) {
           response.set_importer_id(hardware->importer_id);
+          (*response.mutable_refusals())[kAddressableDevices] =
+              "npulinkd drives real devices, whose memory npulink's ACL library cannot reach; link "
+              "CANN's ACL, and take the rest from `pkg-config npulink-cann-comm`";
         }
         for (const auto& [call, text] : core.settings.product.Refusals()) {
           (*response.mutable_refusals())[call] = text;
@@ -99,7 +102,10 @@ void AddSessionMethods(Core& core, Methods& methods) {
         // The client's next task must find its labels back in place, on the ring's loop.
         session.VisitStreams([done = ReplyWhenFenced(core, std::move(reply))](Scheduler&) {});
       });
-  AddImmediate<v1::RegisterResponse>(core, methods, &Session::Register);
+  AddForSession<v1::RegisterRequest, v1::RegisterResponse>(
+      core, methods, [](Session& session, const auto& request, auto&, Reply reply) {
+        session.Register(request, std::move(reply));
+      });
   AddImmediate<v1::OpenEndpointResponse>(core, methods, &Session::OpenEndpoint);
   AddImmediate<v1::ListenResponse>(core, methods, &Session::Listen);
 

@@ -1,10 +1,10 @@
 #include <unistd.h>
 
-#include "absl/strings/escaping.h"
 #include "config/text.h"
-#include "daemon/desk/desk.h"
+#include "daemon/calls/call_server.h"
 #include "daemon/rpc/services.h"
 #include "npulink/v1/operator.pb.h"
+#include "proto/base/text.h"
 #include "proto/versions.h"
 
 namespace npulink::daemon {
@@ -19,16 +19,16 @@ void Describe(const Session& session, v1::SessionInfo& info) {
   info.set_program(session.program());
   for (const auto& [id, endpoint] : session.endpoints()) {
     v1::EndpointInfo& entry = *info.add_endpoints();
-    if (endpoint.name) entry.set_name(endpoint.name->ToString());
-    entry.set_cluster_id(endpoint.cluster_id);
-    entry.set_device(endpoint.device);
+    if (endpoint->name) entry.set_name(endpoint->name->ToString());
+    entry.set_cluster_id(endpoint->cluster_id);
+    entry.set_device(endpoint->device);
   }
-  info.set_regions(owner.memory->space.region_count());
-  info.set_caches(owner.memory->space.cache_count());
+  info.set_regions(owner.resources->space.region_count());
+  info.set_caches(owner.resources->space.cache_count());
   info.set_shared_bytes(session.shared_bytes());
-  info.set_offers(owner.memory->desk->offer_count());
-  info.set_claims(owner.memory->desk->claim_count());
-  info.set_own_claims(owner.memory->own_claims);
+  info.set_offers(session.calls().offer_count());
+  info.set_claims(session.calls().claim_count());
+  info.set_own_claims(owner.resources->own_claims);
 }
 
 void Describe(const Peer& peer, const Caller& caller, v1::PeerInfo& info) {
@@ -39,7 +39,7 @@ void Describe(const Peer& peer, const Caller& caller, v1::PeerInfo& info) {
   if (peer.met()) info.set_protocol_version(kPeerProtocolVersion);
   info.set_transport(peer.transport());
   info.set_fallback(peer.fallback());
-  for (const Fabric::Rail& rail : peer.rails()) {
+  for (const ThreadedDataPlane::Rail& rail : peer.rails()) {
     v1::RailInfo& entry = *info.add_rails() = DescribeRail(rail);
     if (!SeesAll(caller)) continue;
     entry.set_bytes_received(rail.report->bytes_received);
@@ -125,13 +125,13 @@ v1::RailInfo DescribeRail(const DataPlane::Rail& rail) {
 void DescribeNode(const Core& core, v1::NodeInfo& node) {
   node.set_node_id(core.topology.local().node_id);
   if (const auto& address = core.topology.listen_address()) node.set_address(address->ToString());
-  node.set_deploy_res_path(absl::Utf8SafeCEscape(core.topology.local().DeployResPath()));
+  node.set_deploy_res_path(base::Printable(core.topology.local().DeployResPath()));
   node.set_version(NPULINK_VERSION);
   const Tls& tls = *core.tls;
   node.set_tls(tls.uses_certificates());
   if (node.tls()) node.set_certificate_expiry(absl::ToUnixSeconds(tls.expiry()));
   if (!tls.key_file().empty()) {
-    node.set_cluster_key_file(config::Printable(tls.key_file()));
+    node.set_cluster_key_file(base::Printable(tls.key_file()));
     for (const ClusterKey& key : tls.keys()) node.add_cluster_key_ids(key.Id());
   }
   node.set_driver(core.settings.driver);

@@ -9,7 +9,8 @@
 #include "absl/strings/str_cat.h"
 #include "daemon/rpc/services.h"
 #include "npulink/v1/stream.pb.h"
-#include "proto/ipc/status_macros.h"
+#include "proto/base/status_macros.h"
+#include "proto/base/text.h"
 
 namespace npulink::daemon {
 namespace {
@@ -64,8 +65,7 @@ void DescribeStream(const StreamReport& report, v1::StreamInfo& info) {
   failed.mutable_cause()->set_code(static_cast<int>(report.failure->cause.code()));
   // A host function's text may be any bytes, and a message that is not UTF-8 is refused whole.
   const std::string text(report.failure->cause.message());
-  failed.mutable_cause()->set_message(
-      std::ranges::all_of(text, absl::ascii_isprint) ? text : absl::CHexEscape(text));
+  failed.mutable_cause()->set_message(base::Printable(text));
 }
 
 // Answers with what `function` makes of the session's scheduler, on that one's loop.

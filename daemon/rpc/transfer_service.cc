@@ -8,6 +8,7 @@
 #include "config/text.h"
 #include "daemon/rpc/services.h"
 #include "npulink/v1/operator.pb.h"
+#include "proto/base/text.h"
 
 namespace npulink::daemon {
 namespace {
@@ -32,12 +33,12 @@ void DescribeTransfer(const Progress& transfer, driver::Clock::time_point at,
   info.set_quiet_ms(MillisecondsOf(at - transfer.last_progress));
 }
 
-void AddTotals(const Tally::Totals& totals, v1::TransferTotals& sum) {
+void AddTotals(const PeerStats::Totals& totals, v1::TransferTotals& sum) {
   const auto& [in, out, copy] = totals.ways;
   sum.set_bytes_received(sum.bytes_received() + in.bytes);
   sum.set_bytes_sent(sum.bytes_sent() + out.bytes);
   sum.set_bytes_copied(sum.bytes_copied() + copy.bytes);
-  for (const Tally::Totals::Way& way : totals.ways) {
+  for (const PeerStats::Totals::Way& way : totals.ways) {
     sum.set_done(std::accumulate(way.durations.begin(), way.durations.end(), sum.done()));
   }
   sum.set_failed(std::accumulate(totals.failures.begin(), totals.failures.end(), sum.failed()));
@@ -55,10 +56,10 @@ void ListTransfers(const Core& core, const Caller& caller, size_t limit,
     return entry->second;
   };
 
-  std::vector<std::pair<Progress, const Tally::Name*>> oldest;
+  std::vector<std::pair<Progress, const PeerStats::Name*>> oldest;
   uint64_t in_flight = 0;
   v1::TransferTotals& totals = *list.mutable_totals();
-  for (const auto& entry : core.ledger.Tallies()) {
+  for (const auto& entry : core.stats.AllPeerStats()) {
     if (visible(entry.first.user)) AddTotals(entry.second.totals(), totals);
     const size_t enough = oldest.size() + limit;
     entry.second.ForEachInFlight([&](const Progress& transfer) {
@@ -78,7 +79,7 @@ void ListTransfers(const Core& core, const Caller& caller, size_t limit,
     info.set_peer(name->peer);
     info.set_transport(name->transport);
   }
-  for (const FailureLog::Failure& failure : core.ledger.failures().Latest()) {
+  for (const FailureLog::Failure& failure : core.stats.failures().Latest()) {
     if (static_cast<size_t>(list.failures_size()) == limit) break;
     if (!visible(failure.transfer.user)) continue;
     v1::FailedTransfer& info = *list.add_failures();
@@ -88,7 +89,7 @@ void ListTransfers(const Core& core, const Caller& caller, size_t limit,
     info.set_ago_ms(MillisecondsOf(now - failure.ended));
     info.set_reason(kFailureReasons[ReasonOf(failure.cause)]);
     // A peer's text may be any bytes, and a message that is not UTF-8 is refused whole.
-    info.set_message(config::Printable(failure.cause.message()));
+    info.set_message(base::Printable(failure.cause.message()));
   }
 }
 

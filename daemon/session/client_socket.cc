@@ -50,7 +50,7 @@ class InterruptTimer {
 
 struct Closing {
   Charge charge;
-  std::vector<ipc::UniqueFd> descriptors;
+  std::vector<base::UniqueFd> descriptors;
 };
 
 void* Close(void* argument) {
@@ -64,7 +64,7 @@ void* Close(void* argument) {
 InterruptWaits::InterruptWaits() { InterruptTimer::SetPeriod(kInterruptNanoseconds); }
 InterruptWaits::~InterruptWaits() { InterruptTimer::SetPeriod(0); }
 
-ClientSocket::ClientSocket(ipc::UniqueFd socket) : socket_(std::move(socket)) {
+ClientSocket::ClientSocket(base::UniqueFd socket) : socket_(std::move(socket)) {
   // That cannot fail on a Unix socket. On any other, the client would be no user at all.
   socklen_t size = sizeof(credentials_);
   getsockopt(socket_.get(), SOL_SOCKET, SO_PEERCRED, &credentials_, &size);
@@ -76,7 +76,7 @@ ClientSocket::~ClientSocket() {
   socket_.reset();
 }
 
-bool IsExpectedDescriptor(const ipc::UniqueFd& descriptor) {
+bool IsExpectedDescriptor(const base::UniqueFd& descriptor) {
   // Unlike fstat(), neither of these asks the descriptor's file system.
   if (fcntl(descriptor.get(), F_GET_SEALS) >= 0) return true;
   std::error_code ignored;
@@ -86,7 +86,7 @@ bool IsExpectedDescriptor(const ipc::UniqueFd& descriptor) {
          name.starts_with("pidfd:");
 }
 
-void CloseInBackground(std::vector<ipc::UniqueFd> descriptors, Charge charge) {
+void CloseInBackground(std::vector<base::UniqueFd> descriptors, Charge charge) {
   auto* const closing = new Closing{std::move(charge), std::move(descriptors)};
   // With no thread to be had they stay open, and charged.
   pthread_t thread{};

@@ -11,7 +11,7 @@
 
 #include <sys/socket.h>
 #include "daemon/tenant/account.h"
-#include "proto/ipc/unique_fd.h"
+#include "proto/base/unique_fd.h"
 
 namespace npulink::daemon {
 
@@ -27,7 +27,7 @@ class InterruptWaits {
 // A connection from a client. Read it only under InterruptWaits.
 class ClientSocket {
  public:
-  explicit ClientSocket(ipc::UniqueFd socket);
+  explicit ClientSocket(base::UniqueFd socket);
   ClientSocket(ClientSocket&&) = default;
   ClientSocket& operator=(ClientSocket&&) = delete;
   ~ClientSocket();
@@ -41,15 +41,15 @@ class ClientSocket {
  private:
   ucred credentials_{.pid = 0, .uid = static_cast<uid_t>(-1), .gid = static_cast<gid_t>(-1)};
   Charge charge_;
-  ipc::UniqueFd socket_;
+  base::UniqueFd socket_;
 };
 
 // Whether it is a memfd, an eventfd or a pidfd. Those are all that the library passes, and no call
 // on them waits for another process.
-bool IsExpectedDescriptor(const ipc::UniqueFd& descriptor);
+bool IsExpectedDescriptor(const base::UniqueFd& descriptor);
 
 // Closes them on a thread of their own, which holds the charge until it is done.
-void CloseInBackground(std::vector<ipc::UniqueFd> descriptors, Charge charge);
+void CloseInBackground(std::vector<base::UniqueFd> descriptors, Charge charge);
 
 }  // namespace npulink::daemon
 

@@ -3,15 +3,17 @@
 #include <poll.h>
 #include <sys/epoll.h>
 
+#include <algorithm>
 #include <array>
+#include <set>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "daemon/desk/desk.h"
+#include "daemon/calls/call_server.h"
 #include "daemon/link/journal.h"
-#include "daemon/log.h"
-#include "proto/ipc/mapping.h"
-#include "proto/ipc/status_macros.h"
+#include "daemon/process/log.h"
+#include "proto/base/mapping.h"
+#include "proto/base/status_macros.h"
 
 namespace npulink::daemon {
 namespace {
@@ -24,47 +26,36 @@ constexpr size_t kMaxEndpoints = 4096;
 constexpr size_t kMaxProgramBytes = 255;
 constexpr size_t kMaxFormatBytes = 256;
 
-// Regions and transfers may hold memory after its session has let go, and it counts until they do.
-struct ChargedMemory {
-  std::shared_ptr<driver::DeviceMemory> memory;
-  Charge bytes;
-  Charge allocation;
-};
-
 absl::Status NoDescriptors() {
   return absl::ResourceExhaustedError(
       "the descriptors did not arrive; npulinkd may have reached its limit of open files");
 }
 
 absl::StatusOr<std::shared_ptr<ipc::SessionRing>> MapRing(int fd) {
-  ASSIGN_OR_RETURN(ipc::Mapping mapping,
-                   ipc::Mapping::OfSealedMemory(fd, sizeof(ipc::SessionRing)));
-  const auto owner = std::make_shared<ipc::Mapping>(std::move(mapping));
+  ASSIGN_OR_RETURN(base::Mapping mapping,
+                   base::Mapping::OfSealedMemory(fd, sizeof(ipc::SessionRing)));
+  const auto owner = std::make_shared<base::Mapping>(std::move(mapping));
   return std::shared_ptr<ipc::SessionRing>(owner,
                                            reinterpret_cast<ipc::SessionRing*>(owner->data()));
 }
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Session>> Session::Attach(const Context& context, uint32_t id,
-                                                         const v1::AttachRequest& request,
-                                                         std::unique_ptr<Inbox> inbox,
-                                                         std::vector<ipc::UniqueFd> descriptors,
-                                                         driver::Callback on_exit) {
+absl::StatusOr<std::unique_ptr<Session>> Session::Attach(
+    const Context& context, uint32_t id, const v1::AttachRequest& request,
+    std::unique_ptr<DescriptorSocket> descriptor_socket, std::vector<base::UniqueFd> descriptors,
+    driver::Callback on_exit) {
   if (descriptors.size() != 3) return NoDescriptors();
   ASSIGN_OR_RETURN(std::shared_ptr<ipc::SessionRing> ring, MapRing(descriptors[0].get()));
 
-  std::unique_ptr<Session> session(new Session(context, std::move(inbox)));
-  Owner& owner = session->owner_;
-  owner.session = owner.memory->owner = id;
-  ClientMemory& memory = *owner.memory;
-  memory.isolated = context.devices.back_end().Isolate();
-  memory.device = memory.isolated ? memory.isolated.get() : &context.devices.back_end();
-  memory.workers = &context.fabric.workers();
-  memory.gate = &context.fabric.gate();
-  memory.local_path = context.peers.self()->path().get();
-  owner.uid = memory.user = session->inbox_->credentials().uid;
-  memory.process = session->pid();
+  std::unique_ptr<Session> session(new Session(context, std::move(descriptor_socket)));
+  Owner& owner = *session->owner_;
+  SessionResources& resources = *owner.resources;
+  owner.session = resources.id = id;
+  owner.uid = resources.user = session->descriptor_socket_->credentials().uid;
+  resources.process = session->pid();
+  resources.device = context.devices.NewView();
+  resources.drain_state = &context.data_plane.drain_state();
   owner.tenant = context.tenants.tenancy().TenantOf(owner.uid);
   owner.account = context.tenants.AccountOf(owner.tenant);
   ASSIGN_OR_RETURN(session->charge_, owner.account->Take(Quota::kSessions));
@@ -79,25 +70,25 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Attach(const Context& context,
       session->pidfd_watch_,
       context.control.WatchFd(session->pidfd_.get(), EPOLLIN,
                               [exit = std::move(on_exit)](uint32_t) mutable { exit(); }));
-  session->ring_server_ = RingServer::Open(context.fabric.NextLoop(), std::move(descriptors[1]),
-                                           {.ring = std::move(ring),
-                                            .memory = owner.memory,
-                                            .conduits = owner.conduits,
-                                            .local_path = context.peers.self()->path(),
-                                            .workers = &context.fabric.workers()},
-                                           owner.account);
+  session->ring_server_ = RingServer::Open(
+      context.data_plane.NextLoop(), std::move(descriptors[1]),
+      {std::move(ring), owner.resources, owner.channels, context.peers.self()->path()},
+      owner.account);
   return session;
 }
 
 Session::~Session() {
   if (ring_server_ == nullptr) return;
-  owner_.journal = nullptr;
+  owner_->journal = nullptr;
+  owner_->has_ended = [] { return true; };
   const absl::Status notice = absl::AbortedError("the process at the other end has ended");
   // A client that lives on takes the closing of its socket as a fence.
-  const Fence fence = AfterEarlier(MakeFence(context_.control, [socket = inbox_->Detach()] {}));
-  for (auto& [id, endpoint] : endpoints_) Dismantle(endpoint, notice, fence);
-  owner_.memory->space.RemoveEndpoint(0, fence);
-  context_.fabric.Sweep();
+  const Fence fence =
+      AfterEarlier(MakeFence(context_.control, [socket = descriptor_socket_->Detach()] {}));
+  for (auto& [id, endpoint] : endpoints_) Dismantle(std::move(endpoint), notice, fence);
+  owner_->resources->space.RemoveEndpoint(0, fence);
+  for (const auto& [id, segment] : segments_) segment->HoldUntilClosed(fence);
+  context_.data_plane.Sweep(owner_->session);
   ring_server_->Close(fence);
 }
 
@@ -111,27 +102,27 @@ absl::Status Session::Restore(const v1::RestoreRequest& request, v1::RestoreResp
     published.set_name(label.name());
     published.set_value(label.value());
     published.set_id(label.id());
-    owner_.memory->desk->Republish(label.endpoint(), std::move(published));
+    ring_server_->calls().Republish(label.endpoint(), std::move(published));
   }
   size_t links = 0;
-  for (const auto& [slot, record] : owner_.journal->Load()) {
+  for (const auto& [slot, record] : owner_->journal->Load()) {
     const auto endpoint = endpoints_.find(record.endpoint);
-    if (endpoint != endpoints_.end() && context_.resumer.Restore(endpoint->second, slot, record)) {
+    if (endpoint != endpoints_.end() && context_.resumer.Restore(*endpoint->second, slot, record)) {
       ++links;
     } else {
-      owner_.journal->Erase(slot);
+      owner_->journal->Erase(slot);
     }
   }
   for (const auto& [id, name] : request.names()) {
     const auto endpoint = endpoints_.find(id);
     if (endpoint == endpoints_.end()) continue;
-    if (const absl::Status refusal = context_.names.Reclaim(endpoint->second, name);
+    if (const absl::Status refusal = context_.names.Reclaim(*endpoint->second, name);
         !refusal.ok()) {
-      Log(Level::kWarning, "session ", owner_.session, " has lost a name: ", refusal.message());
+      Log(Level::kWarning, "session ", owner_->session, " has lost a name: ", refusal.message());
       (*response.mutable_lost_names())[id] = std::string(refusal.message());
     }
   }
-  Log(Level::kInfo, "session ", owner_.session, " is back, with ", links, " links to resume");
+  Log(Level::kInfo, "session ", owner_->session, " is back, with ", links, " links to resume");
   return absl::OkStatus();
 }
 
@@ -145,12 +136,70 @@ Fence Session::AfterEarlier(Fence fence) {
 }
 
 bool Session::HasEnded() const {
-  std::array<pollfd, 2> signs = {{{pidfd_.get(), POLLIN, 0}, {inbox_->socket(), POLLRDHUP, 0}}};
+  std::array<pollfd, 2> signs = {
+      {{pidfd_.get(), POLLIN, 0}, {descriptor_socket_->socket(), POLLRDHUP, 0}}};
   return poll(signs.data(), signs.size(), 0) > 0;
 }
 
-absl::Status Session::Register(const v1::RegisterRequest& request) {
-  ASSIGN_OR_RETURN(Segments imported, Import(request));
+void Session::Register(const v1::RegisterRequest& request,
+                       absl::AnyInvocable<void(const absl::Status&)> done) {
+  if (const absl::Status refusal = CheckSegments(request); !refusal.ok()) return done(refusal);
+  const auto is_keyed = [](const v1::Segment& segment) { return !segment.key().empty(); };
+  if (std::ranges::none_of(request.segments(), is_keyed)) return done(Complete(request, {}));
+
+  if (imports_wanted_ == nullptr) imports_wanted_ = std::make_shared<bool>();
+  auto finish = [this, wanted = std::weak_ptr(imports_wanted_), &request, done = std::move(done),
+                 step = AfterEarlier(nullptr)](const Segments& imported,
+                                               absl::Status status) mutable {
+    if (wanted.expired()) status = absl::CancelledError("the registration was given up");
+    if (status.ok()) status = Complete(request, imported);
+    for (const auto& [id, segment] : imported) {
+      if (!status.ok() && segment != nullptr) segment->HoldUntilClosed(step);
+    }
+    done(status);
+  };
+  const Segment::Importer importer{context_.devices, *owner_->account, *owner_->resources};
+  owner_->resources->device->Submit(
+      {.owner = owner_->session, .on_device = true},
+      [&control = context_.control, &request, importer, owner = owner_, is_keyed,
+       finish = std::move(finish)](driver::DeviceContext& context) mutable {
+        Segments imported;
+        const absl::Status status = [&] {
+          for (const v1::Segment& wanted : request.segments()) {
+            if (!is_keyed(wanted)) continue;
+            ASSIGN_OR_RETURN(imported[wanted.id()], Segment::ByKey(importer, wanted, context));
+          }
+          return absl::OkStatus();
+        }();
+        control.Post([finish = std::move(finish), owner = std::move(owner),
+                      imported = std::move(imported),
+                      status]() mutable { finish(imported, status); });
+      });
+}
+
+absl::Status Session::CheckSegments(const v1::RegisterRequest& request) const {
+  std::set<uint64_t> ids;
+  for (const v1::Segment& wanted : request.segments()) {
+    if (wanted.id() == 0 || segments_.contains(wanted.id()) || !ids.insert(wanted.id()).second) {
+      return absl::AlreadyExistsError(StrCat("segment id ", wanted.id(), " is taken"));
+    }
+  }
+  if (segments_.size() + ids.size() <= kMaxSegments) return absl::OkStatus();
+  return absl::ResourceExhaustedError(
+      StrCat("a process may have ", kMaxSegments, " large allocations; make fewer, larger ones"));
+}
+
+absl::Status Session::Complete(const v1::RegisterRequest& request, Segments imported) {
+  // Another call may have come while the imports ran.
+  RETURN_IF_ERROR(CheckSegments(request));
+  for (const v1::Segment& wanted : request.segments()) {
+    if (!wanted.key().empty()) continue;
+    auto descriptors = descriptor_socket_->Take(wanted.id());
+    if (!descriptors || descriptors->size() != 1) return NoDescriptors();
+    ASSIGN_OR_RETURN(imported[wanted.id()],
+                     Segment::ByDescriptor({context_.devices, *owner_->account, *owner_->resources},
+                                           wanted, std::move(descriptors->front())));
+  }
   std::vector<std::shared_ptr<Region>> regions;
   for (const v1::Region& wanted : request.regions()) {
     ASSIGN_OR_RETURN(std::shared_ptr<Region> region, MakeRegion(wanted, imported));
@@ -166,40 +215,15 @@ absl::Status Session::Register(const v1::RegisterRequest& request) {
                       .tensors = {cache.tensors().begin(), cache.tensors().end()},
                       .blocks = cache.blocks(),
                       .block_bytes = cache.block_bytes(),
-                      .format = cache.format()});
+                      .format = cache.format(),
+                      .block_stride = cache.block_stride()});
   }
-  RETURN_IF_ERROR(owner_.memory->space.Add(regions, std::move(caches)));
+  RETURN_IF_ERROR(owner_->resources->space.Add(regions, std::move(caches)));
   segments_.merge(imported);
   for (const std::shared_ptr<Region>& region : regions) {
     if (region->endpoint != 0) context_.devices.Prefault(region);
   }
   return absl::OkStatus();
-}
-
-absl::StatusOr<Session::Segments> Session::Import(const v1::RegisterRequest& request) {
-  Segments imported;
-  for (const v1::Segment& wanted : request.segments()) {
-    auto descriptors = inbox_->Take(wanted.id());
-    const bool keyed = !wanted.key().empty();
-    if (!keyed && (!descriptors || descriptors->size() != 1)) return NoDescriptors();
-    if (wanted.id() == 0 || segments_.contains(wanted.id()) || imported.contains(wanted.id())) {
-      return absl::AlreadyExistsError(StrCat("segment id ", wanted.id(), " is taken"));
-    }
-    if (segments_.size() + imported.size() >= kMaxSegments) {
-      return absl::ResourceExhaustedError(StrCat("a process may have ", kMaxSegments,
-                                                 " large allocations; make fewer, larger ones"));
-    }
-    const auto held = std::make_shared<ChargedMemory>();
-    ASSIGN_OR_RETURN(held->bytes, owner_.account->Take(Quota::kMemory, wanted.size()));
-    ASSIGN_OR_RETURN(held->allocation, owner_.account->Take(Quota::kAllocations));
-    ASSIGN_OR_RETURN(held->memory,
-                     keyed ? context_.devices.ImportByKey(*owner_.memory->device, wanted.device(),
-                                                          wanted.key(), wanted.size())
-                           : context_.devices.Import(
-                                 wanted.device(), std::move(descriptors->front()), wanted.size()));
-    imported[wanted.id()] = {{held, held->memory.get()}, wanted.size()};
-  }
-  return imported;
 }
 
 absl::StatusOr<std::shared_ptr<Region>> Session::MakeRegion(const v1::Region& wanted,
@@ -215,28 +239,34 @@ absl::StatusOr<std::shared_ptr<Region>> Session::MakeRegion(const v1::Region& wa
 
   const Segments& segments = imported.contains(wanted.segment()) ? imported : segments_;
   const auto found = segments.find(wanted.segment());
-  if (found == segments.end() || wanted.length() > found->second.size ||
-      wanted.segment_offset() > found->second.size - wanted.length()) {
+  if (found == segments.end() || wanted.length() > found->second->size() ||
+      wanted.segment_offset() > found->second->size() - wanted.length()) {
     return absl::OutOfRangeError(StrCat("the ", wanted.length(), " bytes at 0x",
                                         absl::Hex(wanted.address()),
                                         " do not lie within a live allocation"));
   }
-  region->segment = found->second.memory;
+  region->segment = {found->second, &found->second->memory()};
   region->data = region->segment->data() + wanted.segment_offset();
   region->opaque = !region->segment->addressable();
   return region;
 }
 
 void Session::Release(const v1::ReleaseRequest& request, const Fence& fence) {
+  const Fence held = AfterEarlier(fence);
+  imports_wanted_ = nullptr;
   std::vector<CacheKey> caches;
   for (const v1::CacheId& cache : request.caches())
     caches.push_back({cache.endpoint(), cache.id()});
   for (const uint64_t id : request.segments()) {
-    // Its descriptor may still be waiting for a Register that failed.
-    if (segments_.erase(id) == 0) inbox_->Take(id);
+    if (const auto released = segments_.extract(id)) {
+      released.mapped()->HoldUntilClosed(held);
+    } else {
+      // Its descriptor may still be waiting for a Register that failed.
+      descriptor_socket_->Take(id);
+    }
   }
-  owner_.memory->space.Remove(request.regions(), caches, AfterEarlier(fence));
-  context_.fabric.Sweep();
+  owner_->resources->space.Remove(request.regions(), caches, held);
+  context_.data_plane.Sweep(owner_->session);
   ring_server_->Sweep();
 }
 
@@ -248,12 +278,12 @@ absl::Status Session::OpenEndpoint(const v1::OpenEndpointRequest& request) {
   if (endpoints_.size() >= kMaxEndpoints) {
     return absl::ResourceExhaustedError(StrCat("a process may have ", kMaxEndpoints, " endpoints"));
   }
-  const auto entry = endpoints_.emplace(
-      request.endpoint(),
-      Endpoint{owner_, request.endpoint(), request.device(), request.cluster_id()});
-  absl::Status named = context_.names.Rename(entry.first->second, request.name());
-  if (!named.ok()) endpoints_.erase(entry.first);
-  return named;
+  const std::shared_ptr<Endpoint> endpoint(
+      new Endpoint{*owner_, request.endpoint(), request.device(), request.cluster_id()},
+      [owner = owner_](const Endpoint* closed) { delete closed; });
+  RETURN_IF_ERROR(context_.names.Rename(*endpoint, request.name()));
+  endpoints_.emplace(endpoint->id, endpoint);
+  return absl::OkStatus();
 }
 
 absl::Status Session::Listen(const v1::ListenRequest& request) {
@@ -269,28 +299,31 @@ void Session::CloseEndpoint(uint32_t id, const Fence& fence) {
   const Fence held = AfterEarlier(fence);
   const auto found = endpoints_.find(id);
   if (found == endpoints_.end()) return;
-  Dismantle(found->second, absl::AbortedError("the other end has closed its endpoint"), held);
+  Dismantle(std::move(found->second), absl::AbortedError("the other end has closed its endpoint"),
+            held);
   endpoints_.erase(found);
-  context_.fabric.Sweep();
+  context_.data_plane.Sweep(owner_->session);
   ring_server_->Sweep();
 }
 
-void Session::Dismantle(Endpoint& endpoint, const absl::Status& notice, const Fence& fence) {
-  context_.names.Release(endpoint);
-  context_.channels.CloseAll(endpoint, notice, fence);
-  owner_.memory->space.RemoveEndpoint(endpoint.id, fence);
-  owner_.memory->desk->Forget(endpoint.id);
+void Session::Dismantle(std::shared_ptr<Endpoint> endpoint, const absl::Status& notice,
+                        const Fence& fence) {
+  const uint32_t id = endpoint->id;
+  context_.names.Release(*endpoint);
+  context_.channels.CloseAll(std::move(endpoint), notice, fence);
+  owner_->resources->space.RemoveEndpoint(id, fence);
+  ring_server_->calls().Forget(id);
 }
 
 absl::StatusOr<Endpoint*> Session::FindEndpoint(uint32_t id) {
   const auto found = endpoints_.find(id);
   if (found == endpoints_.end()) return absl::InvalidArgumentError(StrCat("no endpoint ", id));
-  return &found->second;
+  return found->second.get();
 }
 
 uint64_t Session::shared_bytes() const {
   uint64_t bytes = 0;
-  for (const auto& [id, segment] : segments_) bytes += segment.size;
+  for (const auto& [id, segment] : segments_) bytes += segment->size();
   return bytes;
 }
 

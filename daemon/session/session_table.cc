@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "daemon/log.h"
-#include "proto/ipc/status_macros.h"
+#include "daemon/process/log.h"
+#include "proto/base/status_macros.h"
 #include "proto/versions.h"
 
 namespace npulink::daemon {
@@ -23,7 +23,7 @@ absl::Status CheckDescriptorRoom() {
   rlimit limit{};
   getrlimit(RLIMIT_NOFILE, &limit);
   // The kernel gives the lowest number that is free.
-  const ipc::UniqueFd probe(eventfd(0, EFD_CLOEXEC));
+  const base::UniqueFd probe(eventfd(0, EFD_CLOEXEC));
   if (probe.valid() && probe.get() + kSpareDescriptors < limit.rlim_cur) return absl::OkStatus();
   return absl::ResourceExhaustedError(
       absl::StrCat("npulinkd is at its limit of ", limit.rlim_cur,
@@ -32,11 +32,11 @@ absl::Status CheckDescriptorRoom() {
 
 }  // namespace
 
-absl::Status SessionTable::Serve(ipc::UniqueFd descriptor_listener) {
+absl::Status SessionTable::Serve(base::UniqueFd descriptor_listener) {
   ASSIGN_OR_RETURN(
       acceptor_,
       driver::Acceptor::Start(context_.control, std::move(descriptor_listener),
-                              [this](ipc::UniqueFd connection) { Greet(std::move(connection)); }));
+                              [this](base::UniqueFd connection) { Greet(std::move(connection)); }));
   return absl::OkStatus();
 }
 
@@ -47,14 +47,14 @@ void SessionTable::Close() {
   sessions_.clear();
 }
 
-void SessionTable::Greet(ipc::UniqueFd connection) {
-  std::optional<ClientSocket> socket = doorkeeper_.Admit(std::move(connection));
+void SessionTable::Greet(base::UniqueFd connection) {
+  std::optional<ClientSocket> socket = limiter_.Admit(std::move(connection));
   if (!socket) return;
   const uint32_t id = ++last_id_;
-  auto inbox =
-      Inbox::Open(context_.control, *std::move(socket), doorkeeper_, [this, id] { End(id); });
-  if (!inbox.ok()) return Log(Level::kWarning, inbox.status().message());
-  newcomers_[id] = {*std::move(inbox),
+  auto descriptor_socket = DescriptorSocket::Open(context_.control, *std::move(socket), limiter_,
+                                                  [this, id] { End(id); });
+  if (!descriptor_socket.ok()) return Log(Level::kWarning, descriptor_socket.status().message());
+  newcomers_[id] = {*std::move(descriptor_socket),
                     context_.control.After(kAttachTimeout, [this, id] { End(id); })};
 }
 
@@ -73,16 +73,16 @@ absl::Status SessionTable::Attach(uid_t caller, const v1::AttachRequest& request
   if (by_token_.contains(request.session())) return absl::AlreadyExistsError("already attached");
   acceptor_->AcceptWaiting();
   for (auto& [number, newcomer] : newcomers_) {
-    if (newcomer.inbox->credentials().uid != caller) continue;
-    auto descriptors = newcomer.inbox->Take(request.session());
+    if (newcomer.descriptor_socket->credentials().uid != caller) continue;
+    auto descriptors = newcomer.descriptor_socket->Take(request.session());
     if (!descriptors) continue;
 
     const uint32_t id = number;
-    std::unique_ptr<Inbox> inbox = std::move(newcomer.inbox);
+    std::unique_ptr<DescriptorSocket> descriptor_socket = std::move(newcomer.descriptor_socket);
     newcomers_.erase(id);
     RETURN_IF_ERROR(CheckDescriptorRoom());
     ASSIGN_OR_RETURN(std::unique_ptr<Session> session,
-                     Session::Attach(context_, id, request, std::move(inbox),
+                     Session::Attach(context_, id, request, std::move(descriptor_socket),
                                      *std::move(descriptors), [this, id] { End(id); }));
     Log(Level::kInfo, "session ", id, " is ", session->program(), ", pid ", session->pid(),
         ", user ", caller);

@@ -8,9 +8,9 @@
 #include <memory>
 
 #include "absl/container/flat_hash_map.h"
+#include "daemon/session/connection_limiter.h"
 #include "daemon/session/session.h"
-#include "daemon/tenant/doorkeeper.h"
-#include "driver/acceptor.h"
+#include "driver/runtime/acceptor.h"
 
 namespace npulink::daemon {
 
@@ -24,7 +24,7 @@ class SessionTable {
 
   explicit SessionTable(const Session::Context& context) : context_(context) {}
 
-  absl::Status Serve(ipc::UniqueFd descriptor_listener);
+  absl::Status Serve(base::UniqueFd descriptor_listener);
   // Ends all sessions, and takes no more.
   void Close();
 
@@ -42,15 +42,15 @@ class SessionTable {
  private:
   // A connection that no Attach has named yet.
   struct Newcomer {
-    std::unique_ptr<Inbox> inbox;
+    std::unique_ptr<DescriptorSocket> descriptor_socket;
     driver::Timer patience;
   };
 
-  void Greet(ipc::UniqueFd connection);
+  void Greet(base::UniqueFd connection);
   void End(uint32_t id);
 
   const Session::Context context_;
-  Doorkeeper doorkeeper_{context_.tenants};
+  ConnectionLimiter limiter_{context_.tenants};
   const driver::Clock::time_point started_ = context_.control.Now();
   std::unique_ptr<driver::Acceptor> acceptor_;
   // A connection's number becomes its session's id.

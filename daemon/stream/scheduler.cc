@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
-#include "proto/ipc/status_macros.h"
+#include "proto/base/status_macros.h"
 
 namespace npulink::daemon {
 namespace {
@@ -193,7 +193,7 @@ void Scheduler::StartNext(Stream& stream) {
   const Queued next = std::move(stream.queue.front());
   stream.queue.pop_front();
   const ipc::Task& task = next.task;
-  if (!runner_.Claim(task.ticket)) return Drop(next);
+  if (!runner_.Begin(task.ticket)) return Drop(next);
   if (std::optional<absl::Status> result = Run(stream, next)) {
     return Conclude(stream, task.ticket, ChainOf(task),
                     {stream.id, next.number, task.kind, *std::move(result)});

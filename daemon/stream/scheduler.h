@@ -18,7 +18,7 @@
 #include "absl/status/statusor.h"
 #include "daemon/tenant/account.h"
 #include "driver/device.h"
-#include "driver/executor.h"
+#include "driver/runtime/executor.h"
 #include "proto/ipc/ring.h"
 
 namespace npulink::daemon {
@@ -60,7 +60,7 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
    public:
     virtual ~Runner() = default;
     // False if the client has withdrawn the task.
-    virtual bool Claim(uint32_t ticket) = 0;
+    virtual bool Begin(uint32_t ticket) = 0;
     // The result, if the task has ended already. Otherwise Finish is to give it.
     virtual std::optional<absl::Status> Start(const ipc::Task& task) = 0;
     // Finish still follows.

@@ -3,6 +3,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "config/text.h"
+#include "proto/base/text.h"
 
 namespace npulink::daemon {
 
@@ -11,7 +12,7 @@ bool IsLoneUser(absl::string_view tenant) {
 }
 
 std::string DescribeTenant(absl::string_view tenant) {
-  return absl::StrCat(IsLoneUser(tenant) ? "user " : "tenant ", config::Abridge(tenant));
+  return absl::StrCat(IsLoneUser(tenant) ? "user " : "tenant ", base::Abridge(tenant));
 }
 
 void Charge::Refund::operator()(Account* account) { account->Subtract(quota, amount); }

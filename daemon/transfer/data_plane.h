@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "daemon/transfer/path.h"
+#include "daemon/transfer/data_path.h"
 #include "driver/rails/rail.h"
 
 namespace npulink::daemon {
@@ -31,36 +31,38 @@ class DataPlane {
   // Readies the transport for lanes at an address of this node, or says why it cannot be used.
   virtual absl::Status Prepare(const std::string& transport, const std::string& local_ip) = 0;
 
-  std::shared_ptr<Path> AddPath();
+  std::shared_ptr<DataPath> AddPath();
   // For one of its paths: the lane to this daemon itself, and one to another.
-  Path::MakeLane LocalLane(const Path& path);
-  Path::MakeLane RemoteLane(const Path& path, const std::string& transport, bool dials,
-                            std::vector<Rail> rails, driver::Clock::duration silence_limit);
-  // Has every path end the transfers whose memory was revoked.
-  void Sweep();
+  DataPath::MakeLane LocalLane(const DataPath& path);
+  DataPath::MakeLane RemoteLane(const DataPath& path, const std::string& transport, bool dials,
+                                std::vector<Rail> rails, driver::Clock::duration silence_limit);
+  // Every path ends those of the session's transfers whose memory was revoked.
+  void Sweep(uint32_t session);
 
-  Ledger& ledger() { return ledger_; }
-  Gate& gate() { return gate_; }
+  TransferStats& stats() { return stats_; }
+  DrainState& drain_state() { return drain_state_; }
 
  protected:
   using NewLane = absl::StatusOr<std::unique_ptr<driver::Lane>>;
 
   // A transport, on one loop.
-  struct Carrier {
+  struct LaneFactory {
     uint32_t max_chunk_bytes = 0;
     std::function<NewLane(driver::Lane::Listener&, const driver::LaneOptions&)> new_lane;
   };
 
   // The seed decides the ids of transfers.
-  DataPlane(driver::Executor& control, uint64_t seed) : ledger_(control, seed) {}
+  DataPlane(driver::Executor& control, uint64_t seed) : stats_(control, seed) {}
 
-  virtual absl::StatusOr<Carrier> CarrierOf(const std::string& transport,
-                                            driver::Executor& loop) = 0;
+  // Gives the loop for that rail of a path on `home`, or null if it is to share the path's own.
+  virtual driver::Executor* LoopOfRail(driver::Executor& home, size_t rail) = 0;
+  virtual absl::StatusOr<LaneFactory> FactoryOf(const std::string& transport,
+                                                driver::Executor& loop) = 0;
 
  private:
-  Ledger ledger_;
-  Gate gate_;
-  std::vector<std::weak_ptr<Path>> paths_;
+  TransferStats stats_;
+  DrainState drain_state_;
+  std::vector<std::weak_ptr<DataPath>> paths_;
 };
 
 }  // namespace npulink::daemon

@@ -12,7 +12,6 @@
 
 namespace npulink::daemon {
 
-// A kind that the receiver does not know is skipped.
 enum class MessageKind : uint32_t {
   // The receiver is to be the source, or the destination. The body is its selection, the sender's
   // format padded to whole words and, with checksums, DigestOfRequest.
@@ -28,13 +27,15 @@ enum class MessageKind : uint32_t {
   kCall = 7,  // The body is a Call of call.proto.
   // From the source of a transfer with checksums. The body is the digest of a chunk.
   kDigest = 8,
+  // The body is a reply to a call that goes on.
+  kProgress = 9,
 };
 
 struct MessageHeader {
   MessageKind kind{};
   // Of a result, an absl::StatusCode. Of a push, its reduction.
   uint16_t code = 0;
-  // Of a pull or a push, ipc::Task's kChecksum, kClaimed and kLastWins.
+  // Of a pull or a push, ipc::Task's kChecksum and kLastWins.
   uint16_t flags = 0;
   uint64_t transfer = 0;
   // The receiver's end of the channel.
@@ -47,8 +48,10 @@ struct MessageHeader {
   uint32_t timeout_ms = 0;
   // Of a pull or a push.
   uint32_t format_bytes = 0;
+  // Unless this is 0, a pull reads the offer that the claim with this id has on the channel.
+  uint64_t claim = 0;
 };
-static_assert(sizeof(MessageHeader) == 40);
+static_assert(sizeof(MessageHeader) == 48);
 
 inline void EncodeMessage(const MessageHeader& header, absl::string_view body, std::string& out) {
   out.assign(reinterpret_cast<const char*>(&header), sizeof(header));

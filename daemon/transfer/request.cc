@@ -4,10 +4,9 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "daemon/desk/desk.h"
 #include "daemon/memory/overlap.h"
+#include "proto/base/status_macros.h"
 #include "proto/ipc/ring.h"
-#include "proto/ipc/status_macros.h"
 
 namespace npulink::daemon {
 namespace {
@@ -26,7 +25,7 @@ absl::Status CheckFormats(absl::string_view source, absl::string_view destinatio
 
 size_t WordsFor(size_t bytes) { return (bytes + sizeof(uint64_t) - 1) / sizeof(uint64_t); }
 
-absl::Status PrepareReduction(Side& destination, uint32_t code) {
+absl::Status PrepareReduction(TransferEnd& destination, uint32_t code) {
   if (code == 0) return absl::OkStatus();
   ASSIGN_OR_RETURN(const Reduction reduction, Reduction::Decode(code));
   const Extents& extents = destination.extents();
@@ -39,7 +38,7 @@ absl::Status PrepareReduction(Side& destination, uint32_t code) {
   return absl::OkStatus();
 }
 
-absl::Status PrepareDestination(Side& destination, uint32_t reduction, uint16_t flags) {
+absl::Status PrepareDestination(TransferEnd& destination, uint32_t reduction, uint16_t flags) {
   RETURN_IF_ERROR(PrepareReduction(destination, reduction));
   ASSIGN_OR_RETURN(const std::optional<uint64_t> twice, FindRepeatedByte(destination.extents()));
   if (!twice) return absl::OkStatus();
@@ -56,17 +55,17 @@ absl::Status PrepareDestination(Side& destination, uint32_t reduction, uint16_t 
 
 absl::Status OtherEndGone() { return absl::AbortedError("the other end of the channel is gone"); }
 
-absl::Status CheckSignal(const Conduit* conduit, uint64_t index) {
-  if (conduit == nullptr) return OtherEndGone();
-  const uint32_t signals = conduit->terms != nullptr ? conduit->terms->signals : 0;
+absl::Status CheckSignal(const ChannelAccess* access, uint64_t index) {
+  if (access == nullptr) return OtherEndGone();
+  const uint32_t signals = access->terms != nullptr ? access->terms->signals : 0;
   if (index < signals) return absl::OkStatus();
   return absl::InvalidArgumentError(
       absl::StrCat("there is no signal ", index, "; the channel has ", signals));
 }
 
-absl::Status CheckApart(const Side& source, const Side& destination) {
-  const ClientMemory& one = source.memory();
-  const ClientMemory& other = destination.memory();
+absl::Status CheckApart(const TransferEnd& source, const TransferEnd& destination) {
+  const SessionResources& one = source.session();
+  const SessionResources& other = destination.session();
   if (&one != &other && (one.process == 0 || one.process != other.process)) return absl::OkStatus();
   ASSIGN_OR_RETURN(const std::optional<uint64_t> shared,
                    FindSharedByte(source.extents(), destination.extents()));
@@ -79,8 +78,7 @@ absl::Status CheckApart(const Side& source, const Side& destination) {
 absl::string_view EncodeRequest(TransferRequest& request, MessageHeader& header) {
   std::vector<uint64_t>& words = request.remote_selection;
   // A claim has compared the layouts in its own way, which allows for different ranks.
-  const absl::string_view format =
-      (request.flags & ipc::Task::kClaimed) == 0 ? request.side->extents().format() : "";
+  const absl::string_view format = request.claim == 0 ? request.end->extents().format() : "";
   const size_t selection_words = words.size();
   words.resize(selection_words + WordsFor(format.size()));
   header.format_bytes =
@@ -90,28 +88,28 @@ absl::string_view EncodeRequest(TransferRequest& request, MessageHeader& header)
 }
 
 absl::Status PrepareRequest(const TransferRequest& request) {
-  Side& side = *request.side;
-  RETURN_IF_ERROR(side.CheckHeld());
-  if (side.conduit() != nullptr && side.conduit()->unlinks > 0) {
+  TransferEnd& end = *request.end;
+  RETURN_IF_ERROR(end.CheckHeld());
+  if (end.access() != nullptr && end.access()->unlinks > 0) {
     return absl::FailedPreconditionError("the link is being unlinked");
   }
   switch (request.action) {
     case Action::kCopy:
       RETURN_IF_ERROR(request.local_source->CheckHeld());
-      RETURN_IF_ERROR(CheckSizes(request.local_source->extents().size(), side.extents().size()));
+      RETURN_IF_ERROR(CheckSizes(request.local_source->extents().size(), end.extents().size()));
       RETURN_IF_ERROR(
-          CheckFormats(request.local_source->extents().format(), side.extents().format()));
-      RETURN_IF_ERROR(CheckApart(*request.local_source, side));
-      return PrepareDestination(side, request.reduction, request.flags);
+          CheckFormats(request.local_source->extents().format(), end.extents().format()));
+      RETURN_IF_ERROR(CheckApart(*request.local_source, end));
+      return PrepareDestination(end, request.reduction, request.flags);
     case Action::kPull:
       // The pulls of a claim go on, since the claim was admitted.
-      if ((request.flags & ipc::Task::kClaimed) == 0) RETURN_IF_ERROR(side.memory().AdmitWork());
-      return PrepareDestination(side, request.reduction, request.flags);
+      if (request.claim == 0) RETURN_IF_ERROR(end.session().AdmitWork());
+      return PrepareDestination(end, request.reduction, request.flags);
     case Action::kSignal:
     case Action::kAwaitSignal:
-      return CheckSignal(side.conduit(), request.signal);
+      return CheckSignal(end.access(), request.signal);
     case Action::kPush:
-      return side.memory().AdmitWork();
+      return end.session().AdmitWork();
     case Action::kCheck:
     case Action::kCall:
       break;
@@ -119,9 +117,9 @@ absl::Status PrepareRequest(const TransferRequest& request) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::shared_ptr<Side>> GrantRequest(std::shared_ptr<Conduit> conduit,
-                                                   const MessageHeader& header,
-                                                   absl::string_view selection) {
+absl::StatusOr<std::shared_ptr<TransferEnd>> GrantRequest(std::shared_ptr<ChannelAccess> access,
+                                                          const MessageHeader& header,
+                                                          absl::string_view selection) {
   const bool checksum = (header.flags & ipc::Task::kChecksum) != 0;
   std::vector<uint64_t> words(selection.size() / sizeof(uint64_t));
   std::copy_n(selection.data(), words.size() * sizeof(uint64_t),
@@ -140,31 +138,32 @@ absl::StatusOr<std::shared_ptr<Side>> GrantRequest(std::shared_ptr<Conduit> cond
   const absl::string_view format =
       selection.substr(words.size() * sizeof(uint64_t), header.format_bytes);
 
-  if (conduit == nullptr) return OtherEndGone();
-  std::shared_ptr<ClientMemory> memory = conduit->memory;
-  std::shared_ptr<Side> side;
-  if (header.kind == MessageKind::kPull && (header.flags & ipc::Task::kClaimed) != 0) {
-    absl::StatusOr<std::shared_ptr<Side>> granted = memory->desk->Grant(conduit, words);
-    if (conduit->revoked()) return OtherEndGone();
-    ASSIGN_OR_RETURN(side, std::move(granted));
+  if (access == nullptr) return OtherEndGone();
+  std::shared_ptr<SessionResources> session = access->session;
+  std::shared_ptr<TransferEnd> end;
+  if (header.kind == MessageKind::kPull && header.claim != 0) {
+    if (session->calls == nullptr) return OtherEndGone();
+    auto granted = session->calls->GrantToClaim(access, header.claim, words);
+    if (access->revoked()) return OtherEndGone();
+    ASSIGN_OR_RETURN(end, std::move(granted));
   } else {
-    if (header.kind != MessageKind::kCheck) RETURN_IF_ERROR(memory->AdmitWork());
-    Scope scope = conduit->ScopeFor("remote");
+    if (header.kind != MessageKind::kCheck) RETURN_IF_ERROR(session->AdmitWork());
+    Scope scope = access->ScopeFor("remote");
     scope.for_peer = true;
-    ASSIGN_OR_RETURN(Extents extents, memory->space.Resolve(words, scope));
-    side = std::make_shared<Side>(std::move(extents), std::move(memory), std::move(conduit));
+    ASSIGN_OR_RETURN(Extents extents, session->space.Resolve(words, scope));
+    end = std::make_shared<TransferEnd>(std::move(extents), std::move(session), std::move(access));
   }
-  RETURN_IF_ERROR(side->CheckHeld());
-  if (checksum) side->EnableChecksums();
+  RETURN_IF_ERROR(end->CheckHeld());
+  if (checksum) end->EnableChecksums();
   if (header.kind == MessageKind::kPull) {
-    RETURN_IF_ERROR(CheckSizes(side->extents().size(), header.amount));
-    RETURN_IF_ERROR(CheckFormats(side->extents().format(), format));
+    RETURN_IF_ERROR(CheckSizes(end->extents().size(), header.amount));
+    RETURN_IF_ERROR(CheckFormats(end->extents().format(), format));
   } else if (header.kind == MessageKind::kPush) {
-    RETURN_IF_ERROR(CheckSizes(header.amount, side->extents().size()));
-    RETURN_IF_ERROR(CheckFormats(format, side->extents().format()));
-    RETURN_IF_ERROR(PrepareDestination(*side, header.code, header.flags));
+    RETURN_IF_ERROR(CheckSizes(header.amount, end->extents().size()));
+    RETURN_IF_ERROR(CheckFormats(format, end->extents().format()));
+    RETURN_IF_ERROR(PrepareDestination(*end, header.code, header.flags));
   }
-  return side;
+  return end;
 }
 
 }  // namespace npulink::daemon

@@ -4,12 +4,16 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "proto/ipc/futex.h"
+#include "proto/base/futex.h"
 
 namespace npulink::daemon {
 namespace {
 
 using ipc::kStagingSlotBytes;
+
+// Each direction has 128 slots.
+constexpr size_t kMaxLentSlots = 96;
+constexpr size_t kBuffersPerChannel = 2;
 
 uint32_t SlotsFor(const driver::Chunk& chunk) {
   return (chunk.length + kStagingSlotBytes - 1) / kStagingSlotBytes;
@@ -31,58 +35,110 @@ Staging::Staging(driver::Executor& loop, std::shared_ptr<ipc::SessionRing> ring,
 }
 
 Staging::Lease::~Lease() {
-  if (slots.empty()) return;
-  driver::Executor& loop = staging->loop_;
-  loop.Post([self = std::move(staging), to = direction, returned = std::move(slots)] {
-    self->free_[to].insert(self->free_[to].end(), returned.begin(), returned.end());
-    self->Grant(to);
-  });
+  if (lent || !slots.empty()) {
+    staging->ReturnSlots(direction, std::move(slots), lent ? SlotsFor(chunk) : 0);
+  }
+  if (buffer != nullptr) staging->ReturnBuffer(direction, channel);
 }
 
-void Staging::Fill(std::shared_ptr<Side> side, const driver::Chunk& chunk, Done done) {
-  Request(kFromClient, std::move(side), chunk, std::move(done));
-}
-
-void Staging::Reserve(std::shared_ptr<Side> side, const driver::Chunk& chunk, Done done) {
-  Request(kToClient, std::move(side), chunk, std::move(done));
-}
-
-void Staging::Request(Direction direction, std::shared_ptr<Side> side, const driver::Chunk& chunk,
-                      Done done) {
-  auto lease = std::make_shared<Lease>();
-  lease->staging = shared_from_this();
-  lease->side = std::move(side);
-  lease->chunk = chunk;
-  lease->direction = direction;
-  lease->done = std::move(done);
-  loop_.Post([this, direction, lease = std::move(lease)] {
-    if (closed_) return;
-    waiting_[direction].push_back(lease);
+void Staging::ReturnSlots(Direction direction, Slots slots, size_t lent) {
+  loop_.Post([this, self = shared_from_this(), direction, slots = std::move(slots), lent] {
+    free_[direction].insert(free_[direction].end(), slots.begin(), slots.end());
+    lent_[direction] -= lent;
     Grant(direction);
   });
 }
 
-void Staging::Drain(driver::Window reserved, Done done) {
+void Staging::ReturnBuffer(Direction direction, uint64_t channel) {
+  loop_.Post([this, self = shared_from_this(), key = std::pair(direction, channel)] {
+    if (closed_) return;
+    Overflow& overflow = overflows_.at(key);
+    --overflow.buffers;
+    while (overflow.buffers < kBuffersPerChannel && !overflow.waiting.empty()) {
+      std::shared_ptr<Lease> next = std::move(overflow.waiting.front());
+      overflow.waiting.pop_front();
+      Admit(std::move(next));
+    }
+    if (overflow.buffers == 0) overflows_.erase(key);
+  });
+}
+
+void Staging::Load(std::shared_ptr<TransferEnd> end, const driver::Chunk& chunk, Done done) {
+  Request(kFromClient, std::move(end), chunk, std::move(done));
+}
+
+void Staging::Reserve(std::shared_ptr<TransferEnd> end, const driver::Chunk& chunk, Done done) {
+  Request(kToClient, std::move(end), chunk, std::move(done));
+}
+
+void Staging::Request(Direction direction, std::shared_ptr<TransferEnd> end,
+                      const driver::Chunk& chunk, Done done) {
+  auto lease = std::make_shared<Lease>();
+  lease->staging = shared_from_this();
+  lease->channel = end->channel();
+  lease->end = std::move(end);
+  lease->chunk = chunk;
+  lease->direction = direction;
+  lease->done = std::move(done);
+  loop_.Post([this, lease = std::move(lease)] {
+    if (!closed_) Admit(lease);
+  });
+}
+
+void Staging::Admit(std::shared_ptr<Lease> lease) {
+  size_t& lent = lent_[lease->direction];
+  if (lent + SlotsFor(lease->chunk) <= kMaxLentSlots) {
+    lent += SlotsFor(lease->chunk);
+    lease->lent = true;
+    return AwaitSlots(std::move(lease));
+  }
+  Overflow& overflow = overflows_[{lease->direction, lease->channel}];
+  if (overflow.buffers == kBuffersPerChannel) return overflow.waiting.push_back(std::move(lease));
+  ++overflow.buffers;
+  lease->buffer = std::make_unique_for_overwrite<std::byte[]>(lease->chunk.length);
+  lease->direction == kFromClient ? AwaitSlots(std::move(lease)) : Answer(lease);
+}
+
+void Staging::AwaitSlots(std::shared_ptr<Lease> lease) {
+  const Direction direction = lease->direction;
+  waiting_[direction].push_back(std::move(lease));
+  Grant(direction);
+}
+
+void Staging::Store(driver::Window reserved, Done done) {
   loop_.Post([this, lease = std::static_pointer_cast<Lease>(std::move(reserved.hold)),
               done = std::move(done)]() mutable {
     if (closed_) return;
     lease->done = std::move(done);
+    if (lease->buffer != nullptr) return AwaitSlots(std::move(lease));
     OrderAll(lease);
     Publish();
   });
 }
 
-void Staging::Purge() {
-  loop_.Post([self = shared_from_this()] {
+void Staging::Purge(uint64_t channel) {
+  loop_.Post([this, self = shared_from_this(), channel] {
+    const auto has_ended = [](const std::shared_ptr<Lease>& lease) { return lease->end->ended(); };
     for (const Direction direction : {kFromClient, kToClient}) {
-      std::erase_if(self->waiting_[direction],
-                    [](const std::shared_ptr<Lease>& lease) { return lease->side->ended(); });
-      self->Grant(direction);
+      if (const auto overflow = overflows_.find({direction, channel});
+          overflow != overflows_.end()) {
+        std::erase_if(overflow->second.waiting, has_ended);
+      }
+      std::erase_if(waiting_[direction], has_ended);
+      Grant(direction);
     }
-    for (Order& order : self->posted_) {
-      if (!order.withdrawn && order.lease->side->ended()) self->Withdraw(order);
+    for (Order& order : posted_) {
+      if (!order.withdrawn && order.lease->end->ended()) Withdraw(order);
     }
   });
+}
+
+driver::Spans Staging::SpansOf(const Lease& lease) const {
+  driver::Spans spans;
+  for (uint32_t index = 0; index < lease.slots.size(); ++index) {
+    spans.emplace_back(ring_->slots[lease.slots[index]].data(), BytesInSlot(lease.chunk, index));
+  }
+  return spans;
 }
 
 void Staging::Withdraw(Order& order) {
@@ -98,6 +154,7 @@ void Staging::Close() {
   closed_ = true;
   wake_ = nullptr;
   waiting_ = {};
+  overflows_.clear();
   posted_.clear();
 }
 
@@ -111,7 +168,14 @@ void Staging::Grant(Direction direction) {
     const size_t kept = free.size() - SlotsFor(lease->chunk);
     lease->slots.assign(free.begin() + static_cast<ptrdiff_t>(kept), free.end());
     free.resize(kept);
-    direction == kFromClient ? OrderAll(lease) : Answer(lease);
+    if (direction == kToClient && lease->buffer == nullptr) {
+      Answer(lease);
+      continue;
+    }
+    if (direction == kToClient) {
+      driver::CopySpans(SpansOf(*lease), driver::Spans{{lease->buffer.get(), lease->chunk.length}});
+    }
+    OrderAll(lease);
   }
   Publish();
 }
@@ -124,7 +188,7 @@ void Staging::OrderAll(const std::shared_ptr<Lease>& lease) {
 void Staging::Continue(Order order) {
   Lease& lease = *order.lease;
   const uint32_t left = BytesInSlot(lease.chunk, order.index) - order.slot_bytes_done;
-  if (left == 0 || lease.answer != ipc::OrderState::kServed || lease.side->ended()) {
+  if (left == 0 || lease.answer != ipc::OrderState::kServed || lease.end->ended()) {
     if (--lease.busy_slots == 0) return Answer(order.lease);
     if (lease.busy_slots == lease.withdrawn_slots) lease.LetGo();
     return;
@@ -133,11 +197,11 @@ void Staging::Continue(Order order) {
   ipc::StagingOrder& shared = ring_->orders[slot];
   shared.slot_offset = order.slot_bytes_done;
   pieces_.clear();
-  order.slot_bytes_done += lease.side->extents().Slice(
+  order.slot_bytes_done += lease.end->extents().Slice(
       lease.chunk.offset + uint64_t{order.index} * kStagingSlotBytes + order.slot_bytes_done, left,
       ipc::kStagingPieces, pieces_);
   shared.piece_count = pieces_.size();
-  shared.deadline_ns = std::chrono::nanoseconds(lease.side->deadline().time_since_epoch()).count();
+  shared.deadline_ns = std::chrono::nanoseconds(lease.end->deadline().time_since_epoch()).count();
   shared.state.store(ipc::OrderState::kPosted, std::memory_order_relaxed);
   std::ranges::transform(pieces_, shared.pieces.begin(), [](const iovec& piece) {
     return ipc::StagingOrder::Piece{reinterpret_cast<uintptr_t>(piece.iov_base), piece.iov_len};
@@ -149,7 +213,7 @@ void Staging::Continue(Order order) {
 
 void Staging::Answer(const std::shared_ptr<Lease>& lease) {
   Done done = std::exchange(lease->done, nullptr);
-  if (lease->side->ended()) return;
+  if (lease->end->ended()) return;
   if (lease->answer == ipc::OrderState::kLate) return;  // The transfer's own timer ends it.
   if (lease->answer == ipc::OrderState::kUnmapped) {
     return done(absl::CancelledError(absl::StrCat(
@@ -160,10 +224,13 @@ void Staging::Answer(const std::shared_ptr<Lease>& lease) {
   if (lease->answer != ipc::OrderState::kServed) {
     return done(absl::CancelledError("the memory was unregistered under it"));
   }
-  driver::Window window{.owner = lease->side->memory().owner, .hold = lease};
-  for (uint32_t index = 0; index < lease->slots.size(); ++index) {
-    window.spans.push_back(
-        {ring_->slots[lease->slots[index]].data(), BytesInSlot(lease->chunk, index)});
+  driver::Window window{SpansOf(*lease), lease->end->session().id, lease};
+  if (lease->buffer != nullptr) {
+    const driver::Spans buffer{{lease->buffer.get(), lease->chunk.length}};
+    if (lease->direction == kFromClient) driver::CopySpans(buffer, window.spans);
+    if (!lease->slots.empty()) ReturnSlots(lease->direction, lease->slots, 0);
+    lease->slots.clear();
+    window.spans = buffer;
   }
   done(std::move(window));
 }
@@ -172,7 +239,7 @@ void Staging::Publish() {
   const uint32_t posted = served_ + posted_.size();
   if (std::exchange(published_, posted) == posted) return;
   ring_->orders_posted.store(posted);
-  if (ring_->order_sleepers.load() != 0) ipc::FutexWakeAll(ring_->orders_posted);
+  if (ring_->order_sleepers.load() != 0) base::FutexWakeAll(ring_->orders_posted);
   wake_();
 }
 

@@ -2,18 +2,16 @@
 
 #include <algorithm>
 #include <map>
-#include <mutex>
 #include <utility>
 
 #include "driver/ascend/imports.h"
 #include "driver/ascend/pinned_pool.h"
 #include "driver/host/host_device.h"
-#include "proto/ipc/status_macros.h"
+#include "proto/base/mutex.h"
+#include "proto/base/status_macros.h"
 
 namespace npulink::driver {
 namespace {
-
-using ipc::VendorAcl;
 
 constexpr int kDdrMemory = 0;
 constexpr int kHbmMemory = 1;
@@ -39,7 +37,7 @@ struct AscendNode {
   // Whether the two devices reach each other's memory. It may change the thread's context.
   absl::StatusOr<bool> Join(int one, int other) {
     const std::pair<int, int> pair = std::minmax(one, other);
-    const std::lock_guard lock(mutex);
+    const base::Lock lock(mutex);
     if (const auto known = joined.find(pair); known != joined.end()) return known->second;
     for (const auto& [from, to] : {std::pair(one, other), std::pair(other, one)}) {
       int32_t can = 0;
@@ -54,42 +52,23 @@ struct AscendNode {
 
   const VendorAcl& acl;
   // The daemon's own. They keep every device open, and with it its peer access.
-  const std::shared_ptr<ipc::VendorContexts> contexts = std::make_shared<ipc::VendorContexts>(acl);
+  const std::shared_ptr<VendorContexts> contexts = std::make_shared<VendorContexts>(acl);
   const std::shared_ptr<Imports> imports = std::make_shared<Imports>(acl);
-  const std::shared_ptr<PinnedPool> pinned = std::make_shared<PinnedPool>(acl);
+  const std::shared_ptr<BlockingPool> threads = std::make_shared<BlockingPool>();
+  const std::shared_ptr<PinnedPool> pinned = std::make_shared<PinnedPool>(acl, threads);
   std::unique_ptr<Device> host;
   Hardware hardware;
   // By physical id.
   std::map<int, uint64_t> capacities;
-  std::mutex mutex;
-  std::map<std::pair<int, int>, bool> joined;  // Guarded by mutex.
+  base::Mutex mutex;
+  std::map<std::pair<int, int>, bool> joined ABSL_GUARDED_BY(mutex);
 };
 
-class AscendDevice final : public Device {
+class AscendContext final : public DeviceContext {
  public:
   // With no contexts of its own, it works in those that the memory was imported in.
-  AscendDevice(std::shared_ptr<AscendNode> node, std::shared_ptr<ipc::VendorContexts> contexts)
+  AscendContext(std::shared_ptr<AscendNode> node, std::shared_ptr<VendorContexts> contexts)
       : node_(std::move(node)), contexts_(std::move(contexts)) {}
-
-  const Hardware* hardware() const override { return &node_->hardware; }
-
-  uint64_t Capacity(int physical_id) const override {
-    if (physical_id < 0) return node_->host->Capacity(physical_id);
-    const auto found = node_->capacities.find(physical_id);
-    return found == node_->capacities.end() ? 0 : found->second;
-  }
-  std::optional<uint64_t> SharedCapacity() const override { return std::nullopt; }
-
-  std::shared_ptr<Device> Isolate() override {
-    return std::make_shared<AscendDevice>(node_, std::make_shared<ipc::VendorContexts>(node_->acl));
-  }
-
-  absl::StatusOr<std::unique_ptr<DeviceMemory>> Import(int physical_id, ipc::UniqueFd descriptor,
-                                                       uint64_t size) override {
-    if (physical_id < 0) return node_->host->Import(physical_id, std::move(descriptor), size);
-    return absl::InvalidArgumentError(
-        "the ascend driver takes device memory only by IPC key; upgrade the client library");
-  }
 
   absl::StatusOr<std::unique_ptr<DeviceMemory>> ImportByKey(int physical_id, const std::string& key,
                                                             uint64_t size) override {
@@ -101,19 +80,19 @@ class AscendDevice final : public Device {
     return node_->pinned->Borrow(bytes);
   }
 
-  absl::Status Copy(absl::Span<const iovec> to, absl::Span<const iovec> from) override {
+  absl::Status Copy(absl::Span<const Span> to, absl::Span<const Span> from) override {
     absl::Status status;
-    ForEachStretch(to, from, [&](std::byte* destination, const std::byte* source, size_t bytes) {
-      if (status.ok() && bytes != 0) status = CopyStretch(destination, source, bytes);
+    ForEachStretch(to, from, [&](const Span& destination, const Span& source) {
+      if (status.ok() && source.iov_len != 0) status = CopyStretch(destination, source);
     });
     return status;
   }
 
-  absl::Status Fill(absl::Span<const iovec> to, uint8_t value) override {
-    for (const iovec& piece : to) {
-      const Imports::Place place = node_->imports->Find(piece.iov_base);
+  absl::Status Fill(absl::Span<const Span> to, uint8_t value) override {
+    for (const Span& piece : to) {
+      const Imports::Place place = Imports::PlaceOf(piece.memory);
       if (place.contexts == nullptr) {
-        RETURN_IF_ERROR(node_->host->Fill({piece}, value));
+        RETURN_IF_ERROR(HostContext().Fill({piece}, value));
       } else {
         RETURN_IF_ERROR(Enter(place));
         RETURN_IF_ERROR(node_->acl.fill(piece.iov_base, piece.iov_len, value, piece.iov_len));
@@ -133,12 +112,15 @@ class AscendDevice final : public Device {
     return node_->acl.copy(to, bytes, from, bytes, kind);
   }
 
-  absl::Status CopyStretch(std::byte* to, const std::byte* from, size_t bytes) const {
-    const Imports::Place destination = node_->imports->Find(to);
-    const Imports::Place source = node_->imports->Find(from);
+  absl::Status CopyStretch(const Span& out, const Span& in) const {
+    const Imports::Place destination = Imports::PlaceOf(out.memory);
+    const Imports::Place source = Imports::PlaceOf(in.memory);
     if (destination.contexts == nullptr && source.contexts == nullptr) {
-      return node_->host->Copy({iovec{to, bytes}}, {iovec{const_cast<std::byte*>(from), bytes}});
+      return HostContext().Copy({out}, {in});
     }
+    auto* const to = static_cast<std::byte*>(out.iov_base);
+    const auto* const from = static_cast<const std::byte*>(in.iov_base);
+    const size_t bytes = in.iov_len;
     if (source.contexts == nullptr) {
       return CopyAt(destination, to, from, bytes, VendorAcl::kHostToDevice);
     }
@@ -161,19 +143,64 @@ class AscendDevice final : public Device {
   }
 
   const std::shared_ptr<AscendNode> node_;
-  const std::shared_ptr<ipc::VendorContexts> contexts_;
+  const std::shared_ptr<VendorContexts> contexts_;
+};
+
+class AscendDevice final : public Device {
+ public:
+  AscendDevice(std::shared_ptr<AscendNode> node, std::shared_ptr<VendorContexts> contexts)
+      : node_(std::move(node)),
+        context_(std::make_shared<AscendContext>(node_, std::move(contexts))) {}
+  // Destroying the runtime's contexts blocks. Each view has a turn of its own for that.
+  ~AscendDevice() override {
+    node_->threads->Submit(reinterpret_cast<uintptr_t>(this), [unused = std::move(context_)] {});
+  }
+
+  const Hardware* hardware() const override { return &node_->hardware; }
+
+  uint64_t Capacity(int physical_id) const override {
+    if (physical_id < 0) return node_->host->Capacity(physical_id);
+    const auto found = node_->capacities.find(physical_id);
+    return found == node_->capacities.end() ? 0 : found->second;
+  }
+  std::optional<uint64_t> SharedCapacity() const override { return std::nullopt; }
+
+  std::shared_ptr<Device> Isolate() override {
+    return std::make_shared<AscendDevice>(node_, std::make_shared<VendorContexts>(node_->acl));
+  }
+
+  absl::StatusOr<std::unique_ptr<DeviceMemory>> Import(int physical_id, base::UniqueFd descriptor,
+                                                       uint64_t size) override {
+    if (physical_id < 0) return node_->host->Import(physical_id, std::move(descriptor), size);
+    return absl::InvalidArgumentError("the ascend driver takes device memory only by IPC key");
+  }
+
+  void Submit(const Work& work, Job job) override {
+    if (!work.on_device) return node_->host->Submit(work, std::move(job));
+    node_->threads->Submit(work.owner,
+                           [context = context_, job = std::move(job)]() mutable { job(*context); });
+  }
+
+  void Stop() override {
+    node_->threads->Stop();
+    node_->host->Stop();
+  }
+
+ private:
+  const std::shared_ptr<AscendNode> node_;
+  std::shared_ptr<AscendContext> context_;
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Device>> OpenAscendDevice() {
+absl::StatusOr<std::unique_ptr<Device>> OpenAscendDevice(const DeviceOptions& options) {
   ASSIGN_OR_RETURN(const VendorAcl* const acl, VendorAcl::Get());
   if (acl->physical_ids.empty()) {
     return absl::FailedPreconditionError(
         "the ACL runtime shows no device; check `npu-smi info` and ASCEND_RT_VISIBLE_DEVICES");
   }
   auto node = std::make_shared<AscendNode>(*acl);
-  ASSIGN_OR_RETURN(node->host, OpenHostDevice());
+  ASSIGN_OR_RETURN(node->host, OpenHostDevice(options));
   RETURN_IF_ERROR(node->Survey());
   return std::make_unique<AscendDevice>(std::move(node), nullptr);
 }

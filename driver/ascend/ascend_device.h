@@ -10,7 +10,7 @@
 
 namespace npulink::driver {
 
-absl::StatusOr<std::unique_ptr<Device>> OpenAscendDevice();
+absl::StatusOr<std::unique_ptr<Device>> OpenAscendDevice(const DeviceOptions& options);
 
 }  // namespace npulink::driver
 

@@ -4,24 +4,24 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "proto/ipc/status_macros.h"
+#include "proto/base/status_macros.h"
 
 namespace npulink::driver {
 
 // It undoes as much of an import as has been done.
 class Imports::Memory final : public DeviceMemory {
  public:
-  Memory(std::shared_ptr<Imports> imports, std::shared_ptr<ipc::VendorContexts> contexts,
-         int device, std::string key)
+  Memory(std::shared_ptr<Imports> imports, std::shared_ptr<VendorContexts> contexts, int device,
+         std::string key)
       : imports_(std::move(imports)),
         contexts_(std::move(contexts)),
         device_(device),
         key_(std::move(key)) {}
 
   ~Memory() override {
-    std::unique_lock lock(imports_->mutex_);
+    base::Lock lock(imports_->mutex_);
     // First, since the runtime may give the address out again.
-    if (entered_) imports_->entries_.erase(reinterpret_cast<uintptr_t>(start_));
+    if (entered_) imports_->sizes_by_address_.erase(reinterpret_cast<uintptr_t>(start_));
     lock.unlock();
     if (start_ != nullptr && contexts_->Enter(device_).ok()) {
       imports_->acl_.close_key(key_.c_str()).IgnoreError();
@@ -31,7 +31,7 @@ class Imports::Memory final : public DeviceMemory {
   }
 
   absl::Status Open(uint64_t size) {
-    const ipc::VendorAcl& acl = imports_->acl_;
+    const VendorAcl& acl = imports_->acl_;
     // On the memory's own device, since host copies cannot go through another's pointer.
     RETURN_IF_ERROR(contexts_->Enter(device_));
     void* start = nullptr;
@@ -44,17 +44,18 @@ class Imports::Memory final : public DeviceMemory {
       return absl::InvalidArgumentError(
           absl::StrCat("the memory behind the key has fewer than ", size, " bytes"));
     }
-    RETURN_IF_ERROR(imports_->Enter(start_, {size, {device_, contexts_.get()}}));
+    RETURN_IF_ERROR(imports_->Enter(start_, size));
     entered_ = true;
     return absl::OkStatus();
   }
 
   std::byte* data() const override { return start_; }
   bool addressable() const override { return false; }
+  Place place() const { return {device_, contexts_.get()}; }
 
  private:
   const std::shared_ptr<Imports> imports_;
-  const std::shared_ptr<ipc::VendorContexts> contexts_;
+  const std::shared_ptr<VendorContexts> contexts_;
   const int device_;
   const std::string key_;
   std::byte* start_ = nullptr;
@@ -62,14 +63,13 @@ class Imports::Memory final : public DeviceMemory {
 };
 
 absl::StatusOr<std::unique_ptr<DeviceMemory>> Imports::Open(
-    std::shared_ptr<ipc::VendorContexts> contexts, int device, const std::string& key,
-    uint64_t size) {
-  if (size == 0 || key.empty() || key.size() >= ipc::VendorAcl::kKeyBytes ||
+    std::shared_ptr<VendorContexts> contexts, int device, const std::string& key, uint64_t size) {
+  if (size == 0 || key.empty() || key.size() >= VendorAcl::kKeyBytes ||
       key.find('\0') != std::string::npos) {
     return absl::InvalidArgumentError("device memory needs a size, and a key of 1 to 64 bytes");
   }
   {
-    const std::lock_guard lock(mutex_);
+    const base::Lock lock(mutex_);
     // The runtime would let the daemon import it again, for whichever client has learnt the key.
     if (!keys_.insert(key).second) {
       return absl::AlreadyExistsError("the memory behind the key is shared already");
@@ -80,26 +80,22 @@ absl::StatusOr<std::unique_ptr<DeviceMemory>> Imports::Open(
   return memory;
 }
 
-absl::Status Imports::Enter(const std::byte* start, const Entry& entry) {
+absl::Status Imports::Enter(const std::byte* start, uint64_t size) {
   const auto address = reinterpret_cast<uintptr_t>(start);
-  const std::lock_guard lock(mutex_);
-  const auto above = entries_.lower_bound(address);
-  if ((above != entries_.end() && above->first - address < entry.size) ||
-      (above != entries_.begin() &&
-       address - std::prev(above)->first < std::prev(above)->second.size)) {
+  const base::Lock lock(mutex_);
+  const auto above = sizes_by_address_.lower_bound(address);
+  if ((above != sizes_by_address_.end() && above->first - address < size) ||
+      (above != sizes_by_address_.begin() &&
+       address - std::prev(above)->first < std::prev(above)->second)) {
     return absl::InvalidArgumentError("the memory behind the key overlaps other shared memory");
   }
-  entries_.emplace(address, entry);
+  sizes_by_address_.emplace(address, size);
   return absl::OkStatus();
 }
 
-Imports::Place Imports::Find(const void* address) const {
-  const auto wanted = reinterpret_cast<uintptr_t>(address);
-  const std::shared_lock lock(mutex_);
-  const auto above = entries_.upper_bound(wanted);
-  if (above == entries_.begin()) return {};
-  const auto& [start, entry] = *std::prev(above);
-  return wanted - start < entry.size ? entry.place : Place{};
+Imports::Place Imports::PlaceOf(const DeviceMemory* memory) {
+  if (memory == nullptr || memory->addressable()) return {};
+  return static_cast<const Memory*>(memory)->place();
 }
 
 }  // namespace npulink::driver

@@ -1,4 +1,4 @@
-// The device memory that the daemon has imported, by which it tells device pointers from others.
+// The device memory that the daemon has imported.
 
 #ifndef NPULINK_DRIVER_ASCEND_IMPORTS_H_
 #define NPULINK_DRIVER_ASCEND_IMPORTS_H_
@@ -7,14 +7,13 @@
 #include <cstdint>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <set>
-#include <shared_mutex>
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "driver/ascend/vendor_acl.h"
 #include "driver/device.h"
-#include "proto/ipc/vendor_acl.h"
+#include "proto/base/mutex.h"
 
 namespace npulink::driver {
 
@@ -26,32 +25,27 @@ class Imports : public std::enable_shared_from_this<Imports> {
     // The runtime's id.
     int device = 0;
     // Those that it was imported in. Null for host memory.
-    ipc::VendorContexts* contexts = nullptr;
+    VendorContexts* contexts = nullptr;
   };
 
-  explicit Imports(const ipc::VendorAcl& acl) : acl_(acl) {}
+  explicit Imports(const VendorAcl& acl) : acl_(acl) {}
 
   // The key is closed before the result's destructor returns.
-  absl::StatusOr<std::unique_ptr<DeviceMemory>> Open(std::shared_ptr<ipc::VendorContexts> contexts,
+  absl::StatusOr<std::unique_ptr<DeviceMemory>> Open(std::shared_ptr<VendorContexts> contexts,
                                                      int device, const std::string& key,
                                                      uint64_t size);
-  Place Find(const void* address) const;
+  // The memory, unless it is null, must have come from this back end.
+  static Place PlaceOf(const DeviceMemory* memory);
 
  private:
   class Memory;
 
-  struct Entry {
-    uint64_t size = 0;
-    Place place;
-  };
+  absl::Status Enter(const std::byte* start, uint64_t size);
 
-  absl::Status Enter(const std::byte* start, const Entry& entry);
-
-  const ipc::VendorAcl& acl_;
-  mutable std::shared_mutex mutex_;  // Guards the rest.
-  std::set<std::string> keys_;
-  // By address.
-  std::map<uintptr_t, Entry> entries_;
+  const VendorAcl& acl_;
+  base::Mutex mutex_;
+  std::set<std::string> keys_ ABSL_GUARDED_BY(mutex_);
+  std::map<uintptr_t, uint64_t> sizes_by_address_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace npulink::driver

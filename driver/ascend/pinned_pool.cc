@@ -4,7 +4,7 @@
 #include <bit>
 
 #include "absl/strings/str_cat.h"
-#include "proto/ipc/status_macros.h"
+#include "proto/base/status_macros.h"
 
 namespace npulink::driver {
 namespace {
@@ -28,7 +28,7 @@ absl::StatusOr<std::shared_ptr<std::byte>> PinnedPool::Borrow(size_t bytes) {
 }
 
 absl::StatusOr<void*> PinnedPool::Take(size_t size) {
-  std::unique_lock lock(mutex_);
+  base::Lock lock(mutex_);
   if (lent_bytes_ + size > kMaxLentPinnedBytes) {
     return absl::ResourceExhaustedError(
         absl::StrCat("transfers between nodes hold all ", kMaxLentPinnedBytes,
@@ -51,7 +51,7 @@ absl::StatusOr<void*> PinnedPool::Take(size_t size) {
 
 void PinnedPool::Return(void* buffer, size_t size) {
   {
-    const std::lock_guard lock(mutex_);
+    const base::Lock lock(mutex_);
     lent_bytes_ -= size;
     if (idle_bytes_ + size <= kMaxIdlePinnedBytes) {
       idle_bytes_ += size;
@@ -59,7 +59,7 @@ void PinnedPool::Return(void* buffer, size_t size) {
       return;
     }
   }
-  Free(buffer);
+  threads_->Submit(0, [self = shared_from_this(), buffer] { self->Free(buffer); });
 }
 
 void PinnedPool::Free(void* buffer) {

@@ -6,17 +6,20 @@
 #include <cstddef>
 #include <map>
 #include <memory>
-#include <mutex>
 
 #include "absl/status/statusor.h"
-#include "proto/ipc/vendor_acl.h"
+#include "driver/ascend/vendor_acl.h"
+#include "driver/runtime/blocking_pool.h"
+#include "proto/base/mutex.h"
 
 namespace npulink::driver {
 
 // Thread-safe, and lives in a shared_ptr. It changes the calling thread's context.
 class PinnedPool : public std::enable_shared_from_this<PinnedPool> {
  public:
-  explicit PinnedPool(const ipc::VendorAcl& acl) : acl_(acl), contexts_(acl) {}
+  // Buffers are freed on `threads`, since a loop may be the one that drops them.
+  PinnedPool(const VendorAcl& acl, std::shared_ptr<BlockingPool> threads)
+      : acl_(acl), threads_(std::move(threads)), contexts_(acl) {}
   ~PinnedPool();
 
   // The buffer goes back when it is dropped.
@@ -27,13 +30,14 @@ class PinnedPool : public std::enable_shared_from_this<PinnedPool> {
   void Return(void* buffer, size_t size);
   void Free(void* buffer);
 
-  const ipc::VendorAcl& acl_;
-  ipc::VendorContexts contexts_;
-  std::mutex mutex_;  // Guards the rest.
+  const VendorAcl& acl_;
+  const std::shared_ptr<BlockingPool> threads_;
+  VendorContexts contexts_;
+  base::Mutex mutex_;
   // By size.
-  std::multimap<size_t, void*> idle_;
-  size_t idle_bytes_ = 0;
-  size_t lent_bytes_ = 0;
+  std::multimap<size_t, void*> idle_ ABSL_GUARDED_BY(mutex_);
+  size_t idle_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+  size_t lent_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace npulink::driver

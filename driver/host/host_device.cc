@@ -5,10 +5,11 @@
 
 #include <utility>
 
-#include "proto/ipc/bulk_copy.h"
-#include "proto/ipc/mapping.h"
-#include "proto/ipc/status_macros.h"
-#include "proto/ipc/yielder.h"
+#include "driver/runtime/worker_pool.h"
+#include "proto/base/bulk_copy.h"
+#include "proto/base/mapping.h"
+#include "proto/base/status_macros.h"
+#include "proto/base/yielder.h"
 
 namespace npulink::driver {
 namespace {
@@ -18,9 +19,12 @@ constexpr size_t kStreamedBytes = 512 << 10;
 // A long copy gives way after so many, so that a small one need not wait for a core.
 constexpr size_t kTurnBytes = 256 << 10;
 
+// Below this, waking a worker takes longer than the job.
+constexpr uint64_t kInlineBytes = 64 << 10;
+
 class HostMemory final : public DeviceMemory {
  public:
-  explicit HostMemory(ipc::Mapping mapping) : mapping_(std::move(mapping)) {}
+  explicit HostMemory(base::Mapping mapping) : mapping_(std::move(mapping)) {}
   std::byte* data() const override { return mapping_.data(); }
 
   void Prefault(std::byte* start, size_t bytes) const override {
@@ -30,31 +34,20 @@ class HostMemory final : public DeviceMemory {
   }
 
  private:
-  ipc::Mapping mapping_;
+  base::Mapping mapping_;
 };
 
-class HostDevice final : public Device {
+class CpuContext final : public DeviceContext {
  public:
-  uint64_t Capacity(int /*physical_id*/) const override { return dram_bytes_; }
-  std::optional<uint64_t> SharedCapacity() const override { return dram_bytes_; }
-
-  absl::StatusOr<std::unique_ptr<DeviceMemory>> Import(int /*physical_id*/,
-                                                       ipc::UniqueFd descriptor,
-                                                       uint64_t size) override {
-    ASSIGN_OR_RETURN(ipc::Mapping mapping, ipc::Mapping::OfSealedMemory(descriptor.get(), size));
-    // The clients' data has no place in a core dump of the daemon.
-    madvise(mapping.data(), mapping.size(), MADV_DONTDUMP);
-    return std::make_unique<HostMemory>(std::move(mapping));
-  }
-
-  absl::Status Copy(absl::Span<const iovec> to, absl::Span<const iovec> from) override {
-    size_t bytes = 0;
-    for (const iovec& span : to) bytes += span.iov_len;
-    using enum ipc::BulkCopy::Destination;
-    const ipc::BulkCopy copy(bytes >= kStreamedBytes ? kStreamed : kCached);
-    thread_local ipc::Yielder yielder;
+  absl::Status Copy(absl::Span<const Span> to, absl::Span<const Span> from) override {
+    using enum base::BulkCopy::Destination;
+    const base::BulkCopy copy(SizeOf(to) >= kStreamedBytes ? kStreamed : kCached);
+    thread_local base::Yielder yielder;
     size_t turn_left = kTurnBytes;
-    ForEachStretch(to, from, [&](std::byte* out, const std::byte* in, size_t left) {
+    ForEachStretch(to, from, [&](const Span& destination, const Span& source) {
+      auto* out = static_cast<std::byte*>(destination.iov_base);
+      const auto* in = static_cast<const std::byte*>(source.iov_base);
+      size_t left = source.iov_len;
       while (left > turn_left) {
         copy(out, in, turn_left);
         out += turn_left;
@@ -68,17 +61,52 @@ class HostDevice final : public Device {
     return absl::OkStatus();
   }
 
-  absl::Status Fill(absl::Span<const iovec> to, uint8_t value) override {
-    for (const iovec& piece : to) std::memset(piece.iov_base, value, piece.iov_len);
+  absl::Status Fill(absl::Span<const Span> to, uint8_t value) override {
+    for (const Span& piece : to) std::memset(piece.iov_base, value, piece.iov_len);
     return absl::OkStatus();
   }
+};
+
+class HostDevice final : public Device {
+ public:
+  explicit HostDevice(int copy_threads) : workers_(copy_threads) {
+    if (copy_threads == 0) workers_.Stop();
+  }
+
+  uint64_t Capacity(int /*physical_id*/) const override { return dram_bytes_; }
+  std::optional<uint64_t> SharedCapacity() const override { return dram_bytes_; }
+
+  absl::StatusOr<std::unique_ptr<DeviceMemory>> Import(int /*physical_id*/,
+                                                       base::UniqueFd descriptor,
+                                                       uint64_t size) override {
+    ASSIGN_OR_RETURN(base::Mapping mapping, base::Mapping::OfSealedMemory(descriptor.get(), size));
+    // The clients' data has no place in a core dump of the daemon.
+    madvise(mapping.data(), mapping.size(), MADV_DONTDUMP);
+    return std::make_unique<HostMemory>(std::move(mapping));
+  }
+
+  void Submit(const Work& work, Job job) override {
+    if (work.bytes <= kInlineBytes) return job(HostContext());
+    workers_.Submit(work.owner, [job = std::move(job)]() mutable { job(HostContext()); });
+  }
+
+  void Stop() override { workers_.Stop(); }
 
  private:
+  WorkerPool workers_;
   const uint64_t dram_bytes_ = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Device>> OpenHostDevice() { return std::make_unique<HostDevice>(); }
+absl::StatusOr<std::unique_ptr<Device>> OpenHostDevice(const DeviceOptions& options) {
+  return std::make_unique<HostDevice>(options.copy_threads);
+}
+
+DeviceContext& HostContext() {
+  // The context is never destroyed, since a job may still run when the process ends.
+  static auto* const context = new CpuContext;
+  return *context;
+}
 
 }  // namespace npulink::driver

@@ -10,7 +10,10 @@
 
 namespace npulink::driver {
 
-absl::StatusOr<std::unique_ptr<Device>> OpenHostDevice();
+absl::StatusOr<std::unique_ptr<Device>> OpenHostDevice(const DeviceOptions& options);
+
+// Another back end may use this for the host memory within its own jobs. It keeps no state.
+DeviceContext& HostContext();
 
 }  // namespace npulink::driver
 

@@ -1,4 +1,4 @@
-// What the two ends of a bundle tell each other. Everything is little-endian.
+// What the two ends of a multi-rail lane tell each other. Everything is little-endian.
 
 #ifndef NPULINK_DRIVER_RAILS_FRAMES_H_
 #define NPULINK_DRIVER_RAILS_FRAMES_H_
@@ -15,7 +15,7 @@ namespace npulink::driver::rails {
 // A message on a rail begins with this.
 struct Frame {
   enum class Kind : uint64_t {
-    // The bundle's message number `sequence` follows.
+    // The multi-rail lane's message number `sequence` follows.
     kMessage = 1,
     // The reads that follow on this rail come after that message, which took another.
     kBarrier = 2,

@@ -9,12 +9,12 @@
 namespace npulink::driver {
 
 RailReport::Health RailReport::health() const {
-  const std::lock_guard lock(mutex_);
+  const base::Lock lock(mutex_);
   return health_;
 }
 
 void RailReport::SetUp(bool encrypted) {
-  const std::lock_guard lock(mutex_);
+  const base::Lock lock(mutex_);
   health_.encrypted = encrypted;
   health_.up = true;
   health_.reason.clear();
@@ -22,7 +22,7 @@ void RailReport::SetUp(bool encrypted) {
 }
 
 void RailReport::SetDown(const absl::Status& reason) {
-  const std::lock_guard lock(mutex_);
+  const base::Lock lock(mutex_);
   // It may come from the peer, and goes into messages that must be UTF-8.
   health_.reason = std::string(reason.message());
   std::ranges::replace_if(health_.reason, std::not_fn(absl::ascii_isprint), '?');
@@ -54,10 +54,14 @@ Rail::Rail(Executor& loop, Owner& owner, uint32_t index, bool dials, RailSpec sp
 void Rail::Open(uint32_t epoch) {
   epoch_ = epoch;
   state_ = State::kOpening;
-  absl::StatusOr<std::unique_ptr<Lane>> lane = spec_.make_lane(*this);
-  if (!lane.ok()) return Fail(lane.status());
-  lane_ = *std::move(lane);
-  owner_.SendOffer(Encode(Offer{index_, epoch_, 1}, lane_->Describe()));
+  if (spec_.loop != nullptr) {
+    lane_ = NewThreadedLane(loop_, *this, *spec_.loop, spec_.make_lane);
+  } else {
+    absl::StatusOr<std::unique_ptr<Lane>> lane = spec_.make_lane(*this);
+    if (!lane.ok()) return Fail(lane.status());
+    lane_ = *std::move(lane);
+    OnDescription(lane_->Describe());
+  }
   timer_ = loop_.After(kOpenTimeout,
                        [this] { Fail(absl::DeadlineExceededError("nothing gets through on it")); });
 }
@@ -86,6 +90,17 @@ void Rail::Discard(const absl::Status& reason) {
   pause_ = std::min(2 * pause_, kLongestPause);
   spec_.report->SetDown(reason);
   owner_.OnRailDown(*this, reason);
+  if (spec_.loop == nullptr) return owner_.OnRailFenced(*this, epoch_);
+  // The other loop gets to this after it has destroyed the lane.
+  spec_.loop->Post([this, &home = loop_, alive = std::weak_ptr(alive_), epoch = epoch_] {
+    home.Post([this, alive, epoch] {
+      if (!alive.expired()) owner_.OnRailFenced(*this, epoch);
+    });
+  });
+}
+
+void Rail::OnDescription(absl::string_view description) {
+  owner_.SendOffer(Encode(Offer{index_, epoch_, 1}, description));
 }
 
 void Rail::OnUp() {

@@ -11,7 +11,9 @@
 #include <string>
 
 #include "driver/rails/frames.h"
+#include "driver/rails/threaded_lane.h"
 #include "driver/transport.h"
+#include "proto/base/mutex.h"
 
 namespace npulink::driver {
 
@@ -41,13 +43,15 @@ class RailReport {
 
  private:
   absl::AnyInvocable<void(const Health&)> on_change_;
-  mutable std::mutex mutex_;
-  Health health_{.reason = "nothing has come through on it yet"};  // Guarded by mutex_.
+  mutable base::Mutex mutex_;
+  Health health_ ABSL_GUARDED_BY(mutex_){.reason = "nothing has come through on it yet"};
 };
 
 struct RailSpec {
-  absl::AnyInvocable<absl::StatusOr<std::unique_ptr<Lane>>(Lane::Listener&)> make_lane;
+  MakeLane make_lane;
   std::shared_ptr<RailReport> report;
+  // Unless this is null, the rail's lanes are made and run there, and not on their owner's loop.
+  Executor* loop = nullptr;
 };
 
 namespace rails {
@@ -59,8 +63,9 @@ class Rail final : private Lane::Listener {
     virtual ~Owner() = default;
     virtual void SendOffer(std::string offer) = 0;
     virtual void OnRailUp(Rail& rail) = 0;
-    // Its lane has been destroyed, and writes no more.
     virtual void OnRailDown(Rail& rail, const absl::Status& reason) = 0;
+    // This follows OnRailDown, once the lane of that epoch has been destroyed and writes no more.
+    virtual void OnRailFenced(Rail& rail, uint32_t epoch) = 0;
     virtual void OnRailFrame(Rail& rail, const Frame& frame, absl::string_view body) = 0;
     virtual void OnRailRead(Rail& rail, const Chunk& chunk) = 0;
     virtual void OnRailArrived(const Chunk& chunk, Window window, const absl::Status& result) = 0;
@@ -90,6 +95,7 @@ class Rail final : private Lane::Listener {
   void Discard(const absl::Status& reason);
 
   void OnUp() override;
+  void OnDescription(absl::string_view description) override;
   void OnDown(const absl::Status& reason) override;
   void OnMessage(absl::string_view message) override;
   void OnRead(const Chunk& chunk) override;
@@ -107,6 +113,7 @@ class Rail final : private Lane::Listener {
   Timer timer_;
   Clock::duration pause_;
   bool heard_ = false;
+  const std::shared_ptr<bool> alive_ = std::make_shared<bool>();
 };
 
 }  // namespace rails

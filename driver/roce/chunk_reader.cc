@@ -1,9 +1,10 @@
 #include "driver/roce/chunk_reader.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 
-#include "proto/ipc/status_macros.h"
+#include "proto/base/status_macros.h"
 
 namespace npulink::driver::roce {
 namespace {
@@ -52,9 +53,7 @@ absl::Status ChunkReader::OnData(const Record& record, absl::string_view bytes) 
       bytes.size() > request.chunk.length - request.filled) {
     return MalformedRecord();
   }
-  ForEachStretch(
-      request.unfilled, {iovec{const_cast<char*>(bytes.data()), bytes.size()}},
-      [](std::byte* to, const std::byte* from, size_t length) { std::memcpy(to, from, length); });
+  CopySpans(request.unfilled, std::array{iovec{const_cast<char*>(bytes.data()), bytes.size()}});
   Consume(request.unfilled, bytes.size());
   request.filled += bytes.size();
   if (request.filled == request.chunk.length) Arrive(entry);
@@ -71,7 +70,7 @@ absl::Status ChunkReader::OnGrant(const Record& record, absl::string_view pieces
   if (request.stage != Stage::kAsked || request.leases.empty()) return MalformedRecord();
   Piece piece{};
   auto lease = request.leases.begin();
-  for (const iovec& span : request.destination.spans) {
+  for (const Span& span : request.destination.spans) {
     if (!lease->Covers(span)) ++lease;
     for (size_t done = 0; done < span.iov_len;) {
       while (piece.length == 0) {

@@ -9,9 +9,9 @@
 #include <utility>
 #include <vector>
 
-#include "driver/fair_queue.h"
 #include "driver/roce/queue_pair.h"
 #include "driver/roce/records.h"
+#include "driver/runtime/fair_queue.h"
 
 namespace npulink::driver::roce {
 
@@ -48,7 +48,7 @@ class ChunkReader {
     bool cancelled = false;
 
     Spans unfilled_spans;
-    absl::Span<iovec> unfilled;
+    absl::Span<Span> unfilled;
     uint32_t filled = 0;
 
     uint64_t grant = 0;

@@ -1,6 +1,7 @@
 #include "driver/roce/chunk_server.h"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 namespace npulink::driver::roce {
@@ -64,7 +65,7 @@ void ChunkServer::Grant(Reply reply) {
   std::vector<Piece> pieces;
   pieces.reserve(reply.source.spans.size());
   auto lease = reply.leases.begin();
-  for (const iovec& span : reply.source.spans) {
+  for (const Span& span : reply.source.spans) {
     if (!lease->Covers(span)) ++lease;
     pieces.push_back({reinterpret_cast<uintptr_t>(span.iov_base),
                       static_cast<uint32_t>(span.iov_len), lease->remote_key});
@@ -78,8 +79,8 @@ void ChunkServer::Copy(absl::Span<char>& room) {
   const Chunk& chunk = copying_->chunk;
   const uint32_t step = std::min<size_t>(chunk.length - copied_, room.size() - sizeof(Record));
   Put(room, {Record::Kind::kData, step, chunk.transfer, chunk.offset, copied_});
-  ForEachStretch({iovec{room.data(), step}}, uncopied_,
-                 [&](std::byte*, const std::byte* from, size_t bytes) { Put(room, from, bytes); });
+  CopySpans(std::array{iovec{room.data(), step}}, uncopied_);
+  room.remove_prefix(step);
   Consume(uncopied_, step);
   copied_ += step;
   if (copied_ == chunk.length) copying_.reset();

@@ -9,9 +9,9 @@
 #include <utility>
 #include <vector>
 
-#include "driver/fair_queue.h"
 #include "driver/roce/nic.h"
 #include "driver/roce/records.h"
+#include "driver/runtime/fair_queue.h"
 
 namespace npulink::driver::roce {
 
@@ -52,7 +52,7 @@ class ChunkServer {
   FairQueue<Reply> replies_;
 
   std::optional<Reply> copying_;
-  absl::Span<iovec> uncopied_;
+  absl::Span<Span> uncopied_;
   uint32_t copied_ = 0;
 
   std::map<uint64_t, Reply> grants_;

@@ -7,8 +7,8 @@
 #include <cstring>
 
 #include "absl/strings/str_cat.h"
-#include "proto/ipc/locked_memory.h"
-#include "proto/ipc/status_macros.h"
+#include "proto/base/locked_memory.h"
+#include "proto/base/status_macros.h"
 
 namespace npulink::driver::roce {
 namespace {
@@ -56,7 +56,7 @@ absl::Status SetNonBlocking(int fd) {
 }
 
 absl::Status CheckLockedMemoryLimit() {
-  const std::optional<uint64_t> limit = ipc::LockedMemoryLimit();
+  const std::optional<uint64_t> limit = base::LockedMemoryLimit();
   if (!limit || *limit >= kLeastLockedBytes) return absl::OkStatus();
   return absl::FailedPreconditionError(
       absl::StrCat("RDMA must pin the memory that it moves, but ", LockedMemoryAdvice(*limit)));
@@ -115,7 +115,7 @@ absl::Status Nic::Error(int error, absl::string_view action) const {
   const absl::Status cause =
       absl::ErrnoToStatus(error, absl::StrCat("RDMA device ", name(), " cannot ", action));
   // Queues count against the limit too.
-  const auto limit = error == ENOMEM || error == EPERM ? ipc::LockedMemoryLimit() : std::nullopt;
+  const auto limit = error == ENOMEM || error == EPERM ? base::LockedMemoryLimit() : std::nullopt;
   if (!limit) return absl::UnavailableError(cause.message());
   return absl::ResourceExhaustedError(
       absl::StrCat(cause.message(), "; ", LockedMemoryAdvice(*limit)));
@@ -140,12 +140,12 @@ absl::StatusOr<MemoryDirectory::Registration> Nic::Register(std::byte* data, siz
 }
 
 void Nic::Subscribe(const void* key, Subscriber subscriber) {
-  const std::lock_guard lock(mutex_);
+  const base::Lock lock(mutex_);
   subscribers_[key] = std::move(subscriber);
 }
 
 void Nic::Unsubscribe(const void* key) {
-  const std::lock_guard lock(mutex_);
+  const base::Lock lock(mutex_);
   subscribers_.erase(key);
 }
 
@@ -163,7 +163,7 @@ bool Nic::DispatchEvents() {
 }
 
 void Nic::Dispatch(const ibv_async_event& event) {
-  const std::lock_guard lock(mutex_);
+  const base::Lock lock(mutex_);
   for (const auto& [key, subscriber] : subscribers_) {
     if (!Concerns(event, subscriber)) continue;
     subscriber.on_failure(absl::UnavailableError(
@@ -174,9 +174,9 @@ void Nic::Dispatch(const ibv_async_event& event) {
 std::vector<MemoryDirectory::Lease> LeaseAll(MemoryDirectory& directory, Nic& nic,
                                              const Spans& spans) {
   std::vector<MemoryDirectory::Lease> leases;
-  for (const iovec& span : spans) {
+  for (const Span& span : spans) {
     if (!leases.empty() && leases.back().Covers(span)) continue;
-    std::optional<MemoryDirectory::Lease> lease = directory.Find(nic, span);
+    std::optional<MemoryDirectory::Lease> lease = directory.Find(nic, span.memory);
     if (!lease) return {};
     leases.push_back(*std::move(lease));
   }

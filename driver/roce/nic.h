@@ -8,13 +8,13 @@
 #include <functional>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "driver/memory_directory.h"
+#include "proto/base/mutex.h"
 
 namespace npulink::driver::roce {
 
@@ -78,8 +78,8 @@ class Nic final : public MemoryDirectory::Registrar, public std::enable_shared_f
   const Owned<ibv_context> context_;
   Owned<ibv_pd> domain_;
   ibv_device_attr limits_{};
-  std::mutex mutex_;
-  std::map<const void*, Subscriber> subscribers_;  // Guarded by mutex_.
+  base::Mutex mutex_;
+  std::map<const void*, Subscriber> subscribers_ ABSL_GUARDED_BY(mutex_);
 };
 
 // Leases on the memory of all the spans, in their order, with one for each run of spans in the same

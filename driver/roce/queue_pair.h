@@ -12,8 +12,8 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "driver/registry.h"
 #include "driver/roce/nic.h"
+#include "driver/transport.h"
 
 namespace npulink::driver::roce {
 

@@ -11,7 +11,8 @@
 #include "absl/strings/str_cat.h"
 #include "driver/roce/chunk_reader.h"
 #include "driver/roce/chunk_server.h"
-#include "proto/ipc/status_macros.h"
+#include "proto/base/mutex.h"
+#include "proto/base/status_macros.h"
 
 namespace npulink::driver {
 namespace roce {
@@ -255,7 +256,7 @@ class RoceTransport final : public Transport {
   absl::Status Prepare(const std::string& local_ip) override {
     if (NicAt(local_ip) != nullptr) return absl::OkStatus();
     ASSIGN_OR_RETURN(const std::shared_ptr<Nic> nic, FindOrOpen(local_ip));
-    const std::lock_guard lock(mutex_);
+    const base::Lock lock(mutex_);
     nics_[local_ip] = nic;
     return absl::OkStatus();
   }
@@ -276,7 +277,7 @@ class RoceTransport final : public Transport {
 
  private:
   std::shared_ptr<Nic> NicAt(const std::string& ip) {
-    const std::lock_guard lock(mutex_);
+    const base::Lock lock(mutex_);
     const auto found = nics_.find(ip);
     return found == nics_.end() ? nullptr : found->second;
   }
@@ -298,7 +299,7 @@ class RoceTransport final : public Transport {
     if (nic->DispatchEvents()) return;
     // The next Prepare opens it afresh.
     watches_.at(nic).reset();
-    const std::lock_guard lock(mutex_);
+    const base::Lock lock(mutex_);
     std::erase_if(nics_, [&](const auto& entry) { return entry.second == nic; });
   }
 
@@ -307,9 +308,9 @@ class RoceTransport final : public Transport {
   const NetworkOptions network_;
   // Every device that was opened. One that is gone has no watch.
   std::map<std::shared_ptr<Nic>, EventLoop::Watch> watches_;
-  std::mutex mutex_;
-  // By address. Guarded by mutex_.
-  std::map<std::string, std::shared_ptr<Nic>> nics_;
+  base::Mutex mutex_;
+  // By address.
+  std::map<std::string, std::shared_ptr<Nic>> nics_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace

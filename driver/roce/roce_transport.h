@@ -6,7 +6,7 @@
 #include <memory>
 
 #include "absl/status/statusor.h"
-#include "driver/registry.h"
+#include "driver/transport.h"
 
 namespace npulink::driver {
 

@@ -9,13 +9,11 @@ namespace {
 
 // Large enough to amortise the trip to a worker, small enough for turns to come round quickly.
 constexpr uint32_t kChunkBytes = 2 << 20;
-// Below this, waking a worker takes longer than the copy.
-constexpr uint32_t kInlineCopyBytes = 64 << 10;
 
 class ShmLane final : public Lane {
  public:
-  ShmLane(EventLoop& loop, Listener& listener, Device& device, WorkerPool& workers)
-      : loop_(loop), listener_(listener), device_(device), workers_(workers) {}
+  ShmLane(EventLoop& loop, Listener& listener, Device& device)
+      : loop_(loop), listener_(listener), device_(device) {}
 
   ~ShmLane() override {
     *alive_ = false;
@@ -28,6 +26,8 @@ class ShmLane final : public Lane {
   }
 
   uint32_t max_chunk_bytes() const override { return kChunkBytes; }
+
+  bool reaches_device_memory() const override { return true; }
 
   void Send(absl::string_view message) override {
     Later([this, text = std::string(message)] { listener_.OnMessage(text); });
@@ -46,21 +46,23 @@ class ShmLane final : public Lane {
     if (found == copies_.end()) return;
     std::shared_ptr<Copy> copy = found->second;
     copy->source = std::move(source);
-    if (chunk.length <= kInlineCopyBytes) {
-      copy->Run(device_);
-      Later([this, copy = std::move(copy)] { Finish(*copy); });
-      return;
-    }
-    const uint64_t owner = copy->destination.owner;
-    const Clock::time_point deadline = copy->destination.deadline;
-    workers_.Submit(owner, [this, &loop = loop_, &device = device_, copy, deadline]() mutable {
-      if (Clock::now() >= deadline) return;
-      copy->Run(device);
-      // Destroying the lane cancels the copy, so `this` is used only while it lives.
-      loop.Post([this, copy = std::move(copy)] {
-        if (!copy->cancelled) Finish(*copy);
-      });
-    });
+
+    const Window& to = copy->destination;
+    const Window& from = copy->source;
+    Device::Work work{to.owner, chunk.length, to.on_device || from.on_device};
+    // Either end's device may stall, and must not hold up the other end's further transfers.
+    if (work.on_device) work.owner |= from.owner << 32;
+    Device* const view = to.device != nullptr ? to.device : from.device;
+    (view != nullptr ? *view : device_)
+        .Submit(work, [this, &loop = loop_, copy,
+                       deadline = to.deadline](DeviceContext& context) mutable {
+          if (Clock::now() >= deadline || copy->claimed.exchange(true)) return;
+          copy->result = context.Copy(copy->destination.spans, copy->source.spans);
+          // Destroying the lane cancels the copy, so `this` is used only while it lives.
+          loop.Post([this, copy = std::move(copy)] {
+            if (!copy->cancelled) Finish(*copy);
+          });
+        });
   }
 
   void CancelReads(uint64_t transfer) override {
@@ -85,12 +87,6 @@ class ShmLane final : public Lane {
   using Key = std::pair<uint64_t, uint64_t>;
 
   struct Copy {
-    void Run(Device& common) {
-      if (claimed.exchange(true)) return;
-      Device* const view = destination.device != nullptr ? destination.device : source.device;
-      result = (view != nullptr ? *view : common).Copy(destination.spans, source.spans);
-    }
-
     Chunk chunk;
     Window source;
     Window destination;
@@ -116,7 +112,6 @@ class ShmLane final : public Lane {
   }
 
   void Finish(Copy& copy) {
-    if (copy.cancelled) return;
     copies_.erase(Key(copy.chunk.transfer, copy.chunk.offset));
     copy.source = {};
     listener_.OnArrived(copy.chunk, std::move(copy.destination), copy.result);
@@ -125,31 +120,29 @@ class ShmLane final : public Lane {
   EventLoop& loop_;
   Listener& listener_;
   Device& device_;
-  WorkerPool& workers_;
   const std::shared_ptr<bool> alive_ = std::make_shared<bool>(true);
   std::map<Key, std::shared_ptr<Copy>> copies_;
 };
 
 class ShmTransport final : public Transport {
  public:
-  ShmTransport(Device& device, WorkerPool& workers) : device_(device), workers_(workers) {}
+  explicit ShmTransport(Device& device) : device_(device) {}
 
   uint32_t max_chunk_bytes() const override { return kChunkBytes; }
 
   absl::StatusOr<std::unique_ptr<Lane>> NewLane(EventLoop& loop, Lane::Listener& listener,
                                                 const LaneOptions& /*options*/) override {
-    return std::make_unique<ShmLane>(loop, listener, device_, workers_);
+    return std::make_unique<ShmLane>(loop, listener, device_);
   }
 
  private:
   Device& device_;
-  WorkerPool& workers_;
 };
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Transport>> OpenShmTransport(const TransportContext& context) {
-  return std::make_unique<ShmTransport>(context.device, context.workers);
+  return std::make_unique<ShmTransport>(context.device);
 }
 
 }  // namespace npulink::driver

@@ -8,7 +8,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "driver/tcp/sockets.h"
-#include "proto/ipc/status_macros.h"
+#include "proto/base/status_macros.h"
 
 namespace npulink::driver::tcp {
 namespace {
@@ -20,7 +20,7 @@ constexpr size_t kMaxStrangers = 1024;
 
 absl::StatusOr<std::unique_ptr<DataPort>> DataPort::Open(EventLoop& loop, const std::string& ip,
                                                          absl::Span<const uint16_t> ports) {
-  ASSIGN_OR_RETURN(ipc::UniqueFd listener, ListenOnAny(ip, ports));
+  ASSIGN_OR_RETURN(base::UniqueFd listener, ListenOnAny(ip, ports));
   // The port lies at the same place in an IPv4 address.
   sockaddr_in6 bound{};
   socklen_t size = sizeof(bound);
@@ -30,7 +30,7 @@ absl::StatusOr<std::unique_ptr<DataPort>> DataPort::Open(EventLoop& loop, const 
   std::unique_ptr<DataPort> port(new DataPort(loop));
   port->port_ = ntohs(bound.sin6_port);
   ASSIGN_OR_RETURN(port->acceptor_, Acceptor::Start(loop, std::move(listener),
-                                                    [self = port.get()](ipc::UniqueFd socket) {
+                                                    [self = port.get()](base::UniqueFd socket) {
                                                       self->Challenge(std::move(socket));
                                                     }));
   return port;
@@ -38,17 +38,17 @@ absl::StatusOr<std::unique_ptr<DataPort>> DataPort::Open(EventLoop& loop, const 
 
 absl::StatusOr<Invitation> DataPort::Expect(Handler handler) {
   ASSIGN_OR_RETURN(const Secret secret, DrawSecret());
-  const std::lock_guard lock(mutex_);
+  const base::Lock lock(mutex_);
   expected_.emplace(++last_lane_, Expected{secret, std::move(handler)});
   return Invitation{secret, port_, last_lane_};
 }
 
 void DataPort::Forget(const Invitation& invitation) {
-  const std::lock_guard lock(mutex_);
+  const base::Lock lock(mutex_);
   expected_.erase(invitation.lane);
 }
 
-void DataPort::Challenge(ipc::UniqueFd socket) {
+void DataPort::Challenge(base::UniqueFd socket) {
   if (strangers_.size() >= kMaxStrangers) strangers_.erase(strangers_.begin());
   const absl::StatusOr<Secret> challenge = DrawSecret();
   if (!challenge.ok() || !SendWhole(socket.get(), *challenge).ok()) return;
@@ -69,7 +69,7 @@ void DataPort::ReadGreeting(uint64_t stranger_id) {
   if (whole.ok()) {
     stranger.watch.reset();
     const Greeting& greeting = stranger.greeting.value();
-    const std::lock_guard lock(mutex_);
+    const base::Lock lock(mutex_);
     const auto lane = expected_.find(greeting.lane);
     if (lane != expected_.end() && greeting.Proves(lane->second.secret, stranger.challenge)) {
       expected_.extract(lane).mapped().handler(std::move(stranger.socket), greeting);

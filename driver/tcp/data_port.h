@@ -12,15 +12,16 @@
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
-#include "driver/acceptor.h"
+#include "driver/runtime/acceptor.h"
 #include "driver/tcp/handshake.h"
+#include "proto/base/mutex.h"
 
 namespace npulink::driver::tcp {
 
 // Created and destroyed on its loop.
 class DataPort {
  public:
-  using Handler = absl::AnyInvocable<void(ipc::UniqueFd socket, const Greeting& greeting)>;
+  using Handler = absl::AnyInvocable<void(base::UniqueFd socket, const Greeting& greeting)>;
 
   static absl::StatusOr<std::unique_ptr<DataPort>> Open(EventLoop& loop, const std::string& ip,
                                                         absl::Span<const uint16_t> ports);
@@ -32,7 +33,7 @@ class DataPort {
  private:
   // A connection that has not yet sent its whole greeting.
   struct Stranger {
-    ipc::UniqueFd socket;
+    base::UniqueFd socket;
     EventLoop::Watch watch;
     Timer patience;
     Secret challenge{};
@@ -45,7 +46,7 @@ class DataPort {
 
   explicit DataPort(EventLoop& loop) : loop_(loop) {}
 
-  void Challenge(ipc::UniqueFd socket);
+  void Challenge(base::UniqueFd socket);
   void ReadGreeting(uint64_t stranger_id);
 
   EventLoop& loop_;
@@ -54,9 +55,9 @@ class DataPort {
   std::map<uint64_t, Stranger> strangers_;
   uint64_t last_stranger_id_ = 0;
 
-  std::mutex mutex_;  // Guards the rest.
-  std::map<uint64_t, Expected> expected_;
-  uint64_t last_lane_ = 0;
+  base::Mutex mutex_;
+  std::map<uint64_t, Expected> expected_ ABSL_GUARDED_BY(mutex_);
+  uint64_t last_lane_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace npulink::driver::tcp

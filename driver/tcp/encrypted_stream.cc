@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "driver/spans.h"
-#include "proto/ipc/status_macros.h"
+#include "proto/base/status_macros.h"
 
 namespace npulink::driver::tcp {
 namespace {

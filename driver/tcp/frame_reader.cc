@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "proto/ipc/status_macros.h"
+#include "proto/base/status_macros.h"
 
 namespace npulink::driver::tcp {
 namespace {
@@ -73,9 +73,7 @@ absl::Status FrameReader::ParseInbox() {
   while (at < inbox_size_) {
     if (payload_left_ > 0) {
       const iovec buffered{&inbox_[at], std::min(inbox_size_ - at, payload_left_)};
-      ForEachStretch(unfilled_, {buffered}, [](std::byte* to, const std::byte* from, size_t size) {
-        std::memcpy(to, from, size);
-      });
+      CopySpans(unfilled_, std::array{buffered});
       at += buffered.iov_len;
       AdvancePayload(buffered.iov_len);
     } else if (inbox_size_ - at >= sizeof(FrameHeader)) {
@@ -136,13 +134,14 @@ absl::Status FrameReader::BeginFrame(const FrameHeader& header) {
     case FrameKind::kData: {
       payload_left_ = header.length;
       auto expected = expected_.extract({header.transfer, header.offset});
-      if (expected.empty()) {
+      // The loop that cancels a late chunk may be another than this one.
+      if (expected.empty() || Clock::now() >= expected.mapped().destination.deadline) {
         DiscardPayload();
         return absl::OkStatus();
       }
       if (expected.mapped().length != header.length) break;
       destination_ = std::move(expected.mapped().destination);
-      payload_ = destination_.spans;
+      payload_.assign(destination_.spans.begin(), destination_.spans.end());
       unfilled_ = absl::MakeSpan(payload_);
       return absl::OkStatus();
     }

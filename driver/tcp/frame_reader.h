@@ -49,7 +49,7 @@ class FrameReader {
   // The frame being received. It stays kData until its verdict comes.
   FrameHeader frame_;
   size_t payload_left_ = 0;
-  Spans payload_;
+  std::vector<iovec> payload_;
   absl::Span<iovec> unfilled_;
   Window destination_;
   std::string message_;

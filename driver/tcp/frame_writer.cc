@@ -3,7 +3,7 @@
 #include <array>
 #include <utility>
 
-#include "proto/ipc/status_macros.h"
+#include "proto/base/status_macros.h"
 
 namespace npulink::driver::tcp {
 namespace {

@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "absl/status/statusor.h"
-#include "driver/fair_queue.h"
+#include "driver/runtime/fair_queue.h"
 #include "driver/tcp/byte_stream.h"
 #include "driver/tcp/frame.h"
 #include "driver/tcp/page_lender.h"
@@ -56,7 +56,7 @@ class FrameWriter {
   FrameHeader data_header_;
   FrameHeader verdict_;
   std::shared_ptr<void> copied_source_;
-  Spans batch_;
+  std::vector<iovec> batch_;
   // Parts of it. What is to be lent follows what is to be copied.
   absl::Span<iovec> payload_;
   absl::Span<iovec> unsent_;

@@ -8,7 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "driver/spans.h"
-#include "proto/ipc/unique_fd.h"
+#include "proto/base/unique_fd.h"
 
 namespace npulink::driver::tcp {
 
@@ -26,8 +26,8 @@ class PageLender {
 
  private:
   bool tried_ = false;
-  ipc::UniqueFd read_end_;
-  ipc::UniqueFd write_end_;
+  base::UniqueFd read_end_;
+  base::UniqueFd write_end_;
   size_t bytes_ = 0;
 };
 

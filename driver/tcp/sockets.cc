@@ -9,7 +9,7 @@
 #include <memory>
 
 #include "absl/strings/str_cat.h"
-#include "proto/ipc/status_macros.h"
+#include "proto/base/status_macros.h"
 
 namespace npulink::driver::tcp {
 namespace {
@@ -25,8 +25,8 @@ absl::StatusOr<Address> AddressOf(const std::string& ip, uint16_t port) {
   return Address(found, freeaddrinfo);
 }
 
-ipc::UniqueFd SocketFor(const addrinfo& address) {
-  ipc::UniqueFd fd(socket(address.ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+base::UniqueFd SocketFor(const addrinfo& address) {
+  base::UniqueFd fd(socket(address.ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
   const int on = 1;
   if (fd.valid()) setsockopt(fd.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));
   return fd;
@@ -46,10 +46,11 @@ std::string IpOf(int socket, decltype(&getsockname) get_address) {
 
 }  // namespace
 
-absl::StatusOr<ipc::UniqueFd> ListenOnAny(const std::string& ip, absl::Span<const uint16_t> ports) {
+absl::StatusOr<base::UniqueFd> ListenOnAny(const std::string& ip,
+                                           absl::Span<const uint16_t> ports) {
   for (const uint16_t port : ports) {
     ASSIGN_OR_RETURN(const Address address, AddressOf(ip, port));
-    ipc::UniqueFd fd = SocketFor(*address);
+    base::UniqueFd fd = SocketFor(*address);
     if (fd.valid() && bind(fd.get(), address->ai_addr, address->ai_addrlen) == 0 &&
         listen(fd.get(), SOMAXCONN) == 0) {
       return fd;
@@ -62,10 +63,10 @@ absl::StatusOr<ipc::UniqueFd> ListenOnAny(const std::string& ip, absl::Span<cons
                                              " is free; widen this node's avail_ports"));
 }
 
-absl::StatusOr<ipc::UniqueFd> Dial(const std::string& ip, uint16_t port,
-                                   const std::string& from_ip) {
+absl::StatusOr<base::UniqueFd> Dial(const std::string& ip, uint16_t port,
+                                    const std::string& from_ip) {
   ASSIGN_OR_RETURN(const Address to, AddressOf(ip, port));
-  ipc::UniqueFd fd = SocketFor(*to);
+  base::UniqueFd fd = SocketFor(*to);
   const auto failure = [&] {
     return absl::ErrnoToStatus(errno, absl::StrCat("cannot reach port ", port, " of ", ip,
                                                    from_ip.empty() ? "" : " from ", from_ip));

@@ -8,16 +8,16 @@
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
-#include "proto/ipc/unique_fd.h"
+#include "proto/base/unique_fd.h"
 
 namespace npulink::driver::tcp {
 
 // A non-blocking socket that listens on the first of the ports that is free.
-absl::StatusOr<ipc::UniqueFd> ListenOnAny(const std::string& ip, absl::Span<const uint16_t> ports);
+absl::StatusOr<base::UniqueFd> ListenOnAny(const std::string& ip, absl::Span<const uint16_t> ports);
 
 // A non-blocking socket whose connection is under way.
-absl::StatusOr<ipc::UniqueFd> Dial(const std::string& ip, uint16_t port,
-                                   const std::string& from_ip = "");
+absl::StatusOr<base::UniqueFd> Dial(const std::string& ip, uint16_t port,
+                                    const std::string& from_ip = "");
 
 // The addresses of a connection's two ends. They are empty if it has broken.
 std::string LocalIpOf(int socket);

@@ -15,7 +15,8 @@
 #include "driver/tcp/frame_reader.h"
 #include "driver/tcp/frame_writer.h"
 #include "driver/tcp/sockets.h"
-#include "proto/ipc/status_macros.h"
+#include "proto/base/mutex.h"
+#include "proto/base/status_macros.h"
 
 namespace npulink::driver {
 namespace tcp {
@@ -37,7 +38,7 @@ class TcpLane final : public Lane, EventLoop::Poller {
   }
 
   absl::Status ListenOn(DataPort& port) {
-    auto adopt = [this, &loop = loop_, alive = alive_](ipc::UniqueFd socket,
+    auto adopt = [this, &loop = loop_, alive = alive_](base::UniqueFd socket,
                                                        const Greeting& greeting) {
       loop.Post([this, alive, socket = std::move(socket), greeting]() mutable {
         if (!*alive) return;
@@ -90,12 +91,12 @@ class TcpLane final : public Lane, EventLoop::Poller {
  private:
   enum class State { kOpening, kUp, kDown };
 
-  void Adopt(absl::StatusOr<ipc::UniqueFd> socket) {
+  void Adopt(absl::StatusOr<base::UniqueFd> socket) {
     failure_ = socket.ok() ? Watch(*std::move(socket)) : socket.status();
     loop_.Activate(this);
   }
 
-  absl::Status Watch(ipc::UniqueFd socket) {
+  absl::Status Watch(base::UniqueFd socket) {
     socket_ = std::move(socket);
     const int on = 1;
     setsockopt(socket_.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
@@ -201,7 +202,7 @@ class TcpLane final : public Lane, EventLoop::Poller {
 
   State state_ = State::kOpening;
   absl::Status failure_;
-  ipc::UniqueFd socket_;
+  base::UniqueFd socket_;
   EventLoop::Watch watch_;
   bool readable_ = false;
   bool writable_ = false;
@@ -218,7 +219,7 @@ class TcpTransport final : public Transport {
       : loop_(context.loop), network_(context.network) {}
 
   absl::Status Prepare(const std::string& local_ip) override {
-    const std::lock_guard lock(mutex_);
+    const base::Lock lock(mutex_);
     if (ports_.contains(local_ip)) return absl::OkStatus();
     ASSIGN_OR_RETURN(auto port, DataPort::Open(loop_, local_ip, network_.ports));
     ports_.emplace(local_ip, std::move(port));
@@ -231,7 +232,7 @@ class TcpTransport final : public Transport {
                                                 const LaneOptions& options) override {
     auto lane = std::make_unique<TcpLane>(loop, listener, options, network_.is_trusted);
     if (options.dials) return lane;
-    const std::lock_guard lock(mutex_);
+    const base::Lock lock(mutex_);
     const auto port = ports_.find(options.local_ip);
     if (port == ports_.end()) return absl::UnavailableError("this daemon has no data port there");
     RETURN_IF_ERROR(lane->ListenOn(*port->second));
@@ -241,9 +242,9 @@ class TcpTransport final : public Transport {
  private:
   EventLoop& loop_;
   const NetworkOptions network_;
-  std::mutex mutex_;
-  // By address. Guarded by mutex_.
-  std::map<std::string, std::unique_ptr<DataPort>> ports_;
+  base::Mutex mutex_;
+  // By address.
+  std::map<std::string, std::unique_ptr<DataPort>> ports_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace

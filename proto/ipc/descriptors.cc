@@ -11,7 +11,7 @@
 #include <cstring>
 
 #include "absl/strings/str_cat.h"
-#include "proto/ipc/status_macros.h"
+#include "proto/base/status_macros.h"
 
 namespace npulink::ipc {
 namespace {
@@ -55,9 +55,9 @@ std::string DescriptorSocketPath(const std::string& control_socket) {
   return control_socket + ".fd";
 }
 
-absl::StatusOr<UniqueFd> ConnectUnix(const std::string& path, int type) {
+absl::StatusOr<base::UniqueFd> ConnectUnix(const std::string& path, int type) {
   ASSIGN_OR_RETURN(const sockaddr_un address, UnixAddress(path));
-  UniqueFd fd(socket(AF_UNIX, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  base::UniqueFd fd(socket(AF_UNIX, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
   if (!fd.valid() ||
       connect(fd.get(), reinterpret_cast<const sockaddr*>(&address), sizeof(address)) != 0) {
     return absl::ErrnoToStatus(errno, path);
@@ -65,9 +65,10 @@ absl::StatusOr<UniqueFd> ConnectUnix(const std::string& path, int type) {
   return fd;
 }
 
-absl::StatusOr<UniqueFd> ListenUnix(const std::string& path, int type, std::optional<gid_t> group) {
+absl::StatusOr<base::UniqueFd> ListenUnix(const std::string& path, int type,
+                                          std::optional<gid_t> group) {
   ASSIGN_OR_RETURN(const sockaddr_un address, UnixAddress(path));
-  UniqueFd fd(socket(AF_UNIX, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  base::UniqueFd fd(socket(AF_UNIX, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
   const std::string failure = absl::StrCat("cannot listen on ", path);
   if (!fd.valid() ||
       bind(fd.get(), reinterpret_cast<const sockaddr*>(&address), sizeof(address)) != 0) {

@@ -17,7 +17,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
-#include "proto/ipc/unique_fd.h"
+#include "proto/base/unique_fd.h"
 
 namespace npulink::ipc {
 
@@ -26,16 +26,16 @@ std::string ControlSocketPath(const std::string& given);
 std::string DescriptorSocketPath(const std::string& control_socket);
 
 // Both give a non-blocking socket of `type`. Errors carry the code and text of errno.
-absl::StatusOr<UniqueFd> ConnectUnix(const std::string& path, int type);
+absl::StatusOr<base::UniqueFd> ConnectUnix(const std::string& path, int type);
 // Only this user and `group`, by default its own, may connect.
-absl::StatusOr<UniqueFd> ListenUnix(const std::string& path, int type,
-                                    std::optional<gid_t> group = std::nullopt);
+absl::StatusOr<base::UniqueFd> ListenUnix(const std::string& path, int type,
+                                          std::optional<gid_t> group = std::nullopt);
 
 inline constexpr size_t kMaxParcelDescriptors = 3;
 
 struct Parcel {
   uint64_t label = 0;
-  std::vector<UniqueFd> descriptors;
+  std::vector<base::UniqueFd> descriptors;
   // False if the receiver had no room for all the descriptors, or the label is malformed.
   bool whole = true;
 };

@@ -25,7 +25,7 @@ struct RecordQueue {
 
   // For one thread of the client at a time.
   template <typename Take>
-  void Drain(Take take) {
+  void TakeAll(Take take) {
     const uint32_t end = posted.load();
     for (uint32_t next = taken.load(); next != end; ++next) take(entries[next % kSize]);
     taken.store(end);

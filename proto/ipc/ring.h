@@ -14,6 +14,7 @@
 #include <cstdint>
 
 #include "absl/strings/string_view.h"
+#include "proto/base/futex.h"
 #include "proto/ipc/link_record.h"
 #include "proto/ipc/records.h"
 
@@ -28,7 +29,7 @@ inline constexpr uint32_t kTaskRingSize = 2 * kTickets;
 // Twice too, since a host function has two.
 inline constexpr uint32_t kCompletionRingSize = 2 * kTickets;
 inline constexpr size_t kErrorTextBytes = 512;
-inline constexpr size_t kMaxCallBytes = 8 << 10;
+inline constexpr size_t kMaxCallBytes = 64 << 10;
 inline constexpr uint32_t kArenaWords = uint32_t{8} << 20;
 
 enum class TaskKind : uint8_t {
@@ -60,10 +61,11 @@ enum class TaskKind : uint8_t {
   kHostFunction = 18,
 
   // These use `transfer`, and the messages of call.proto.
-  kCall = 19,     // The source is a Call, and the destination has room for the Reply.
-  kOwnCall = 20,  // The same, to the task's own endpoint.
-  kOffer = 21,    // The destination holds its OfferTerms, and the time-out is its lease.
-  kResolve = 22,  // The destination has room for the target's handle, if that channel is ready.
+  kCall = 19,     // The request is a Call, and the reply a Reply.
+  kOwnCall = 20,  // This is a call to the task's own endpoint.
+  kResolve = 21,  // The reply is the target's handle, if that channel is ready.
+  kOffer = 22,    // The terms are OfferTerms, and the time-out is the lease.
+  kClaim = 23,    // The terms are ClaimTerms.
 };
 
 // The values are those of npulink::Comparison.
@@ -86,8 +88,18 @@ struct TransferOperands {
   // A signal fails if more of its stream's tasks than this have failed, and a chained transfer if
   // one of those further failures was on its channel.
   uint64_t reported_failures;
-  ArenaSpan source;
-  ArenaSpan destination;
+  // A transfer has a source and a destination, a call a request and room for its reply, and a
+  // hand-over a selection of blocks and its terms.
+  union {
+    ArenaSpan source{};
+    ArenaSpan request;
+    ArenaSpan blocks;
+  };
+  union {
+    ArenaSpan destination{};
+    ArenaSpan reply;
+    ArenaSpan terms;
+  };
 };
 
 // Of memory that the client allocated through npulink.
@@ -106,13 +118,9 @@ struct Task {
   static constexpr uint8_t kOverlap = 1;
   static constexpr uint8_t kByHandle = 2;
   static constexpr uint8_t kChecksum = 4;
-  // The source of a pull is relative to a claim; see daemon/desk/offered.h.
-  static constexpr uint8_t kClaimed = 8;
-  // A call that has no reply. Its destination selects no bytes, and it ends if their memory goes.
-  static constexpr uint8_t kHolds = 16;
   // A byte that the destination names twice gets the later piece. Without this it is refused.
-  static constexpr uint8_t kLastWins = 32;
-  static constexpr uint8_t kChained = 64;
+  static constexpr uint8_t kLastWins = 8;
+  static constexpr uint8_t kChained = 16;
 
   TaskKind kind{};
   uint8_t flags = 0;
@@ -139,13 +147,14 @@ constexpr bool UsesMemoryOperands(TaskKind kind) {
 
 constexpr uint32_t ArenaWordsOf(const Task& task) {
   const bool uses_arena = (task.kind >= TaskKind::kPull && task.kind <= TaskKind::kCheck) ||
-                          (task.kind >= TaskKind::kCall && task.kind <= TaskKind::kResolve);
+                          (task.kind >= TaskKind::kCall && task.kind <= TaskKind::kClaim);
   return uses_arena ? task.transfer.source.words + task.transfer.destination.words : 0;
 }
 
-// The daemon moves a ticket from queued to claimed before it touches any memory for the task, and
-// the client from queued to withdrawn when it gives up. Whoever is first decides.
-enum class TicketState : uint32_t { kQueued = 1, kClaimed = 2, kWithdrawn = 3 };
+// The daemon moves a ticket to begun before it touches any memory for the task, and the client to
+// withdrawn when it gives up. Whoever is first decides. A cancelled task is begun and then ended at
+// once, so that the other end of its hand-over hears of it.
+enum class TicketState : uint32_t { kQueued = 1, kBegun = 2, kWithdrawn = 3, kCancelled = 4 };
 
 enum class Verdict : uint16_t {
   kEnded = 0,
@@ -205,18 +214,29 @@ struct StagingOrder {
 // Each counter has a cache line of its own.
 struct alignas(64) Counter : std::atomic<uint32_t> {};
 
+// A futex on which threads of the client sleep. Either process may signal it.
+struct WakeUp {
+  void Signal() {
+    count.fetch_add(1);
+    if (sleepers.load() != 0) base::FutexWakeAll(count);
+  }
+
+  Counter count;
+  Counter sleepers;
+};
+
 struct SessionRing {
   Counter tasks_submitted;
   Counter tasks_taken;
   // While this is 0, the client sets it and rings the doorbell after it submits or serves.
   Counter daemon_polling;
-  // A futex, woken if `completion_sleepers` is not 0.
   Counter completions_posted;
-  Counter completion_sleepers;
-  // The same for one that moves only after completions that may start a callback: failures and the
-  // turns of host functions.
-  Counter notices_posted;
-  Counter notice_sleepers;
+  // The daemon signals this after it has posted completions.
+  WakeUp completed;
+  // It signals this too if one of them may start a callback: a failure, a host function's turn, or
+  // any at all while `notices_wanted` is not 0.
+  WakeUp notices;
+  Counter notices_wanted;
   // A futex, woken if `order_sleepers` is not 0.
   Counter orders_posted;
   Counter order_sleepers;

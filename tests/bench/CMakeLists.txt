@@ -8,6 +8,11 @@ add_dependencies(control_bench npulinkd)
 # Only that it works: no test judges a time.
 add_test(NAME "control_bench:It runs" COMMAND control_bench 20000)
 
+add_executable(hand_over_bench hand_over_bench.cc)
+target_link_libraries(hand_over_bench PRIVATE npulink npulink_test_support)
+set_target_properties(hand_over_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+add_dependencies(hand_over_bench npulinkd)
+
 add_executable(config_bench config_bench.cc)
 target_link_libraries(config_bench PRIVATE npulink_config absl::str_format)
 target_include_directories(config_bench SYSTEM PRIVATE ${RAPIDJSON_INCLUDE_DIR})

@@ -6,7 +6,7 @@
 #include <memory>
 #include <string>
 
-#include "client/core/control.h"
+#include "client/core/control/control.h"
 #include "tests/support/files.h"
 #include "tests/support/process.h"
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "npulink/endpoint.h"
-#include "proto/ipc/status_macros.h"
+#include "proto/base/status_macros.h"
 
 namespace {
 

@@ -30,17 +30,17 @@ void Report(const std::string& name, double value) {
 // A small request and a reply of 4 KiB, between two threads that block or poll.
 double BareRoundTrip(bool polling) {
   const harness::BoundSocket listener = Expect(harness::BoundSocket::On(harness::NodeIp(0)));
-  const ipc::UniqueFd client = Expect(harness::BoundSocket::On(harness::NodeIp(1))).fd;
+  const base::UniqueFd client = Expect(harness::BoundSocket::On(harness::NodeIp(1))).fd;
   Expect(listen(listener.fd.get(), 1) == 0 &&
              connect(client.get(), reinterpret_cast<const sockaddr*>(&listener.address),
                      sizeof(listener.address)) == 0,
          "cannot connect");
-  const ipc::UniqueFd server(accept4(listener.fd.get(), nullptr, nullptr, SOCK_CLOEXEC));
+  const base::UniqueFd server(accept4(listener.fd.get(), nullptr, nullptr, SOCK_CLOEXEC));
   const int on = 1;
   for (const int end : {client.get(), server.get()}) {
     setsockopt(end, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
   }
-  const auto receive = [polling](const ipc::UniqueFd& end, char* to, ssize_t bytes) {
+  const auto receive = [polling](const base::UniqueFd& end, char* to, ssize_t bytes) {
     while (bytes > 0) {
       const ssize_t got = recv(end.get(), to, bytes, polling ? MSG_DONTWAIT : 0);
       if (got == 0 || (got < 0 && errno != EAGAIN)) return false;

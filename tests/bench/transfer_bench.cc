@@ -11,8 +11,8 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "client/cli/harness/harness.h"
-#include "proto/ipc/bulk_copy.h"
-#include "proto/ipc/status_macros.h"
+#include "proto/base/bulk_copy.h"
+#include "proto/base/status_macros.h"
 #include "tests/bench/measure.h"
 #include "tests/bench/ucx_mover.h"
 #include "tests/support/files.h"
@@ -38,7 +38,7 @@ class StreamingMover final : public Mover {
     if (!source_) return absl::OkStatus();
     std::atomic<size_t> next = 0;
     const auto work = [&] {
-      const ipc::BulkCopy copy(ipc::BulkCopy::Destination::kStreamed);
+      const base::BulkCopy copy(base::BulkCopy::Destination::kStreamed);
       for (size_t index = next++; index < source_->tensors().size(); index = next++) {
         const Pool::Tensor& from = source_->tensors()[index];
         const Pool::Tensor& to = destination_.tensors()[index];

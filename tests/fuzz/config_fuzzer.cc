@@ -8,6 +8,7 @@
 #include "config/reader.h"
 #include "config/route.h"
 #include "config/text.h"
+#include "proto/base/text.h"
 #include "tests/fuzz/demand.h"
 
 namespace npulink::config {
@@ -20,7 +21,7 @@ void CheckMessages(const Reading<Description>& reading) {
   for (const Diagnostic& diagnostic : reading.diagnostics) {
     any_error |= diagnostic.severity == Diagnostic::Severity::kError;
     const std::string text = diagnostic.ToString() + diagnostic.excerpt;
-    Demand(Printable(text) == text, "messages are printable");
+    Demand(base::Printable(text) == text, "messages are printable");
   }
   Demand(any_error != reading.value.has_value(), "there is either an error or a model");
 }

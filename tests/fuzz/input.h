@@ -49,14 +49,15 @@ class Input {
   test::Words Selection() {
     test::Words words;
     for (int parts = 1 + Below(16) / 14; parts > 0; --parts) {
-      const ipc::PartHeader header{.kind = static_cast<ipc::PartKind>(1 + Below(33) / 16),
+      const ipc::PartHeader header{.kind = static_cast<ipc::PartKind>(1 + Below(49) / 16),
                                    .flags = Below(4),
                                    .cache = Number(),
                                    .first_tensor = static_cast<uint32_t>(Number()),
                                    .tensor_count = static_cast<uint32_t>(Number()),
                                    .offset = Number(),
                                    .length = Number(),
-                                   .stride = Number()};
+                                   .stride = Number(),
+                                   .rows = {AnyRows(), AnyRows()}};
       test::Words list(Below(6));
       std::ranges::generate(list, [this] { return Number(); });
       const test::Words part = test::EncodePart(header, list);
@@ -83,6 +84,8 @@ class Input {
   }
 
  private:
+  ipc::Rows AnyRows() { return Below(4) != 3 ? ipc::Rows() : ipc::Rows{Number(), Number()}; }
+
   std::string Text() {
     constexpr std::array kKnown = {"",
                                    "0",

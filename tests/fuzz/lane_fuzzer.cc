@@ -1,13 +1,14 @@
-// Whatever a peer sends on a tcp lane, through the frames, the bundle and the transfer protocol,
-// the daemon touches only the channel's memory, and lets go of it when the lane closes. On an
-// encrypted lane, the network also cuts the records at any byte, and a damaged one ends the lane.
+// Whatever a peer sends on a tcp lane, through the frames, the multi-rail lane and the transfer
+// protocol, the daemon touches only the channel's memory, and lets go of it when the lane closes.
+// On an encrypted lane, the network also cuts the records at any byte, and a damaged one ends the
+// lane.
 
 #include <sys/socket.h>
 
-#include "daemon/desk/desk.h"
-#include "daemon/transfer/path.h"
+#include "daemon/calls/call_server.h"
+#include "daemon/transfer/data_path.h"
 #include "daemon/transfer/staging.h"
-#include "driver/rails/bundle.h"
+#include "driver/rails/multi_rail_lane.h"
 #include "driver/tcp/encrypted_stream.h"
 #include "driver/tcp/frame_reader.h"
 #include "tests/fuzz/input.h"
@@ -35,8 +36,8 @@ struct SocketPair {
     far.reset(ends[1]);
   }
 
-  ipc::UniqueFd near;
-  ipc::UniqueFd far;
+  base::UniqueFd near;
+  base::UniqueFd far;
 };
 
 // The two halves of a tcp lane, on a socket whose other end the fuzzer has.
@@ -119,29 +120,29 @@ class FedLane final : public driver::Lane {
 class LaneUnderTest {
  public:
   explicit LaneUnderTest(bool encrypted) : encrypted_(encrypted) {
-    daemon::ClientMemory& memory = *victim_.memory;
-    memory.desk = std::make_shared<daemon::Desk>(loop_, ring_);
+    daemon::SessionResources& memory = *victim_.memory;
+    memory.calls = calls_;
     memory.staging = std::make_shared<daemon::Staging>(loop_, ring_, [] {});
-    const auto make_bundle = [this](driver::Lane::Listener& listener) {
-      driver::Bundle::Options options{.max_chunk_bytes = driver::tcp::kMaxDataBytes};
+    const auto make_lane = [this](driver::Lane::Listener& listener) {
+      driver::MultiRailLane::Options options{.max_chunk_bytes = driver::tcp::kMaxDataBytes};
       options.rails.push_back({[this](auto& rail) {
                                  return std::make_unique<FedLane>(rail, encrypted_, lane_, chunks_);
                                },
                                std::make_shared<driver::RailReport>([](const auto&) {})});
-      return std::make_unique<driver::Bundle>(loop_, listener, std::move(options));
+      return std::make_unique<driver::MultiRailLane>(loop_, listener, std::move(options));
     };
-    path_->Open(make_bundle, false, daemon::Meter(ledger_, "1", "tcp"),
+    path_->Open(make_lane, false, daemon::LaneStats(stats_, "1", "tcp"),
                 {[](const std::string&) {}, [] {}, [](const absl::Status&) {}});
-    path_->Admit(conduit_);
+    path_->Admit(access_);
     path_->Connect(Encode(driver::rails::Offer{.epoch = 1, .open = 1}));
     loop_.Advance();
   }
 
   ~LaneUnderTest() {
-    path_->Expel(conduit_->channel);
+    path_->Expel(access_->channel);
     path_->Close(absl::UnavailableError("the end"));
     victim_.memory->staging->Close();
-    victim_.memory->desk->Close();
+    calls_->Close();
     loop_.Advance();
     Demand(running_ == 0, "each transfer has ended once");
   }
@@ -159,7 +160,7 @@ class LaneUnderTest {
       path_->Connect(Encode(driver::rails::Offer{input.Below(2), input.Below(4), input.Below(2)}));
     } else if (choice == 14) {
       victim_.memory->space.Remove({input.Number()}, {}, nullptr);
-      path_->Sweep();
+      path_->Sweep(victim_.memory->id);
     } else {
       for (ipc::StagingOrder& order : ring_->orders) order.state.store(ipc::OrderState::kServed);
       ring_->orders_served.store(ring_->orders_posted.load());
@@ -170,7 +171,7 @@ class LaneUnderTest {
   }
 
  private:
-  // The peer's ids are small, and this end's follow from the ledger's seed.
+  // The peer's ids are small, and this end's follow from the statistics's seed.
   uint64_t AnyTransfer(Input& input) const {
     return input.Below(2) == 0 ? input.Number() : first_own_ + 2 * input.Below(4);
   }
@@ -197,7 +198,8 @@ class LaneUnderTest {
                                  .channel = 1U + input.Below(17) / 16,
                                  .amount = input.Number(),
                                  .timeout_ms = input.Below(4),
-                                 .format_bytes = input.Below(17) / 16 * 8U};
+                                 .format_bytes = input.Below(17) / 16 * 8U,
+                                 .claim = input.Below(17) / 16U};
     std::string body;
     if (header.kind == daemon::MessageKind::kCall) {
       v1::Call call;
@@ -222,13 +224,13 @@ class LaneUnderTest {
   }
 
   void StartOwn(Input& input) {
-    auto extents = victim_.memory->space.Resolve(input.Selection(), conduit_->ScopeFor("local"));
+    auto extents = victim_.memory->space.Resolve(input.Selection(), access_->ScopeFor("local"));
     if (!extents.ok()) return;
     ++running_;
     path_->Start(
         {.action = input.Below(2) == 0 ? daemon::Action::kPull : daemon::Action::kPush,
-         .side = std::make_shared<daemon::Side>(*std::move(extents), victim_.memory, conduit_,
-                                                [this](const absl::Status&) { --running_; }),
+         .end = std::make_shared<daemon::TransferEnd>(*std::move(extents), victim_.memory, access_,
+                                                      [this](const absl::Status&) { --running_; }),
          .flags = static_cast<uint16_t>(input.Below(2) * ipc::Task::kChecksum),
          .timeout = std::chrono::milliseconds(input.Take<uint8_t>())});
   }
@@ -237,13 +239,15 @@ class LaneUnderTest {
   const bool encrypted_;
   test::FakeExecutor loop_;
   Victim victim_;
-  daemon::Ledger ledger_{loop_, 1};
-  const uint64_t first_own_ = daemon::Ledger(loop_, 1).FirstTransferId(false);
+  const std::shared_ptr<daemon::CallServer> calls_ =
+      std::make_shared<daemon::CallServer>(loop_, ring_, [] {});
+  daemon::TransferStats stats_{loop_, 1};
+  const uint64_t first_own_ = daemon::TransferStats(loop_, 1).FirstTransferId(false);
   FedLane* lane_ = nullptr;
   // Those that this end has asked for.
   std::vector<driver::Chunk> chunks_;
-  const std::shared_ptr<daemon::Path> path_ = std::make_shared<daemon::Path>(loop_);
-  const std::shared_ptr<daemon::Conduit> conduit_ = victim_.NewConduit(1, 1, path_);
+  const std::shared_ptr<daemon::DataPath> path_ = std::make_shared<daemon::DataPath>(loop_);
+  const std::shared_ptr<daemon::ChannelAccess> access_ = victim_.NewChannelAccess(1, 1, path_);
   uint64_t sequence_ = 0;
   int running_ = 0;
 };

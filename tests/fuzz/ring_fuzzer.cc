@@ -3,7 +3,7 @@
 
 #include <sys/eventfd.h>
 
-#include "daemon/stream/ring_server.h"
+#include "daemon/ring/ring_server.h"
 #include "daemon/tenant/tenants.h"
 #include "daemon/transfer/staging.h"
 #include "npulink/v1/call.pb.h"
@@ -25,18 +25,16 @@ class RingUnderTest {
   RingUnderTest() {
     ring_->tasks_submitted.store(ring_->tasks_taken.load());
     path_->Open([this](auto& listener) { return shm_->NewLane(loop_, listener, {}); }, false,
-                daemon::Meter(ledger_, "local", "shm"),
+                daemon::LaneStats(stats_, "local", "shm"),
                 {[](const std::string&) {}, [] {}, [](const absl::Status&) {}});
-    victim_.memory->local_path = path_.get();
     for (const uint64_t channel : {1, 2}) {
-      const auto conduit = victim_.NewConduit(channel, 3 - channel, path_);
-      conduits_->Set(channel, conduit);
-      conduits_->File({Victim::kEndpoint, channel}, channel);
-      path_->Admit(conduit);
+      const auto access = victim_.NewChannelAccess(channel, 3 - channel, path_);
+      accesses_->Set(channel, access);
+      accesses_->File({Victim::kEndpoint, channel}, channel);
+      path_->Admit(access);
     }
-    server_ = daemon::RingServer::Open(
-        loop_, ipc::UniqueFd(eventfd(0, EFD_CLOEXEC)),
-        {ring_, victim_.memory, conduits_, path_, &Victim::workers()}, account_);
+    server_ = daemon::RingServer::Open(loop_, base::UniqueFd(eventfd(0, EFD_CLOEXEC)),
+                                       {ring_, victim_.memory, accesses_, path_}, account_);
     server_->Visit([](daemon::Scheduler& streams) {
       Demand(streams.CreateContext(1, 0).ok() && streams.CreateStream(2, 1, 3).ok() &&
                  streams.CreateContext(3, 0).ok() &&
@@ -64,7 +62,7 @@ class RingUnderTest {
       victim_.memory->staging->Poll();
     } else if (choice == 12) {
       victim_.memory->space.Remove({input.Number()}, {}, nullptr);
-      path_->Sweep();
+      path_->Sweep(victim_.memory->id);
       server_->Sweep();
     } else {
       server_->Visit([](daemon::Scheduler& streams) { streams.DescribeAll(); });
@@ -98,36 +96,72 @@ class RingUnderTest {
       task.memory = {input.Number() + input.Number(), input.Number(), input.Number()};
       return task;
     }
+    if (task.kind == Kind::kOffer || task.kind == Kind::kClaim) return NewHandOver(input, task);
     const bool call = task.kind == Kind::kCall || task.kind == Kind::kOwnCall;
     task.transfer = {
         .endpoint = Victim::kEndpoint, .signal = input.Below(3), .target = input.Below(3)};
     task.transfer.source =
         test::PutInArena(*ring_, used_, call ? NewMessage<v1::Call>(input) : input.Selection());
-    task.transfer.destination = test::PutInArena(
+    task.transfer.destination = test::PutInArena(*ring_, used_, input.Selection());
+    return task;
+  }
+
+  // Most of it fits the victim's caches, since few random terms would pass their checks.
+  ipc::Task NewHandOver(Input& input, ipc::Task task) {
+    v1::KvLayout layout;
+    layout.set_layers(1 + input.Below(2));
+    layout.set_tensors_per_layer(2 / layout.layers());
+    layout.set_tp_size(1 + input.Below(2));
+    layout.set_tp_rank(input.Below(2));
+    layout.set_kv_heads(2);
+    layout.set_head_size(128 * layout.tp_size());
+    layout.set_element_type("key");
+    layout.set_element_bytes(1);
+    layout.set_block_tokens(4);
+    if (input.Below(16) == 15) input.Fill(layout);
+    const auto encode = [&](auto terms) {
+      input.Fill(terms);
+      terms.set_key("key");
+      terms.clear_layouts();
+      *terms.add_layouts() = layout;
+      return test::EncodeText(terms.SerializeAsString());
+    };
+    const ipc::PartHeader whole{.kind = ipc::PartKind::kBlocks,
+                                .flags = 3,
+                                .cache = 1U + input.Below(2),
+                                .tensor_count = 2,
+                                .length = 1024};
+    task.transfer = {.endpoint = Victim::kEndpoint};
+    task.transfer.blocks = test::PutInArena(
         *ring_, used_,
-        task.kind == Kind::kOffer ? NewMessage<v1::OfferTerms>(input) : input.Selection());
+        input.Below(8) == 7 ? input.Selection()
+                            : test::EncodePart(whole, {input.Below(5), input.Below(5)}));
+    task.transfer.terms = test::PutInArena(
+        *ring_, used_,
+        task.kind == ipc::TaskKind::kOffer ? encode(v1::OfferTerms()) : encode(v1::ClaimTerms()));
     return task;
   }
 
   void Submit(Input& input, ipc::Task task) {
     // Endpoint 2 is the client's own, but stands for memory that no other endpoint may reach.
     if (!ipc::UsesMemoryOperands(task.kind) && task.transfer.endpoint == 2) return;
-    ring_->tickets[task.ticket % ipc::kTickets] = ipc::TicketState{1U + input.Below(17) / 16};
+    ring_->tickets[task.ticket % ipc::kTickets] =
+        input.Below(8) != 0 ? ipc::TicketState::kQueued : ipc::TicketState{input.Below(5)};
     ring_->tasks[ring_->tasks_submitted.fetch_add(1) % ipc::kTaskRingSize] = task;
   }
 
   static inline const std::shared_ptr<ipc::SessionRing> ring_ = test::NewRing();
   driver::EventLoop& loop_ = StoppedLoop();
   Victim victim_;
-  daemon::Ledger ledger_{loop_, 1};
+  daemon::TransferStats stats_{loop_, 1};
   driver::MemoryDirectory directory_;
   const std::unique_ptr<driver::Transport> shm_ =
-      driver::OpenTransport("shm", {loop_, Victim::device(), Victim::workers(), directory_})
-          .value();
+      driver::OpenTransport("shm", {loop_, *Victim::device(), directory_}).value();
   const std::shared_ptr<daemon::Account> account_ =
       std::make_shared<daemon::Account>("0", daemon::Tenancy().defaults);
-  const std::shared_ptr<daemon::Path> path_ = std::make_shared<daemon::Path>(loop_);
-  const std::shared_ptr<daemon::ConduitTable> conduits_ = std::make_shared<daemon::ConduitTable>();
+  const std::shared_ptr<daemon::DataPath> path_ = std::make_shared<daemon::DataPath>(loop_);
+  const std::shared_ptr<daemon::ChannelAccessTable> accesses_ =
+      std::make_shared<daemon::ChannelAccessTable>();
   std::shared_ptr<daemon::RingServer> server_;
   uint32_t used_ = 0;
 };

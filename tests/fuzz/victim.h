@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <memory>
 
-#include "daemon/transfer/conduit.h"
-#include "driver/registry.h"
+#include "daemon/transfer/channel_access.h"
+#include "driver/registry/registry.h"
 #include "tests/fuzz/demand.h"
 #include "tests/support/bare_client.h"
 
@@ -20,9 +20,8 @@ class Victim {
   // Caches 1 and 2 have two tensors each, and the second is private memory. Region 5 is the
   // session's own, and region 6 another endpoint's.
   Victim() {
-    memory->owner = 1;
-    memory->device = &device();
-    memory->workers = &workers();
+    memory->id = 1;
+    memory->device = device();
     std::vector<std::shared_ptr<daemon::Region>> regions;
     for (uint64_t id = 1; id <= 6; ++id) {
       const auto bytes = id == 6 ? neighbour_ : std::make_shared<test::HeapMemory>(kBytes);
@@ -38,37 +37,31 @@ class Victim {
   }
 
   ~Victim() {
-    const std::weak_ptr<daemon::ClientMemory> left = std::exchange(memory, nullptr);
+    const std::weak_ptr<daemon::SessionResources> left = std::exchange(memory, nullptr);
     Demand(left.expired(), "all work has let go of the memory");
     Demand(std::count(neighbour_->data(), neighbour_->data() + kBytes, std::byte{}) == kBytes,
            "another endpoint's memory is untouched");
   }
 
-  static driver::Device& device() {
-    static const std::unique_ptr<driver::Device> host = driver::OpenDevice("host").value();
-    return *host;
+  // It has no threads, so each job runs where it is submitted.
+  static std::shared_ptr<driver::Device> device() {
+    static const std::shared_ptr<driver::Device> host = driver::OpenDevice("host").value();
+    return host;
   }
 
-  // They have stopped, so each job runs where it is submitted.
-  static driver::WorkerPool& workers() {
-    static driver::WorkerPool pool(0);
-    pool.Stop();
-    return pool;
+  std::shared_ptr<daemon::ChannelAccess> NewChannelAccess(
+      uint64_t channel, uint64_t remote_channel, std::shared_ptr<daemon::DataPath> path) const {
+    auto access = std::make_shared<daemon::ChannelAccess>();
+    access->endpoint = kEndpoint;
+    access->handle = access->channel = channel;
+    access->remote_channel = remote_channel;
+    access->terms = std::make_shared<daemon::ChannelTerms>(daemon::ChannelTerms{.signals = 2});
+    access->path = std::move(path);
+    access->session = memory;
+    return access;
   }
 
-  std::shared_ptr<daemon::Conduit> NewConduit(uint64_t channel, uint64_t remote_channel,
-                                              std::shared_ptr<daemon::Path> path) const {
-    auto conduit = std::make_shared<daemon::Conduit>();
-    conduit->endpoint = kEndpoint;
-    conduit->handle = conduit->channel = channel;
-    conduit->remote_channel = remote_channel;
-    conduit->terms = std::make_shared<daemon::Terms>(daemon::Terms{.signals = 2});
-    conduit->path = std::move(path);
-    conduit->memory = memory;
-    return conduit;
-  }
-
-  std::shared_ptr<daemon::ClientMemory> memory = std::make_shared<daemon::ClientMemory>();
+  std::shared_ptr<daemon::SessionResources> memory = std::make_shared<daemon::SessionResources>();
 
  private:
   static constexpr int64_t kBytes = 4096;

@@ -11,9 +11,10 @@ npulink_add_test(native_test
   DEPENDS npulinkd)
 npulink_add_test(hand_over_test
   SOURCES encryption_test.cc hand_over_ranks_test.cc hand_over_relay_test.cc hand_over_test.cc
-          noticeboard_test.cc operation_test.cc
+          mailbox_test.cc operation_test.cc
   LIBRARIES npulink
   DEPENDS npulinkd)
+npulink_add_test(share_test SOURCES share_test.cc LIBRARIES npulink DEPENDS npulinkd TIMEOUT 240)
 npulink_add_test(recovery_test
   SOURCES acknowledged_test.cc hostile_sockets_test.cc hostile_test.cc identity_test.cc load_test.cc
           outage_test.cc reattach_test.cc resume_test.cc shortage_test.cc
@@ -31,7 +32,7 @@ npulink_add_test(tenant_test
   SOURCES other_user.cc quota_test.cc settings_test.cc tenant_test.cc
   LIBRARIES npulink
   DEPENDS npulinkd npulink_cli)
-npulink_add_test(upkeep_test SOURCES upkeep_test.cc LIBRARIES npulink DEPENDS npulinkd npulink_cli)
+npulink_add_test(admin_test SOURCES admin_test.cc LIBRARIES npulink DEPENDS npulinkd npulink_cli)
 npulink_add_python_test(doctor_test TIMEOUT 240)
 npulink_add_python_test(drain_test TIMEOUT 240)
 npulink_add_test(config_cli_test SOURCES config_cli_test.cc config_convert_test.cc

@@ -1,13 +1,13 @@
 // What a daemon has acknowledged outlasts it, and what was withdrawn stays so.
 
-#include "client/core/noticeboard.h"
+#include "client/core/api/private.h"
 #include "tests/integration/recovery_rig.h"
 #include "tests/integration/stream_rig.h"
 
 namespace npulink::test {
 namespace {
 
-using internal::Noticeboard;
+using internal::Mailbox;
 using Texts = std::vector<std::string>;
 
 void RestartFarDaemon(Pair& pair) {
@@ -20,8 +20,8 @@ void RestartFarDaemon(Pair& pair) {
 
 TEST_CASE("Notes that were acknowledged outlast the daemon, in order and once") {
   Pair pair(GENERATE(from_range(kLanes)));
-  const Noticeboard near(*pair.near.endpoint);
-  const Noticeboard far(*pair.far.endpoint);
+  const Mailbox near(*pair.near.endpoint);
+  const Mailbox far(*pair.far.endpoint);
   REQUIRE_OK(near.SendNote(kFar, "read", kPatience));
   REQUIRE(Unwrap(far.TakeNotes()) == Texts{"read"});
   REQUIRE_OK(near.SendNote(kFar, "first", kPatience));
@@ -35,8 +35,8 @@ TEST_CASE("Notes that were acknowledged outlast the daemon, in order and once") 
 
 TEST_CASE("Labels that were consumed or retracted do not come back with the next daemon") {
   Pair pair(GENERATE(from_range(kLanes)));
-  const Noticeboard near(*pair.near.endpoint);
-  const Noticeboard far(*pair.far.endpoint);
+  const Mailbox near(*pair.near.endpoint);
+  const Mailbox far(*pair.far.endpoint);
   for (const char* name : {"consumed", "retracted", "renewed"})
     REQUIRE_OK(far.Publish(name, "old"));
   REQUIRE_OK(near.Consume(kFar, "renewed", "old", kPatience));

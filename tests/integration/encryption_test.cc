@@ -35,7 +35,7 @@ class Capture {
   }
 
  private:
-  const ipc::UniqueFd socket_;
+  const base::UniqueFd socket_;
 };
 
 TEST_CASE("Between two hosts nothing shows on the network, unless both daemons trust it") {

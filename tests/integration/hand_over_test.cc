@@ -168,6 +168,16 @@ TEST_CASE("A late claim learns at once why its offer failed, until the key is of
   CHECK(serving.destination.Holds(kClaimed));
 }
 
+TEST_CASE("A claim that is cancelled at once still ends its offer") {
+  Serving serving(GENERATE(from_range(kLanes)));
+  for (int i = 0; i < 50; ++i) {
+    const std::string key = absl::StrCat("request ", i);
+    const Offer offer = serving.StartOffer(key, std::chrono::minutes(1), /*ready_layers=*/0);
+    CHECK(serving.StartClaim(key).Cancel().code() == Code::kCancelled);
+    CHECK(CodeOf(offer) == Code::kCancelled);
+  }
+}
+
 TEST_CASE("A handler that makes an offer under a taken key holds nothing up") {
   std::promise<absl::StatusOr<Offer>> second;
   const Serving serving(Lane::kShm);
@@ -177,7 +187,7 @@ TEST_CASE("A handler that makes an offer under a taken key holds nothing up") {
     second.set_value(serving.far.endpoint->StartOffer(serving.source.Offering("taken")));
   });
   CHECK(first.Cancel().code() == Code::kCancelled);
-  CHECK(CodeOf(Unwrap(second.get_future().get())) == Code::kAlreadyExists);
+  CHECK(second.get_future().get().status().code() == Code::kAlreadyExists);
   CHECK(taken.Cancel().code() == Code::kCancelled);
 }
 

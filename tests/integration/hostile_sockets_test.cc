@@ -26,8 +26,8 @@ class Lingerers {
  public:
   Lingerers() { REQUIRE(listen(listener_.fd.get(), SOMAXCONN) == 0); }
 
-  ipc::UniqueFd Make() const {
-    ipc::UniqueFd made(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  base::UniqueFd Make() const {
+    base::UniqueFd made(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
     const linger hour{1, 3600};
     const int room = 4096;
     REQUIRE(setsockopt(made.get(), SOL_SOCKET, SO_LINGER, &hour, sizeof(hour)) == 0);
@@ -41,7 +41,7 @@ class Lingerers {
   }
 
  private:
-  static bool Drains(const ipc::UniqueFd& socket) {
+  static bool Drains(const base::UniqueFd& socket) {
     pollfd wanted{.fd = socket.get(), .events = POLLOUT};
     return poll(&wanted, 1, 50) == 1;
   }
@@ -68,7 +68,7 @@ class StuckFileSystem {
   }
 
   bool mounted() const { return mounted_; }
-  ipc::UniqueFd Open() const { return ipc::UniqueFd(open(path_.c_str(), O_RDONLY | O_CLOEXEC)); }
+  base::UniqueFd Open() const { return base::UniqueFd(open(path_.c_str(), O_RDONLY | O_CLOEXEC)); }
 
  private:
   void Serve() const {
@@ -96,16 +96,16 @@ class StuckFileSystem {
 
   const TempDir folder_;
   const std::string path_ = folder_.Write("file", "");
-  const ipc::UniqueFd device_;
+  const base::UniqueFd device_;
   bool mounted_ = false;
   std::jthread server_;
 };
 
-ipc::UniqueFd ConnectForDescriptors(const Daemon& daemon) {
+base::UniqueFd ConnectForDescriptors(const Daemon& daemon) {
   return Unwrap(ipc::ConnectUnix(ipc::DescriptorSocketPath(daemon.socket()), SOCK_SEQPACKET));
 }
 
-bool HangsUp(const ipc::UniqueFd& connection) {
+bool HangsUp(const base::UniqueFd& connection) {
   pollfd wanted{.fd = connection.get(), .events = POLLRDHUP};
   return poll(&wanted, 1, static_cast<int>(kPatience.count())) == 1;
 }
@@ -156,7 +156,7 @@ class RawCaller {
     return ntohl(number);
   }
 
-  ipc::UniqueFd socket_;
+  base::UniqueFd socket_;
   std::string heard_;
   int64_t window_ = 65'535;
   bool served_ = true;
@@ -176,9 +176,9 @@ TEST_CASE("A descriptor whose closing waits stalls no thread of the daemon, on e
   // While the daemon is frozen, the test lets go first, so the last close is the daemon's. The
   // later parcels are still unread when it hangs up.
   daemon.Freeze();
-  const ipc::UniqueFd connection = on_control_socket
-                                       ? Unwrap(ipc::ConnectUnix(daemon.socket(), SOCK_STREAM))
-                                       : ConnectForDescriptors(daemon);
+  const base::UniqueFd connection = on_control_socket
+                                        ? Unwrap(ipc::ConnectUnix(daemon.socket(), SOCK_STREAM))
+                                        : ConnectForDescriptors(daemon);
   for (int parcel = 0; parcel < 3; ++parcel) {
     REQUIRE_OK(ipc::SendParcel(connection.get(), 1, {lingerers.Make().get()}));
   }
@@ -198,7 +198,7 @@ TEST_CASE("Files that can never be closed take only a few of the daemon's thread
     const StuckFileSystem file_system;
     if (!file_system.mounted())
       SKIP_TEST("mounting a file system of FUSE needs root and /dev/fuse");
-    const ipc::UniqueFd file = file_system.Open();
+    const base::UniqueFd file = file_system.Open();
     REQUIRE(file.valid());
     for (int round = 0; round < 200; ++round) {
       REQUIRE_OK(ipc::SendParcel(ConnectForDescriptors(daemon).get(), 1, {file.get()}));

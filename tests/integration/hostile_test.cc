@@ -61,11 +61,11 @@ class Rogue {
   Pair pair{GENERATE(from_range(kLanes))};
   const Daemon& daemon = pair.cluster[pair.far_node];
   const RawSession raw{daemon};
-  const ipc::UniqueFd memory = Unwrap(ipc::CreateSealedMemory("rogue", kBytes));
+  const base::UniqueFd memory = Unwrap(base::CreateSealedMemory("rogue", kBytes));
 
  private:
-  const ipc::Mapping ring_ =
-      Unwrap(ipc::Mapping::OfSealedMemory(raw.ring.get(), sizeof(ipc::SessionRing)));
+  const base::Mapping ring_ =
+      Unwrap(base::Mapping::OfSealedMemory(raw.ring.get(), sizeof(ipc::SessionRing)));
   const Buffer from_{pair.far, Memory::kPrivate, 1 << 20};
   const Buffer to_{pair.near, Memory::kPrivate, 1 << 20};
   const Buffer loot_{pair.near, Memory::kPrivate, kBytes};
@@ -100,7 +100,7 @@ TEST_CASE("A client that scribbles on its ring hurts only itself") {
 TEST_CASE("A client that shrinks or punches holes in its memory hurts only itself") {
   Rogue rogue;
   for (const int file : {rogue.memory.get(), rogue.raw.ring.get()}) CHECK(ftruncate(file, 0) != 0);
-  const ipc::UniqueFd unsealed(memfd_create("unsealed", MFD_CLOEXEC));
+  const base::UniqueFd unsealed(memfd_create("unsealed", MFD_CLOEXEC));
   REQUIRE(ftruncate(unsealed.get(), Rogue::kBytes) == 0);
   CHECK_THAT(rogue.raw.Call<v1::RegisterResponse>(rogue.Offer(2, unsealed.get())).ToString(),
              Contains("sealed against shrinking"));
@@ -137,7 +137,7 @@ TEST_CASE("A client that stops serving its staging ring holds up only pulls of i
 
 TEST_CASE("A client that never reads its replies hurts only itself") {
   Rogue rogue;
-  const ipc::UniqueFd connection = Unwrap(ipc::ConnectUnix(rogue.daemon.socket(), SOCK_STREAM));
+  const base::UniqueFd connection = Unwrap(ipc::ConnectUnix(rogue.daemon.socket(), SOCK_STREAM));
   std::string unsent = Http2Preface();
   uint32_t stream = 1;
   int refusals = 0;

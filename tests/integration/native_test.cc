@@ -6,7 +6,7 @@
 #include <future>
 #include <optional>
 
-#include "proto/ipc/status_macros.h"
+#include "proto/base/status_macros.h"
 #include "tests/integration/native_pair.h"
 
 namespace npulink::test {
@@ -150,8 +150,9 @@ TEST_CASE("The longest lists take turns in the ring, and a longer one is refused
     CHECK(destination.Holds(expected));
   }
 
-  backwards.resize(kRanges + 1000, source.At(0, 1));
-  CHECK_THAT(Refusal(pair.near.endpoint->Pull(kFar, backwards, backwards, kPatience),
+  backwards.resize(kRanges + 2000, source.At(0, 1));
+  const Buffer destination(pair.near, Memory::kShared, backwards.size());
+  CHECK_THAT(Refusal(pair.near.endpoint->Pull(kFar, backwards, Only(destination.All()), kPatience),
                      absl::StatusCode::kInvalidArgument),
              Contains("split it"));
 }

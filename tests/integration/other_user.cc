@@ -11,9 +11,9 @@
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_split.h"
-#include "client/core/control.h"
+#include "client/core/control/control.h"
 #include "npulink/stream.h"
-#include "proto/ipc/status_macros.h"
+#include "proto/base/status_macros.h"
 #include "tests/support/child.h"
 #include "tests/support/testing.h"
 

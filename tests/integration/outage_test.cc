@@ -227,7 +227,7 @@ TEST_CASE("A client with 1 GiB is gone at once although its child lives, and an 
 
 TEST_CASE("32 clients link to each other at once, in both directions, beside silent strangers") {
   Cluster cluster;
-  std::vector<ipc::UniqueFd> strangers;
+  std::vector<base::UniqueFd> strangers;
   for (const int node : {0, 1}) {
     const uint16_t port = cluster.config().control(node).port();
     strangers.push_back(Unwrap(driver::tcp::Dial(Cluster::Ip(node), port, Cluster::Ip(1 - node))));

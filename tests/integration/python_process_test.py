@@ -2,8 +2,9 @@
 
 import re
 
+import npulink
 import pytest
-from npulink_testing import SOURCE, Daemon, python
+from npulink_testing import SOURCE, Daemon, eventually, python
 
 EXAMPLE = SOURCE / "client/examples/split_decode.py"
 
@@ -165,3 +166,15 @@ def test_split_decode_fails_if_the_ranks_swap_their_heads(tmp_path):
     (tmp_path / "broken.py").write_text(text)
     finished = python(tmp_path / "broken.py", timeout=100)
     assert (finished.returncode, finished.stdout.count("WRONG")) == (1, 4), finished.stderr
+
+
+def test_endpoints_share_one_session_which_ends_with_the_last():
+    with Daemon() as daemon:
+        first = npulink.Endpoint(socket=daemon.socket)
+        second = npulink.Endpoint(device=1, socket=daemon.socket)
+        [session] = daemon.report("status")["sessions"]
+        assert len(session["endpoints"]) == 2
+        first.close()
+        with second, npulink.Endpoint(socket=daemon.socket):
+            assert [each["id"] for each in daemon.report("status")["sessions"]] == [session["id"]]
+        eventually(lambda: daemon.report("status")["sessions"] == [])

@@ -9,7 +9,7 @@
 
 #include <future>
 
-#include "client/core/control.h"
+#include "client/core/control/control.h"
 #include "npulink/stream.h"
 #include "proto/ipc/descriptors.h"
 #include "tests/integration/native_pair.h"
@@ -179,13 +179,13 @@ TEST_CASE("Connections beyond a tenant's share are closed, until some end") {
   const Limited limited(R"("sessions": 2)");
   const std::string& socket = limited.cluster[0].socket();
   const bool control = GENERATE(true, false);
-  std::vector<ipc::UniqueFd> connections(80);
-  for (ipc::UniqueFd& connection : connections) {
+  std::vector<base::UniqueFd> connections(80);
+  for (base::UniqueFd& connection : connections) {
     connection =
         Unwrap(control ? ipc::ConnectUnix(socket, SOCK_STREAM)
                        : ipc::ConnectUnix(ipc::DescriptorSocketPath(socket), SOCK_SEQPACKET));
   }
-  const auto is_closed = [](const ipc::UniqueFd& connection) {
+  const auto is_closed = [](const base::UniqueFd& connection) {
     pollfd sign{connection.get(), POLLRDHUP, 0};
     return poll(&sign, 1, 0) > 0;
   };
@@ -201,9 +201,9 @@ TEST_CASE("Connections beyond a tenant's share are closed, until some end") {
 TEST_CASE("Descriptors that a tenant sends and never registers are bounded") {
   const Daemon daemon;
   const int idle = daemon.resources().descriptors;
-  const ipc::UniqueFd spare(eventfd(0, EFD_CLOEXEC));
-  std::vector<ipc::UniqueFd> connections(50);
-  for (ipc::UniqueFd& connection : connections) {
+  const base::UniqueFd spare(eventfd(0, EFD_CLOEXEC));
+  std::vector<base::UniqueFd> connections(50);
+  for (base::UniqueFd& connection : connections) {
     connection =
         Unwrap(ipc::ConnectUnix(ipc::DescriptorSocketPath(daemon.socket()), SOCK_SEQPACKET));
     for (int label = 0; label < 100; ++label) {

@@ -79,6 +79,7 @@ class Railway {
     return status;
   }
 
+  pid_t pid(int node) const { return daemons_[node]->pid(); }
   v1::PeerInfo Peer() const { return daemons_[0]->Status().peers(0); }
   uint64_t Carried(int rail) const {
     const v1::RailInfo info = Peer().rails(rail);
@@ -94,6 +95,28 @@ class Railway {
   std::optional<Buffer> own_;
   std::optional<Buffer> other_;
 };
+
+TEST_CASE("A peer's rails are served by different threads") {
+  Railway railway(
+      {"TCP", {{{"127.0.0.1", "127.0.1.1", "127.0.2.1"}, {"127.0.0.2", "127.0.1.2", "127.0.2.2"}}}},
+      [](int) {}, {"--io-threads", "4", "--peer-timeout", "60000"});
+  REQUIRE_OK(railway.Link());
+  REQUIRE(Eventually([&] { return railway.Peer().rails(0).up() && railway.Peer().rails(1).up(); }));
+  for (uint64_t round = 0; round < 40; round += 2) REQUIRE_OK(railway.Move(round));
+  CHECK(std::min(railway.Carried(0), railway.Carried(1)) > Railway::kBytes);
+
+  // A thread that has carried a rail's bytes has spent far more time than one that has not.
+  std::vector<int64_t> times;
+  const std::string tasks = absl::StrCat("/proc/", railway.pid(0), "/task/");
+  for (const std::string& thread : ListFolder(tasks)) {
+    if (ReadFile(tasks + thread + "/comm") != "io\n") continue;
+    times.push_back(std::stoll(ReadFile(tasks + thread + "/schedstat")));
+  }
+  REQUIRE(times.size() == 4);
+  std::ranges::sort(times, std::greater());
+  CAPTURE(times);
+  CHECK(times[1] > 3 * times[2]);
+}
 
 // Takes the rails down in turn, ten times in all, while transfers run without a pause.
 void Flap(Railway& railway, const std::string& transport) {

@@ -9,10 +9,10 @@
 
 #include <memory>
 
-#include "client/core/control.h"
+#include "client/core/control/control.h"
 #include "npulink/v1/session.pb.h"
+#include "proto/base/mapping.h"
 #include "proto/ipc/descriptors.h"
-#include "proto/ipc/mapping.h"
 #include "proto/ipc/ring.h"
 #include "tests/support/daemon.h"
 #include "tests/support/testing.h"
@@ -25,7 +25,7 @@ struct RawSession {
         control(Unwrap(internal::Control::Connect(daemon.socket()))),
         descriptors(
             Unwrap(ipc::ConnectUnix(ipc::DescriptorSocketPath(daemon.socket()), SOCK_SEQPACKET))) {
-    const ipc::UniqueFd self(static_cast<int>(syscall(SYS_pidfd_open, getpid(), 0)));
+    const base::UniqueFd self(static_cast<int>(syscall(SYS_pidfd_open, getpid(), 0)));
     REQUIRE_OK(ipc::SendParcel(descriptors.get(), token, {ring.get(), doorbell.get(), self.get()}));
     v1::AttachRequest request;
     request.set_protocol_version(ipc::kClientProtocolVersion);
@@ -41,9 +41,9 @@ struct RawSession {
 
   uint64_t token;
   std::unique_ptr<internal::Control> control;
-  ipc::UniqueFd descriptors;
-  ipc::UniqueFd ring = Unwrap(ipc::CreateSealedMemory("ring", sizeof(ipc::SessionRing)));
-  ipc::UniqueFd doorbell{eventfd(0, EFD_CLOEXEC)};
+  base::UniqueFd descriptors;
+  base::UniqueFd ring = Unwrap(base::CreateSealedMemory("ring", sizeof(ipc::SessionRing)));
+  base::UniqueFd doorbell{eventfd(0, EFD_CLOEXEC)};
 };
 
 }  // namespace npulink::test

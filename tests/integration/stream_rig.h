@@ -9,7 +9,7 @@
 #include <memory>
 #include <optional>
 
-#include "client/core/control.h"
+#include "client/core/control/control.h"
 #include "npulink/stream.h"
 #include "npulink/v1/stream.pb.h"
 #include "tests/integration/native_pair.h"

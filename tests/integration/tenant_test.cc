@@ -4,7 +4,7 @@
 
 #include <set>
 
-#include "client/core/control.h"
+#include "client/core/control/control.h"
 #include "npulink/v1/stream.pb.h"
 #include "tests/integration/native_pair.h"
 #include "tests/integration/other_user.h"

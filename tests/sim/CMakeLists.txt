@@ -1,5 +1,5 @@
 add_library(npulink_world STATIC
-  application.cc attachment.cc daemon.cc network.cc timeline.cc world.cc)
+  application.cc daemon.cc network.cc session.cc timeline.cc world.cc)
 target_link_libraries(npulink_world PUBLIC npulink_control_plane)
 target_compile_options(npulink_world PRIVATE -O1)
 
@@ -32,12 +32,13 @@ function(npulink_plant bug source finding)
 endfunction()
 
 if(NOT NPULINK_SANITIZE)
-  npulink_plant(last_chunk_ends_it daemon/transfer/mover.cc "succeeded with wrong bytes")
-  npulink_plant(late_answer_stays daemon/channel/channel_table.cc "has no other half")
-  npulink_plant(one_rank_for_all daemon/desk/offer_table.cc "before all of its claims")
+  npulink_plant(last_chunk_ends_it daemon/transfer/engine_chunks.cc "succeeded with wrong bytes")
+  npulink_plant(late_answer_stays daemon/channel/channel_table.cc "has no other half|stays suspended")
+  npulink_plant(one_rank_for_all daemon/handover/offer_table.cc "before all of its claims")
+  npulink_plant(claim_ends_with_its_call daemon/handover/claim.cc "written after its fence")
   npulink_plant(newcomer_takes_the_id daemon/channel/arbiter.cc "was displaced")
   npulink_plant(handle_outlives_the_process daemon/channel/channel_table.cc
                 "succeeded with wrong bytes")
   npulink_plant(order_tells_crossing daemon/link/linker.cc "links that crossed do not work")
-  npulink_plant(push_fails_at_once daemon/transfer/mover.cc "written after its result")
+  npulink_plant(push_fails_at_once daemon/transfer/transfer_engine.cc "written after its result")
 endif()

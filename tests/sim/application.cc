@@ -13,6 +13,23 @@ constexpr uint64_t kBlocksPerSlot = 3;
 constexpr uint64_t kCanaryTag = 0xca0000;
 constexpr uint64_t kReusedTag = 0xde0000;
 
+constexpr uint32_t kWholeCache = ipc::PartHeader::kAllTensors | ipc::PartHeader::kWholeBlocks;
+
+// There is one head, so every rank of a claim reads all of the offer.
+v1::KvLayout LayoutOf(uint32_t ranks, uint32_t rank) {
+  v1::KvLayout layout;
+  layout.set_layers(1);
+  layout.set_tensors_per_layer(1);
+  layout.set_kv_heads(1);
+  layout.set_head_size(kChunkBytes);
+  layout.set_element_type("uint8");
+  layout.set_element_bytes(1);
+  layout.set_block_tokens(1);
+  layout.set_tp_size(ranks);
+  layout.set_tp_rank(rank);
+  return layout;
+}
+
 ipc::Task TaskOf(ipc::TaskKind kind, uint64_t cluster, std::chrono::milliseconds timeout,
                  uint8_t flags = 0) {
   return {.kind = kind,
@@ -23,7 +40,7 @@ ipc::Task TaskOf(ipc::TaskKind kind, uint64_t cluster, std::chrono::milliseconds
 
 }  // namespace
 
-Application::Application(Timeline& time, Successes& successes, Attachment::Identity identity,
+Application::Application(Timeline& time, Successes& successes, Session::Identity identity,
                          std::shared_ptr<ipc::SessionRing> ring)
     : time_(time), successes_(successes), identity_(std::move(identity)), ring_(std::move(ring)) {
   ring_->journal_slots_used.store(0);
@@ -68,27 +85,27 @@ bool Application::Holds(Cache cache, uint64_t slot, uint64_t tag) const {
 
 void Application::Register(Cache cache) {
   const uint64_t id = regions_[cache] = ++last_id_;
-  const absl::Status added = attachment_->space().Add(
+  const absl::Status added = session_->space().Add(
       {test::RegionOf(memory_[cache], id, kEndpoint, id << 20)},
       {{{kEndpoint, cache}, {id}, memory_[cache]->size() / kChunkBytes, kChunkBytes}});
   if (!added.ok()) time_.Violate(added.ToString());
 }
 
 void Application::Attach(Daemon& daemon) {
-  attachment_ = std::make_unique<Attachment>(time_, daemon, identity_, ring_);
-  daemons_hold_ = attachment_->memory();
+  session_ = std::make_unique<Session>(time_, daemon, identity_, ring_);
+  daemons_hold_ = session_->memory();
   Fill(kOwn, 0, identity_.incarnation);
   for (const Cache cache : {kOwn, kOffered, kSlots, kInbox}) Register(cache);
 }
 
 void Application::Kill() {
   dead_ = true;
-  attachment_.reset();
+  session_.reset();
 }
 
 void Application::Detach() {
-  if (attachment_ != nullptr) interrupted_ = attachment_->TakeCalls();
-  attachment_.reset();
+  if (session_ != nullptr) interrupted_ = session_->TakeCalls();
+  session_.reset();
 }
 
 void Application::FailCalls() {
@@ -110,33 +127,46 @@ void Application::CheckFences() const {
   }
 }
 
-void Application::Fetch(uint64_t target, uint8_t flags, const test::Words& source, uint64_t tag,
-                        std::chrono::milliseconds timeout, Done done) {
+std::function<bool()> Application::Fetch(uint64_t tag,
+                                         absl::FunctionRef<uint32_t(uint64_t, Done)> start,
+                                         Done done) {
   const uint64_t slot = std::ranges::find(slots_, false, &Slot::busy) - slots_.begin();
-  if (slot == kSlotsPerCache) return done(absl::ResourceExhaustedError("no slot is free"));
+  if (slot == kSlotsPerCache) {
+    done(absl::ResourceExhaustedError("no slot is free"));
+    return [] { return false; };
+  }
   slots_[slot].busy = true;
-  latest_ticket_ = attachment_->Start(
-      TaskOf(ipc::TaskKind::kPull, target, timeout, flags), source, Select(kSlots, slot),
-      [this, slot, tag, done = std::move(done)](const absl::Status& result) {
-        if (result.ok() && !slots_[slot].taken_back && !Holds(kSlots, slot, tag)) {
-          time_.ViolateIfHonest("a pull succeeded with wrong bytes");
-        }
+  const auto has_bytes = [this, slot, tag] {
+    return slots_[slot].taken_back || Holds(kSlots, slot, tag);
+  };
+  const auto had_bytes = std::make_shared<std::optional<bool>>();
+  latest_ticket_ = start(
+      slot, [this, slot, has_bytes, had_bytes, done = std::move(done)](const absl::Status& result) {
+        *had_bytes = has_bytes();
+        if (result.ok() && !has_bytes())
+          time_.ViolateIfHonest("a pull or a claim succeeded with wrong bytes");
         Fill(kSlots, slot, kCanaryTag);
         slots_[slot] = {};
         done(result);
       });
+  return [has_bytes, had_bytes] { return had_bytes->value_or(has_bytes()); };
 }
 
 void Application::Pull(const Application& source, std::chrono::milliseconds timeout, Done done,
                        std::optional<uint64_t> link) {
   const uint8_t flags =
       (time_.OneIn(4) ? ipc::Task::kChecksum : 0) | (link ? ipc::Task::kByHandle : 0);
-  Fetch(link.value_or(source.identity_.cluster_id), flags, Select(kOwn, 0),
-        source.identity_.incarnation, timeout,
-        [this, done = std::move(done)](const absl::Status& result) {
-          successes_.pulls += result.ok() ? 1 : 0;
-          if (done != nullptr) done(result);
-        });
+  const ipc::Task task =
+      TaskOf(ipc::TaskKind::kPull, link.value_or(source.identity_.cluster_id), timeout, flags);
+  Fetch(
+      source.identity_.incarnation,
+      [&](uint64_t slot, Done ended) {
+        return session_->Start(task, Select(kOwn, 0), Select(kSlots, slot), std::move(ended));
+      },
+      [this, done = std::move(done)](const absl::Status& result) {
+        successes_.pulls += result.ok() ? 1 : 0;
+        if (done != nullptr) done(result);
+      });
 }
 
 void Application::Push(Application& destination, std::chrono::milliseconds timeout) {
@@ -144,7 +174,7 @@ void Application::Push(Application& destination, std::chrono::milliseconds timeo
       std::ranges::find(destination.inbox_busy_, false) - destination.inbox_busy_.begin();
   if (slot == kSlotsPerCache) return;
   destination.inbox_busy_[slot] = true;
-  latest_ticket_ = attachment_->Start(
+  latest_ticket_ = session_->Start(
       TaskOf(ipc::TaskKind::kPush, destination.identity_.cluster_id, timeout), Select(kOwn, 0),
       Select(kInbox, slot), [this, &destination, slot](const absl::Status& result) {
         if (absl::IsDataLoss(result)) return;
@@ -164,12 +194,13 @@ void Application::Offer(const std::shared_ptr<HandOver>& hand_over,
   v1::OfferTerms terms;
   terms.set_id(++last_id_);
   terms.set_key(absl::StrCat(hand_over->tag));
-  terms.set_layers(1);
-  const uint32_t whole = ipc::PartHeader::kAllTensors | ipc::PartHeader::kWholeBlocks;
-  latest_ticket_ = attachment_->Start(
-      TaskOf(ipc::TaskKind::kOffer, 0, lease), Select(kOffered, 0, whole),
+  *terms.add_layouts() = LayoutOf(1, 0);
+  latest_ticket_ = session_->Start(
+      TaskOf(ipc::TaskKind::kOffer, 0, lease), Select(kOffered, 0, kWholeCache),
       test::EncodeText(terms.SerializeAsString()), [this, hand_over](const absl::Status& result) {
-        if (result.ok() && hand_over->landed != hand_over->parts) {
+        const auto landed =
+            std::ranges::count_if(hand_over->landed, [](const auto& has) { return has(); });
+        if (result.ok() && landed != hand_over->parts) {
           time_.ViolateIfHonest("an offer was done before all of its claims had landed");
         }
         successes_.hand_overs += result.ok() ? 1 : 0;
@@ -179,57 +210,26 @@ void Application::Offer(const std::shared_ptr<HandOver>& hand_over,
   v1::Call ready;
   ready.mutable_advance()->set_offer(terms.id());
   ready.mutable_advance()->set_layers(1);
-  attachment_->Start(TaskOf(ipc::TaskKind::kOwnCall, 0, lease),
-                     test::EncodeText(ready.SerializeAsString()), test::Words(4), nullptr);
+  session_->Start(TaskOf(ipc::TaskKind::kOwnCall, 0, lease),
+                  test::EncodeText(ready.SerializeAsString()), test::Words(4), nullptr);
 }
 
-uint32_t Application::Ask(uint64_t cluster, const v1::Call& call, std::chrono::milliseconds timeout,
-                          Done done) {
-  const bool holds = call.has_claim();
-  return attachment_->Start(
-      TaskOf(ipc::TaskKind::kCall, cluster, timeout, holds ? ipc::Task::kHolds : 0),
-      test::EncodeText(call.SerializeAsString()), test::Words(holds ? 0 : 4), std::move(done));
-}
-
-// The steps are those of client/core/claim.cc.
 void Application::Claim(const std::shared_ptr<HandOver>& hand_over, uint32_t rank,
                         std::chrono::milliseconds timeout) {
-  const uint64_t id = ++last_id_;
-  const uint64_t source = hand_over->source;
-  v1::Call call;
-  call.mutable_claim()->set_id(id);
-  call.mutable_claim()->set_key(absl::StrCat(hand_over->tag));
-  call.mutable_claim()->set_tp_size(hand_over->parts);
-  call.mutable_claim()->set_tp_rank(rank);
-  call.mutable_claim()->set_parts(hand_over->parts);
-  const uint32_t claim = latest_ticket_ = Ask(source, call, timeout, nullptr);
-
-  // Goes on to `next`, or gives the claim up.
-  const auto then = [this, claim](const std::function<void()>& next) -> Done {
-    return [this, claim, next](const absl::Status& result) {
-      if (attachment_ != nullptr) result.ok() ? next() : attachment_->Cancel(claim);
-    };
+  v1::ClaimTerms terms;
+  terms.set_key(absl::StrCat(hand_over->tag));
+  *terms.add_layouts() = LayoutOf(hand_over->parts, rank);
+  terms.add_sources()->set_cluster_id(hand_over->source);
+  terms.set_checksum(time_.OneIn(4));
+  const auto start = [&](uint64_t slot, Done ended) {
+    return session_->Start(TaskOf(ipc::TaskKind::kClaim, 0, timeout),
+                           Select(kSlots, slot, kWholeCache),
+                           test::EncodeText(terms.SerializeAsString()), std::move(ended));
   };
-  const Done finish = then([this, hand_over, id, source, timeout] {
-    ++hand_over->landed;
-    v1::Call last;
-    last.mutable_finish()->set_claim(id);
-    Ask(source, last, timeout, nullptr);
-  });
-  call.mutable_watch()->set_claim(id);
-  call.mutable_watch()->set_layers(1);
-  Ask(source, call, timeout, then([this, hand_over, id, source, timeout, finish] {
-        const ipc::PartHeader part{.kind = ipc::PartKind::kBlocks,
-                                   .cache = id,
-                                   .tensor_count = 1,
-                                   .length = kChunkBytes,
-                                   .stride = kChunkBytes};
-        Fetch(source, ipc::Task::kClaimed, test::EncodePart(part, {0, 0}), hand_over->tag, timeout,
-              finish);
-      }));
+  hand_over->landed.push_back(Fetch(hand_over->tag, start, [](const absl::Status&) {}));
 }
 
-void Application::CancelLatest() { attachment_->Cancel(latest_ticket_); }
+void Application::CancelLatest() { session_->Cancel(latest_ticket_); }
 
 void Application::Recycle(bool destinations) {
   if (recycling_) {
@@ -240,7 +240,7 @@ void Application::Recycle(bool destinations) {
   }
   recycling_ = true;
   const Cache cache = destinations ? kSlots : kOwn;
-  attachment_->Release(regions_[cache], cache, [this, cache](const absl::Status& result) {
+  session_->Release(regions_[cache], cache, [this, cache](const absl::Status& result) {
     if (!result.ok()) return;
     if (cache == kOwn) {
       // Until the next call.

@@ -8,7 +8,7 @@
 #include <optional>
 
 #include "npulink/v1/call.pb.h"
-#include "tests/sim/attachment.h"
+#include "tests/sim/session.h"
 
 namespace npulink::sim {
 
@@ -28,18 +28,19 @@ struct HandOver {
   uint64_t tag = 0;
   uint64_t source = 0;
   uint32_t parts = 0;
-  uint32_t landed = 0;
+  // For each rank that has claimed, this says whether its bytes have come.
+  std::vector<std::function<bool()>> landed;
 };
 
 class Application {
  public:
-  Application(Timeline& time, Successes& successes, Attachment::Identity identity,
+  Application(Timeline& time, Successes& successes, Session::Identity identity,
               std::shared_ptr<ipc::SessionRing> ring);
 
-  const Attachment::Identity& identity() const { return identity_; }
+  const Session::Identity& identity() const { return identity_; }
   bool dead() const { return dead_; }
   // Null while it has no daemon.
-  Attachment* attachment() const { return attachment_.get(); }
+  Session* session() const { return session_.get(); }
   bool IsHeldByDaemon() const { return !daemons_hold_.expired(); }
 
   void Attach(Daemon& daemon);
@@ -80,15 +81,14 @@ class Application {
   bool Holds(Cache cache, uint64_t slot, uint64_t tag) const;
   void Register(Cache cache);
 
-  // Into a free slot, which must then hold `tag` if it succeeds.
-  void Fetch(uint64_t target, uint8_t flags, const test::Words& source, uint64_t tag,
-             std::chrono::milliseconds timeout, Done done);
-  uint32_t Ask(uint64_t cluster, const v1::Call& call, std::chrono::milliseconds timeout,
-               Done done);
+  // `start` gets a free slot and starts a task, after whose success the slot must hold `tag`. The
+  // result says, at any later time, whether those bytes have come.
+  std::function<bool()> Fetch(uint64_t tag, absl::FunctionRef<uint32_t(uint64_t slot, Done)> start,
+                              Done done);
 
   Timeline& time_;
   Successes& successes_;
-  const Attachment::Identity identity_;
+  const Session::Identity identity_;
   const std::shared_ptr<ipc::SessionRing> ring_;
   std::array<std::shared_ptr<test::HeapMemory>, kCaches> memory_;
   std::array<uint64_t, kCaches> regions_{};
@@ -102,7 +102,7 @@ class Application {
   bool dead_ = false;
   std::vector<Done> interrupted_;
   std::weak_ptr<const void> daemons_hold_;
-  std::unique_ptr<Attachment> attachment_;
+  std::unique_ptr<Session> session_;
 };
 
 }  // namespace npulink::sim

@@ -35,8 +35,8 @@ Daemon::Daemon(Network& network, int machine, std::function<bool(uint64_t)> may_
              {.silence_limit = kSilenceLimit,
               .dial = [this](const config::HostPort&) { return network_.Dial(machine_); },
               .is_awaited = std::move(may_return)}) {
-  host().accept = [this](std::shared_ptr<daemon::Wire> wire) {
-    plane_.peers.Accept(std::move(wire));
+  host().accept = [this](std::shared_ptr<daemon::ControlStream> stream) {
+    plane_.peers.Accept(std::move(stream));
   };
 }
 
@@ -50,12 +50,12 @@ Daemon::~Daemon() {
   }
 }
 
-absl::StatusOr<Daemon::Carrier> Daemon::CarrierOf(const std::string& /*transport*/,
-                                                  driver::Executor& /*loop*/) {
-  return Carrier{kChunkBytes,
-                 [this](driver::Lane::Listener& listener, const driver::LaneOptions& options) {
-                   return NewLane(network_.NewLane(machine_, listener, options));
-                 }};
+absl::StatusOr<Daemon::LaneFactory> Daemon::FactoryOf(const std::string& /*transport*/,
+                                                      driver::Executor& /*loop*/) {
+  return LaneFactory{kChunkBytes,
+                     [this](driver::Lane::Listener& listener, const driver::LaneOptions& options) {
+                       return NewLane(network_.NewLane(machine_, listener, options));
+                     }};
 }
 
 }  // namespace npulink::sim

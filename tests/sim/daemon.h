@@ -1,12 +1,13 @@
 #ifndef NPULINK_TESTS_SIM_DAEMON_H_
 #define NPULINK_TESTS_SIM_DAEMON_H_
 
-// One run of a daemon: the real control plane, paths, movers and bundles, on a simulated machine.
+// One run of a daemon: the real control plane, paths, transfer engines and multi-rail lanes, on a
+// simulated machine.
 
 #include <functional>
 #include <string>
 
-#include "daemon/control_plane.h"
+#include "daemon/link/control_plane.h"
 #include "tests/sim/network.h"
 
 namespace npulink::sim {
@@ -33,7 +34,12 @@ class Daemon final : public daemon::DataPlane {
   }
 
  private:
-  absl::StatusOr<Carrier> CarrierOf(const std::string& transport, driver::Executor& loop) override;
+  // The second rail takes the way between two loops, although both are the same one here.
+  driver::Executor* LoopOfRail(driver::Executor& home, size_t rail) override {
+    return rail == 0 ? nullptr : &home;
+  }
+  absl::StatusOr<LaneFactory> FactoryOf(const std::string& transport,
+                                        driver::Executor& loop) override;
 
   Network& network_;
   const int machine_;

@@ -15,7 +15,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     virtual void OnPeerMessage(const v1::PeerMessage& /*message*/) {}
   };
 
-  struct Side {
+  struct TransferEnd {
     int machine = 0;
     Loop* loop = nullptr;
     // Null once closed.
@@ -24,7 +24,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     Clock::time_point last_arrival;
   };
 
-  Connection(Network& network, Side caller, Side callee)
+  Connection(Network& network, TransferEnd caller, TransferEnd callee)
       : sides{caller, callee}, network_(network) {}
 
   template <typename Deliver>
@@ -53,7 +53,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     sides[side].last_arrival = std::max(sides[side].last_arrival, network_.time().now() + time);
   }
 
-  std::array<Side, 2> sides;
+  std::array<TransferEnd, 2> sides;
 
  private:
   template <typename Deliver>
@@ -61,7 +61,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     Timeline& time = network_.time();
     const bool local = sides[0].machine == sides[1].machine;
     const Clock::time_point leaves = local ? time.now() : std::max(time.now(), network_.healed());
-    Side& side = sides[to];
+    TransferEnd& side = sides[to];
     side.last_arrival = std::max(side.last_arrival, leaves + time.Delay());
     side.loop->At(side.last_arrival,
                   [self = shared_from_this(), &side, deliver = std::move(deliver)]() mutable {
@@ -77,7 +77,7 @@ namespace {
 
 absl::Status Reset() { return absl::UnavailableError("the connection was reset"); }
 
-class SimWire final : public daemon::Wire, Connection::End {
+class SimWire final : public daemon::ControlStream, Connection::End {
  public:
   SimWire(std::shared_ptr<Connection> connection, int side)
       : connection_(std::move(connection)), side_(side) {
@@ -174,12 +174,6 @@ class SimLane final : public driver::Lane, Connection::End {
     windows.erase(windows.lower_bound({transfer, 0}), windows.upper_bound({transfer, UINT64_MAX}));
   }
 
-  static void CopySpans(absl::Span<const iovec> to, absl::Span<const iovec> from) {
-    driver::ForEachStretch(to, from, [](std::byte* out, const std::byte* in, size_t bytes) {
-      std::memcpy(out, in, bytes);
-    });
-  }
-
   template <typename Deliver>
   void Tell(Deliver deliver) {
     if (connection_ == nullptr) return;
@@ -191,11 +185,12 @@ class SimLane final : public driver::Lane, Connection::End {
   void Emit(const driver::Chunk& chunk) {
     const auto served = serves_.extract({chunk.transfer, chunk.offset});
     std::string bytes(chunk.length, '\0');
-    CopySpans({{bytes.data(), bytes.size()}}, served.mapped().window.spans);
+    driver::CopySpans(driver::Spans{{bytes.data(), bytes.size()}}, served.mapped().window.spans);
     Tell([chunk, payload = std::move(bytes)](SimLane& other) mutable {
       auto read = other.reads_.extract({chunk.transfer, chunk.offset});
       if (read.empty()) return;
-      CopySpans(read.mapped().window.spans, {{payload.data(), payload.size()}});
+      driver::CopySpans(read.mapped().window.spans,
+                        driver::Spans{{payload.data(), payload.size()}});
       other.listener_.OnArrived(chunk, std::move(read.mapped().window), absl::OkStatus());
     });
   }
@@ -218,18 +213,19 @@ class SimLane final : public driver::Lane, Connection::End {
 };
 
 std::shared_ptr<Connection> Network::Connect(int from, int to, Loop Host::*loop) {
-  auto connection = std::make_shared<Connection>(*this, Connection::Side{from, &(host(from).*loop)},
-                                                 Connection::Side{to, &(host(to).*loop)});
+  auto connection =
+      std::make_shared<Connection>(*this, Connection::TransferEnd{from, &(host(from).*loop)},
+                                   Connection::TransferEnd{to, &(host(to).*loop)});
   if (from != to) connections_.push_back(connection);
   return connection;
 }
 
-std::shared_ptr<daemon::Wire> Network::Dial(int from) {
+std::shared_ptr<daemon::ControlStream> Network::Dial(int from) {
   const std::shared_ptr<Connection> connection = Connect(from, 1 - from, &Host::control);
   auto caller = std::make_shared<SimWire>(connection, 0);
-  connection->Send(0, [&callee = host(1 - from),
-                       wire = std::make_shared<SimWire>(connection, 1)](Connection::End& /*end*/) {
-    if (callee.accept != nullptr) callee.accept(wire);
+  connection->Send(0, [&callee = host(1 - from), stream = std::make_shared<SimWire>(connection, 1)](
+                          Connection::End& /*end*/) {
+    if (callee.accept != nullptr) callee.accept(stream);
   });
   return caller;
 }

@@ -8,7 +8,7 @@
 #include <functional>
 #include <memory>
 
-#include "daemon/peer/wire.h"
+#include "daemon/peer/control_stream.h"
 #include "driver/transport.h"
 #include "tests/sim/timeline.h"
 
@@ -29,7 +29,7 @@ class Network {
     Loop control;
     Loop io;
     // Null while no daemon runs.
-    std::function<void(std::shared_ptr<daemon::Wire>)> accept;
+    std::function<void(std::shared_ptr<daemon::ControlStream>)> accept;
     // While set, the machine's connections end without a word, as at a loss of power.
     bool mute = false;
   };
@@ -40,7 +40,7 @@ class Network {
   Host& host(int machine) { return hosts_.at(machine); }
 
   // To the other machine.
-  std::shared_ptr<daemon::Wire> Dial(int from);
+  std::shared_ptr<daemon::ControlStream> Dial(int from);
   // With no addresses it is the machine's lane to itself.
   std::unique_ptr<driver::Lane> NewLane(int machine, driver::Lane::Listener& listener,
                                         const driver::LaneOptions& options);
@@ -52,7 +52,7 @@ class Network {
   void StallOne(Clock::duration time);
   void BreakOne();
 
-  // As if the other machine had said it, on each wire to this one.
+  // As if the other machine had said it, on each control stream to this one.
   void Inject(int machine, const v1::PeerMessage& message);
 
  private:

@@ -11,6 +11,10 @@ elseif(BUG STREQUAL "one_rank_for_all")
   # Takes the first rank's word for that of all.
   set(right "++offer.finished == offer.parts")
   set(wrong "++offer.finished > 0")
+elseif(BUG STREQUAL "claim_ends_with_its_call")
+  # Reports a failed claim without stopping its pulls.
+  set(right "if (part.asked_layers != part.landed_layers) part.path->Finish(part.pull, stop);")
+  set(wrong "running_pulls_ = 0;")
 elseif(BUG STREQUAL "newcomer_takes_the_id")
   # Lets any endpoint replace a ready link that has its cluster id.
   set(right "return holder->remote.Is(newcomer) ? nullptr : holder;")

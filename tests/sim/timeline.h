@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "driver/executor.h"
+#include "driver/runtime/executor.h"
 
 namespace npulink::sim {
 

@@ -47,7 +47,7 @@ void World::Run(Clock::duration time) {
     for (const Application* process : seats_) process->CheckFences();
   }
   for (const Application* process : seats_) {
-    if (process->attachment() != nullptr) process->attachment()->CheckDeadlines();
+    if (process->session() != nullptr) process->session()->CheckDeadlines();
   }
 }
 
@@ -64,11 +64,11 @@ std::chrono::milliseconds World::AnyTimeout() {
 
 Application* World::Active(int seat) {
   const bool frozen = network_.host(MachineOf(seat)).io.thaw() > time_.now();
-  return frozen || seats_[seat]->attachment() == nullptr ? nullptr : seats_[seat];
+  return frozen || seats_[seat]->session() == nullptr ? nullptr : seats_[seat];
 }
 
 Application* World::OtherEnd(Application& own, int seat) {
-  const Channel* link = own.attachment()->endpoint().LinkTo(TargetOf(seat).cluster_id);
+  const Channel* link = own.session()->endpoint().LinkTo(TargetOf(seat).cluster_id);
   if (link == nullptr || link->remote.incarnation - 1 >= processes_.size()) return nullptr;
   return &processes_[link->remote.incarnation - 1];
 }
@@ -77,7 +77,7 @@ void World::StartDaemon(int machine) {
   daemons_[machine] = std::make_unique<Daemon>(network_, machine, [this](uint64_t incarnation) {
     if (incarnation == 0 || incarnation > processes_.size()) return false;
     const Application& process = processes_[incarnation - 1];
-    return !process.dead() && process.attachment() == nullptr;
+    return !process.dead() && process.session() == nullptr;
   });
   daemons_[machine]->plane().channels.Watch(
       [this, machine](const Channel& channel) { OnChange(machine, channel); });
@@ -95,7 +95,7 @@ void World::StopDaemon(int machine, bool silently) {
 void World::StartProcess(int seat) {
   const daemon::LinkTarget self = TargetOf(seat);
   seats_[seat] = &processes_.emplace_back(
-      time_, successes_, Attachment::Identity{processes_.size() + 1, self.cluster_id, self.name},
+      time_, successes_, Session::Identity{processes_.size() + 1, self.cluster_id, self.name},
       RingOf(seat));
 }
 
@@ -103,7 +103,7 @@ void World::AttachSoon(int seat) {
   script_.At(time_.now() + time_.UpTo(time_.OneIn(4) ? 300ms : 2ms), [this, seat] {
     Application& process = *seats_[seat];
     Daemon* const daemon = daemons_[MachineOf(seat)].get();
-    if (daemon != nullptr && !process.dead() && process.attachment() == nullptr) {
+    if (daemon != nullptr && !process.dead() && process.session() == nullptr) {
       process.Attach(*daemon);
     }
   });
@@ -151,7 +151,7 @@ void World::OnChange(int machine, const Channel& channel) {
 void World::Link(int from, int to, std::chrono::milliseconds timeout, Done done) {
   Application* const own = Active(from);
   if (own == nullptr) return;
-  own->attachment()->Link(
+  own->session()->Link(
       TargetOf(to), timeout, [this, done = std::move(done)](const absl::Status& result) {
         successes_.refused_duplicates += absl::IsFailedPrecondition(result) ? 1 : 0;
         if (done != nullptr) done(result);
@@ -177,7 +177,7 @@ void World::CheckCrossingLinks() {
 
 void World::PullLayers(int from, int to, const Application& source) {
   Application& own = *seats_[from];
-  const uint64_t link = own.attachment()->endpoint().LinkTo(source.identity().cluster_id)->handle;
+  const uint64_t link = own.session()->endpoint().LinkTo(source.identity().cluster_id)->handle;
   const auto second_layer = [this, from, link, &own, &source] {
     if (Active(from) == &own) own.Pull(source, AnyTimeout(), nullptr, link);
   };
@@ -229,7 +229,7 @@ void World::Act() {
     daemon::LinkTarget target = TargetOf(to);
     if (time_.OneIn(2)) target.name.clear();
     const bool force = time_.OneIn(2);
-    return own->attachment()->Unlink(target, force, AnyTimeout());
+    return own->session()->Unlink(target, force, AnyTimeout());
   }
   if (choice == 9 && time_.honest) return PullLayers(from, to, *other);
   choice < 13 ? own->Push(*other, AnyTimeout()) : own->Pull(*other, AnyTimeout());
@@ -270,10 +270,10 @@ void World::Lie(int machine, const v1::PeerMessage& message) {
 
 std::string World::Unsettled() {
   for (int seat = 0; seat < kSeats; ++seat) {
-    if (Active(seat) == nullptr || !seats_[seat]->attachment()->idle()) return "calls go on";
+    if (Active(seat) == nullptr || !seats_[seat]->session()->idle()) return "calls go on";
   }
   for (int seat = 0; seat < kSeats; ++seat) {
-    for (const auto& [cluster, link] : seats_[seat]->attachment()->endpoint().links) {
+    for (const auto& [cluster, link] : seats_[seat]->session()->endpoint().links) {
       if (link->state == ChannelState::kFaulted) continue;
       const std::string name = absl::StrCat("the link from ", seat, " to ", cluster);
       if (!link->ready()) return name + " stays suspended";
@@ -305,8 +305,8 @@ void World::CheckRecovery() {
     Run(1100ms);
     if (absl::IsFailedPrecondition(result)) {
       // Another process with the same id is in the way, at one end or the other.
-      seats_[from]->attachment()->Unlink({TargetOf(to).cluster_id}, true, 1000ms);
-      seats_[to]->attachment()->Unlink({TargetOf(from).cluster_id}, true, 1000ms);
+      seats_[from]->session()->Unlink({TargetOf(to).cluster_id}, true, 1000ms);
+      seats_[to]->session()->Unlink({TargetOf(from).cluster_id}, true, 1000ms);
       Run(1100ms);
     }
     if (!result.ok() && !absl::IsAlreadyExists(result)) continue;

@@ -6,16 +6,17 @@
 
 #include <array>
 #include <cstdlib>
+#include <future>
 #include <iostream>
 #include <random>
 #include <thread>
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
-#include "driver/registry.h"
-#include "proto/ipc/mapping.h"
-#include "proto/ipc/status_macros.h"
-#include "proto/ipc/vendor_acl.h"
+#include "driver/ascend/vendor_acl.h"
+#include "driver/registry/registry.h"
+#include "proto/base/mapping.h"
+#include "proto/base/status_macros.h"
 #include "tests/support/child.h"
 #include "tests/support/files.h"
 #include "tests/support/process.h"
@@ -36,13 +37,13 @@ bool ChooseRuntime() {
 
 // Prints a key, and closes it at the end of its input.
 absl::Status Export(int physical_id, int32_t importer) {
-  ASSIGN_OR_RETURN(const ipc::VendorAcl* const acl, ipc::VendorAcl::Get());
+  ASSIGN_OR_RETURN(const driver::VendorAcl* const acl, driver::VendorAcl::Get());
   ASSIGN_OR_RETURN(const int device, acl->DeviceWith(physical_id));
   RETURN_IF_ERROR(acl->set_device(device));
   constexpr int kHugeFirstP2p = 3;
   void* memory = nullptr;
   RETURN_IF_ERROR(acl->allocate(&memory, kSize, kHugeFirstP2p));
-  std::array<char, ipc::VendorAcl::kKeyBytes> key{};
+  std::array<char, driver::VendorAcl::kKeyBytes> key{};
   RETURN_IF_ERROR(acl->export_key(memory, kSize, key.data(), key.size(), 0));
   RETURN_IF_ERROR(acl->allow_importers(key.data(), &importer, 1));
   std::cout << absl::BytesToHexString(key.data()) << '\n';
@@ -72,10 +73,43 @@ struct Exporter {
   std::string key;
 };
 
-std::unique_ptr<Device> Open(const std::string& name) {
+std::shared_ptr<Device> Open(const std::string& name) {
   REQUIRE(ChooseRuntime());
-  return Unwrap(driver::OpenDevice(name));
+  return {Unwrap(driver::OpenDevice(name, {.copy_threads = 2})).release(), [](Device* device) {
+            device->Stop();
+            delete device;
+          }};
 }
+
+// Each call of this runs as a job of the device, and waits for it.
+class Blocking {
+ public:
+  explicit Blocking(Device& device) : device_(device) {}
+
+  absl::Status Copy(const driver::Spans& to, const driver::Spans& from) const {
+    return Run([&](driver::DeviceContext& context) { return context.Copy(to, from); });
+  }
+  absl::Status Fill(const driver::Spans& to, uint8_t value) const {
+    return Run([&](driver::DeviceContext& context) { return context.Fill(to, value); });
+  }
+  absl::StatusOr<std::unique_ptr<driver::DeviceMemory>> ImportByKey(int id, const std::string& key,
+                                                                    uint64_t size) const {
+    return Run([&](driver::DeviceContext& context) { return context.ImportByKey(id, key, size); });
+  }
+
+ private:
+  template <typename Function>
+  std::invoke_result_t<Function, driver::DeviceContext&> Run(Function function) const {
+    std::packaged_task<std::invoke_result_t<Function, driver::DeviceContext&>(
+        driver::DeviceContext&)>
+        job(function);
+    auto result = job.get_future();
+    device_.Submit({.bytes = kSize, .on_device = true}, std::move(job));
+    return result.get();
+  }
+
+  Device& device_;
+};
 
 // Host memory, and up to four devices.
 std::vector<int> PlacesOf(const Device& device) {
@@ -90,20 +124,22 @@ struct Shared {
   Shared(Device& back_end, int physical_id) : device(back_end) {
     if (physical_id >= 0 && device.hardware() != nullptr) {
       exporter.emplace(physical_id, device.hardware()->importer_id);
-      memory = Unwrap(device.ImportByKey(physical_id, exporter->key, kSize));
+      memory = Unwrap(Blocking(device).ImportByKey(physical_id, exporter->key, kSize));
     } else {
       memory = Unwrap(
-          device.Import(physical_id, Unwrap(ipc::CreateSealedMemory("contract", kSize)), kSize));
+          device.Import(physical_id, Unwrap(base::CreateSealedMemory("contract", kSize)), kSize));
     }
   }
 
-  iovec At(size_t offset, size_t length) const { return {memory->data() + offset, length}; }
+  driver::Span At(size_t offset, size_t length) const {
+    return {memory->data() + offset, length, memory.get()};
+  }
   void Write(Bytes bytes) const {
-    REQUIRE_OK(device.Copy({At(0, kSize)}, {iovec{bytes.data(), kSize}}));
+    REQUIRE_OK(Blocking(device).Copy({At(0, kSize)}, {driver::Span{bytes.data(), kSize}}));
   }
   bool Holds(const Bytes& expected) const {
     Bytes bytes(kSize);
-    REQUIRE_OK(device.Copy({iovec{bytes.data(), kSize}}, {At(0, kSize)}));
+    REQUIRE_OK(Blocking(device).Copy({driver::Span{bytes.data(), kSize}}, {At(0, kSize)}));
     return bytes == expected;
   }
 
@@ -136,8 +172,8 @@ TEST_CASE("A device copies lists that are cut differently, between any two place
       CAPTURE(name, from_id, to_id);
       const Shared to(*device, to_id);
       to.Write(before);
-      REQUIRE_OK(device->Copy({to.At(3'000'000, 100), to.At(1, 900 + kLong)},
-                              {from.At(5, 1000), from.At(4096, kLong)}));
+      REQUIRE_OK(Blocking(*device).Copy({to.At(3'000'000, 100), to.At(1, 900 + kLong)},
+                                        {from.At(5, 1000), from.At(4096, kLong)}));
       CHECK(to.Holds(expected));
     }
     CHECK(from.Holds(source));
@@ -156,7 +192,7 @@ TEST_CASE("A device fills exactly the pieces") {
     CHECK(device->Capacity(id) >= kSize);
     const Shared memory(*device, id);
     memory.Write(before);
-    REQUIRE_OK(device->Fill({memory.At(3, 70'001), memory.At(kSize - 1, 1)}, 0xab));
+    REQUIRE_OK(Blocking(*device).Fill({memory.At(3, 70'001), memory.At(kSize - 1, 1)}, 0xab));
     CHECK(memory.Holds(expected));
   }
 }
@@ -176,13 +212,36 @@ TEST_CASE("A device works from any thread, and through views of its own") {
       threads.emplace_back([&, i] {
         const std::shared_ptr<Device> view = i % 2 == 0 ? device->Isolate() : nullptr;
         const size_t part = kSize / results.size();
-        results[i] =
-            (view ? *view : *device).Copy({to.At(i * part, part)}, {from.At(i * part, part)});
+        results[i] = Blocking(view ? *view : *device)
+                         .Copy({to.At(i * part, part)}, {from.At(i * part, part)});
       });
     }
   }
   for (const absl::Status& result : results) CHECK_OK(result);
   CHECK(to.Holds(source));
+}
+
+TEST_CASE("An owner whose jobs hang on the device holds up no other") {
+  const auto device = Open("ascend");
+  std::promise<void> release;
+  const std::shared_future<void> released = release.get_future();
+  std::atomic<int> hanging = 0;
+  for (uint64_t owner = 1; owner <= 8; ++owner) {
+    for (int job = 0; job < 100; ++job) {
+      device->Submit({.owner = owner, .on_device = true},
+                     [released, &hanging](driver::DeviceContext&) {
+                       ++hanging;
+                       released.wait();
+                     });
+    }
+  }
+  const Shared memory(*device, PlacesOf(*device).front());
+  memory.Write(Noise(5));
+  CHECK(memory.Holds(Noise(5)));
+  CHECK(hanging <= 8 * 4);
+  release.set_value();
+  device->Stop();
+  CHECK(hanging == 800);
 }
 
 TEST_CASE("A device refuses memory that is not what a client says") {
@@ -191,10 +250,10 @@ TEST_CASE("A device refuses memory that is not what a client says") {
   const auto device = Open(name);
   const int id = PlacesOf(*device).front();
   for (const int place : {id, -1}) {
-    CHECK_FALSE(device->Import(place, Unwrap(ipc::CreateSealedMemory("short", 4096)), kSize).ok());
+    CHECK_FALSE(device->Import(place, Unwrap(base::CreateSealedMemory("short", 4096)), kSize).ok());
   }
   for (const std::string& key : {std::string(), std::string("no key"), std::string(65, 'k')}) {
-    CHECK_FALSE(device->ImportByKey(id, key, kSize).ok());
+    CHECK_FALSE(Blocking(*device).ImportByKey(id, key, kSize).ok());
   }
 }
 
@@ -202,12 +261,12 @@ TEST_CASE("A key is imported once, by whom it allows, and closed before its expo
   const auto device = Open("ascend");
   const int id = PlacesOf(*device).front();
   const Exporter for_another(id, device->hardware()->importer_id + 1);
-  CHECK_FALSE(device->ImportByKey(id, for_another.key, kSize).ok());
+  CHECK_FALSE(Blocking(*device).ImportByKey(id, for_another.key, kSize).ok());
 
   Exporter exporter(id, device->hardware()->importer_id);
-  auto memory = Unwrap(device->ImportByKey(id, exporter.key, kSize));
+  auto memory = Unwrap(Blocking(*device).ImportByKey(id, exporter.key, kSize));
   CHECK_FALSE(memory->addressable());
-  CHECK(absl::IsAlreadyExists(device->ImportByKey(id, exporter.key, kSize).status()));
+  CHECK(absl::IsAlreadyExists(Blocking(*device).ImportByKey(id, exporter.key, kSize).status()));
   memory.reset();
   CHECK(exporter.End() == 0);
 }
@@ -215,7 +274,7 @@ TEST_CASE("A key is imported once, by whom it allows, and closed before its expo
 TEST_CASE("The stand-in holds its callers to the rules") {
   if (secure_getenv("NPULINK_TEST_CARDS") != nullptr) SKIP_TEST("this run is on real cards");
   const auto device = Open("ascend");
-  const ipc::VendorAcl& acl = *Unwrap(ipc::VendorAcl::Get());
+  const driver::VendorAcl& acl = *Unwrap(driver::VendorAcl::Get());
   CHECK(device->hardware()->importer_id != getpid());
   Shared first(*device, 0);
   const Shared second(*device, 1);
@@ -224,18 +283,22 @@ TEST_CASE("The stand-in holds its callers to the rules") {
   std::jthread([&] { without_context = acl.fill(first.memory->data(), 1, 0, 1); }).join();
   CHECK_FALSE(without_context.ok());
   // The kernel says whether the CPU could read it.
-  const ipc::UniqueFd sink = Unwrap(ipc::CreateSealedMemory("sink", 4096));
+  const base::UniqueFd sink = Unwrap(base::CreateSealedMemory("sink", 4096));
   CHECK(write(sink.get(), first.memory->data(), 1) < 0);
 
   Exporter exporter(2, device->hardware()->importer_id);
-  CHECK(absl::IsInvalidArgument(device->ImportByKey(2, exporter.key, kSize + 1).status()));
-  const auto misplaced = Unwrap(device->ImportByKey(0, exporter.key, kSize));
+  CHECK(
+      absl::IsInvalidArgument(Blocking(*device).ImportByKey(2, exporter.key, kSize + 1).status()));
+  const auto misplaced = Unwrap(Blocking(*device).ImportByKey(0, exporter.key, kSize));
   uint8_t byte = 0;
-  CHECK_FALSE(device->Copy({iovec{&byte, 1}}, {iovec{misplaced->data(), 1}}).ok());
+  CHECK_FALSE(
+      Blocking(*device)
+          .Copy({driver::Span{&byte, 1}}, {driver::Span(misplaced->data(), 1, misplaced.get())})
+          .ok());
 
   const Shared lone(*device, 3);
   CHECK_FALSE(
-      acl.copy(lone.memory->data(), 1, second.memory->data(), 1, ipc::VendorAcl::kDeviceToDevice)
+      acl.copy(lone.memory->data(), 1, second.memory->data(), 1, driver::VendorAcl::kDeviceToDevice)
           .ok());
   CHECK(first.exporter.value().End() == 1);
 }

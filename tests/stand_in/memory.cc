@@ -12,13 +12,13 @@
 #include <random>
 #include <string>
 
-#include "proto/ipc/unique_fd.h"
+#include "proto/base/unique_fd.h"
 #include "tests/stand_in/stand_in.h"
 
 namespace npulink::stand_in {
 namespace {
 
-using ipc::UniqueFd;
+using base::UniqueFd;
 
 constexpr size_t kKeyBytes = 65;
 

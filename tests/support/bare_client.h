@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "daemon/memory/region.h"
-#include "proto/ipc/mapping.h"
+#include "proto/base/mapping.h"
 #include "proto/ipc/ring.h"
 #include "proto/ipc/selection.h"
 
@@ -41,11 +41,9 @@ inline std::shared_ptr<daemon::Region> RegionOf(const std::shared_ptr<HeapMemory
   return region;
 }
 
-inline Words EncodePart(ipc::PartHeader header, const Words& list) {
-  header.list_words = list.size();
-  Words words(ipc::kPartHeaderWords);
-  std::memcpy(words.data(), &header, sizeof(header));
-  words.insert(words.end(), list.begin(), list.end());
+inline Words EncodePart(const ipc::PartHeader& header, const Words& list) {
+  Words words;
+  ipc::AppendPart(header, list, words);
   return words;
 }
 
@@ -58,9 +56,9 @@ inline Words EncodeText(const std::string& message) {
 
 // Zeros, which take memory only where they are touched.
 inline std::shared_ptr<ipc::SessionRing> NewRing() {
-  const ipc::UniqueFd file = ipc::CreateSealedMemory("ring", sizeof(ipc::SessionRing)).value();
-  const auto mapping = std::make_shared<ipc::Mapping>(
-      ipc::Mapping::OfSealedMemory(file.get(), sizeof(ipc::SessionRing)).value());
+  const base::UniqueFd file = base::CreateSealedMemory("ring", sizeof(ipc::SessionRing)).value();
+  const auto mapping = std::make_shared<base::Mapping>(
+      base::Mapping::OfSealedMemory(file.get(), sizeof(ipc::SessionRing)).value());
   return {mapping, reinterpret_cast<ipc::SessionRing*>(mapping->data())};
 }
 

@@ -9,9 +9,9 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/substitute.h"
 #include "client/cli/harness/loopback.h"
-#include "client/core/control.h"
+#include "client/core/control/control.h"
 #include "npulink/v1/operator.pb.h"
-#include "proto/ipc/status_macros.h"
+#include "proto/base/status_macros.h"
 #include "tests/support/guest.h"
 #include "tests/support/verdict.h"
 

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "proto/ipc/unique_fd.h"
+#include "proto/base/unique_fd.h"
 #include "tests/support/files.h"
 #include "tests/support/process.h"
 
@@ -30,7 +30,7 @@ class ReservedPort {
   int socket() const { return socket_.get(); }
 
  private:
-  ipc::UniqueFd socket_;
+  base::UniqueFd socket_;
   uint16_t port_ = 0;
 };
 

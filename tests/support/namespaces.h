@@ -6,7 +6,7 @@
 #include <optional>
 #include <string>
 
-#include "proto/ipc/unique_fd.h"
+#include "proto/base/unique_fd.h"
 
 namespace npulink::test {
 
@@ -24,7 +24,7 @@ class NetworkNamespace {
   std::string path() const;
 
  private:
-  ipc::UniqueFd handle_;
+  base::UniqueFd handle_;
 };
 
 }  // namespace npulink::test

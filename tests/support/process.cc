@@ -1,9 +1,6 @@
 #include "tests/support/process.h"
 
-#include <fcntl.h>
 #include <poll.h>
-#include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -21,7 +18,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
-#include "client/cli/harness/exec.h"
+#include "client/cli/process/spawn.h"
 #include "tests/support/files.h"
 #include "tests/support/verdict.h"
 
@@ -34,36 +31,13 @@ Result OrThrow(Result result, const char* call) {
   return result;
 }
 
-// Appending keeps the writes of a child and of its own children from overwriting each other.
-ipc::UniqueFd NewCapture() {
-  ipc::UniqueFd file(OrThrow(memfd_create("output", MFD_CLOEXEC), "memfd_create"));
-  OrThrow(fcntl(file.get(), F_SETFL, O_APPEND), "fcntl");
-  return file;
+template <typename T>
+T ValueOrThrow(absl::StatusOr<T> result) {
+  if (!result.ok()) throw std::runtime_error(std::string(result.status().message()));
+  return *std::move(result);
 }
 
-std::string ReadCapture(const ipc::UniqueFd& file, size_t offset = 0) {
-  std::string text;
-  std::array<char, 16384> buffer;
-  while (true) {
-    const ssize_t bytes =
-        pread(file.get(), buffer.data(), buffer.size(), static_cast<off_t>(offset + text.size()));
-    if (bytes <= 0) return text;
-    text.append(buffer.data(), bytes);
-  }
-}
-
-// Runs between fork and exec in a process that had threads, so it must not allocate.
-[[noreturn]] void Exec(pid_t parent, std::array<int, 3> streams, char** arguments,
-                       char** environment) {
-  setpgid(0, 0);
-  prctl(PR_SET_PDEATHSIG, SIGKILL);
-  if (getppid() == parent) {
-    for (int target = 0; target < 3; ++target) dup2(streams[target], target);
-    close_range(3, ~0U, 0);
-    execvpe(arguments[0], arguments, environment);
-  }
-  _exit(127);
-}
+using process::ReadCapture;
 
 }  // namespace
 
@@ -92,26 +66,20 @@ int ThreadsOf(pid_t pid) {
 }
 
 Process::Process(const std::vector<std::string>& command, const Environment& environment)
-    : description_(absl::StrJoin(command, " ")), stdout_(NewCapture()), stderr_(NewCapture()) {
+    : description_(absl::StrJoin(command, " ")),
+      stdout_(ValueOrThrow(process::NewCapture())),
+      stderr_(ValueOrThrow(process::NewCapture())) {
   // A socket rather than a pipe, so that writing to a dead child raises no SIGPIPE.
   std::array<int, 2> ends{};
   OrThrow(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()), "socketpair");
   input_.reset(ends[0]);
-  const ipc::UniqueFd child_input(ends[1]);
+  const base::UniqueFd child_input(ends[1]);
 
   // The tests' daemons share a cluster key there, and leave the user's own alone.
   Environment additions = environment;
   additions.emplace("XDG_CONFIG_HOME", BuildPath("tests/config"));
-  const std::vector<std::string> variables = harness::EnvironmentWith(std::move(additions));
-  std::vector<char*> argv = harness::ForExec(command);
-  std::vector<char*> envp = harness::ForExec(variables);
-  const pid_t parent = getpid();
-  pid_ = OrThrow(fork(), "fork");
-  if (pid_ == 0) {
-    Exec(parent, {child_input.get(), stdout_.get(), stderr_.get()}, argv.data(), envp.data());
-  }
-  // Both sides set the group, so that it exists whichever runs first.
-  setpgid(pid_, pid_);
+  pid_ = ValueOrThrow(process::Spawn(
+      {command, std::move(additions), {child_input.get(), stdout_.get(), stderr_.get()}}));
   pidfd_.reset(static_cast<int>(OrThrow(syscall(SYS_pidfd_open, pid_, 0), "pidfd_open")));
 }
 

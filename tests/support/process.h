@@ -12,7 +12,7 @@
 #include <string>
 #include <vector>
 
-#include "proto/ipc/unique_fd.h"
+#include "proto/base/unique_fd.h"
 #include "tests/support/eventually.h"
 
 namespace npulink::test {
@@ -71,10 +71,10 @@ class Process {
   std::string description_;
   // Reaped only by the destructor, so that the id never comes to name another process.
   pid_t pid_ = -1;
-  ipc::UniqueFd pidfd_;
-  ipc::UniqueFd input_;
-  ipc::UniqueFd stdout_;
-  ipc::UniqueFd stderr_;
+  base::UniqueFd pidfd_;
+  base::UniqueFd input_;
+  base::UniqueFd stdout_;
+  base::UniqueFd stderr_;
   size_t read_offset_ = 0;
 };
 

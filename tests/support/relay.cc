@@ -21,7 +21,7 @@ constexpr int kPortAttempts = 100;
 constexpr size_t kCarriedBytes = 64 << 10;
 
 // `attach` is bind or connect.
-bool Attach(const ipc::UniqueFd& fd, const std::string& ip, uint16_t port,
+bool Attach(const base::UniqueFd& fd, const std::string& ip, uint16_t port,
             decltype(&connect) attach) {
   sockaddr_in address{.sin_family = AF_INET, .sin_port = htons(port)};
   return inet_pton(AF_INET, ip.c_str(), &address.sin_addr) == 1 &&
@@ -29,8 +29,8 @@ bool Attach(const ipc::UniqueFd& fd, const std::string& ip, uint16_t port,
 }
 
 // A socket that is bound there, or none.
-ipc::UniqueFd SocketAt(const std::string& ip, uint16_t port) {
-  ipc::UniqueFd fd(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+base::UniqueFd SocketAt(const std::string& ip, uint16_t port) {
+  base::UniqueFd fd(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
   if (!Attach(fd, ip, port, bind)) fd.reset();
   return fd;
 }
@@ -124,7 +124,7 @@ void Relay::Cut() {
   cut_ = true;
   for (Connection& connection : connections_) {
     connection.cut = true;
-    for (const ipc::UniqueFd& socket : connection.sockets) shutdown(socket.get(), SHUT_RDWR);
+    for (const base::UniqueFd& socket : connection.sockets) shutdown(socket.get(), SHUT_RDWR);
   }
   changed_.notify_all();
 }
@@ -149,12 +149,12 @@ int Relay::flips() const {
 
 void Relay::Accept(int node) {
   while (true) {
-    ipc::UniqueFd caller(accept4(doors_.at(node).listener.get(), nullptr, nullptr, SOCK_CLOEXEC));
+    base::UniqueFd caller(accept4(doors_.at(node).listener.get(), nullptr, nullptr, SOCK_CLOEXEC));
     if (!caller.valid() && errno != EINTR && errno != ECONNABORTED) return;
     const std::lock_guard lock(mutex_);
     if (!caller.valid() || cut_) continue;
     // A daemon knows its caller by the source address.
-    ipc::UniqueFd callee = SocketAt(Cluster::Ip(1 - node), 0);
+    base::UniqueFd callee = SocketAt(Cluster::Ip(1 - node), 0);
     if (!Attach(callee, Cluster::Ip(node), port(node), connect)) continue;
     Connection& connection = connections_.emplace_back();
     connection.sockets.at(node) = std::move(callee);

@@ -15,7 +15,7 @@
 #include <thread>
 #include <vector>
 
-#include "proto/ipc/unique_fd.h"
+#include "proto/base/unique_fd.h"
 #include "tests/support/daemon.h"
 
 namespace npulink::test {
@@ -54,12 +54,12 @@ class Relay {
  private:
   struct Door {
     std::optional<ReservedPort> behind;
-    ipc::UniqueFd listener;
+    base::UniqueFd listener;
     std::thread acceptor;
   };
   struct Connection {
     // By node.
-    std::array<ipc::UniqueFd, 2> sockets;
+    std::array<base::UniqueFd, 2> sockets;
     std::array<std::thread, 2> carriers;
     bool cut = false;
   };

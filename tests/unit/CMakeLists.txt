@@ -4,7 +4,7 @@ npulink_add_test(config_test
   LIBRARIES npulink_config)
 target_include_directories(config_test SYSTEM PRIVATE ${RAPIDJSON_INCLUDE_DIR})
 npulink_add_test(driver_test
-  SOURCES driver/bulk_copy_test.cc driver/bundle_test.cc driver/encrypted_stream_test.cc
+  SOURCES driver/bulk_copy_test.cc driver/multi_rail_lane_test.cc driver/encrypted_stream_test.cc
           driver/lane_fixture.cc driver/scheduling_test.cc
           driver/memory_directory_test.cc driver/roce_test.cc driver/tcp_test.cc
           driver/transport_contract_test.cc
@@ -12,5 +12,6 @@ npulink_add_test(driver_test
 npulink_add_test(client_test SOURCES client_memory_test.cc LIBRARIES npulink)
 npulink_add_test(daemon_core_test
   SOURCES daemon/address_space_test.cc daemon/channel_state_test.cc daemon/data_plane_test.cc
-          daemon/open_reads_test.cc daemon/overlap_test.cc daemon/stream_scheduler_test.cc
+          daemon/open_reads_test.cc daemon/overlap_test.cc daemon/ring_layout_test.cc
+          daemon/stream_scheduler_test.cc
   LIBRARIES npulink_data_plane CORE)

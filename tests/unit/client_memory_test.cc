@@ -3,9 +3,9 @@
 #include <random>
 #include <vector>
 
-#include "client/core/address_set.h"
-#include "client/core/region_table.h"
-#include "client/core/span_allocator.h"
+#include "client/core/memory/address_set.h"
+#include "client/core/memory/region_table.h"
+#include "client/core/memory/span_allocator.h"
 #include "tests/support/testing.h"
 
 namespace npulink::internal {

@@ -6,7 +6,7 @@
 #include <map>
 #include <utility>
 
-#include "driver/executor.h"
+#include "driver/runtime/executor.h"
 
 namespace npulink::test {
 

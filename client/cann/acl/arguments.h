@@ -12,7 +12,7 @@
 #include "acl/acl_rt.h"
 #include "client/cann/acl/errors.h"
 #include "client/cann/common/runtime.h"
-#include "proto/ipc/status_macros.h"
+#include "proto/base/status_macros.h"
 
 namespace npulink::acl {
 

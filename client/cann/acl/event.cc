@@ -21,7 +21,7 @@ absl::StatusOr<aclrtEvent> CreateEvent(bool starts_complete) {
 }
 
 void SetReset(cann::EventRecord& record, std::optional<Event> reset) {
-  const std::lock_guard lock(record.mutex);
+  const base::Lock lock(record.mutex);
   record.reset.swap(reset);
 }
 
@@ -29,7 +29,7 @@ absl::StatusOr<bool> IsComplete(cann::EventRecord& record) {
   const auto reached = record.event.Query();
   if (NeverRecorded(reached.status())) return record.starts_complete;
   RETURN_IF_ERROR(reached.status());
-  std::unique_lock lock(record.mutex);
+  base::Lock lock(record.mutex);
   const std::optional<Event> reset = record.reset;
   lock.unlock();
   if (!*reached || !reset) return reached->has_value();

@@ -5,10 +5,10 @@
 #include <fstream>
 #include <string>
 
-#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "acl/acl.h"
 #include "client/cann/acl/arguments.h"
+#include "proto/base/text.h"
 
 namespace npulink::acl {
 namespace {
@@ -17,7 +17,7 @@ constexpr uintmax_t kLargestConfigBytes = 16 << 20;
 
 absl::Status CheckConfig(const char* path) {
   const auto refuse = [&](absl::string_view cause) {
-    return Error(ACL_ERROR_INVALID_FILE, absl::StrCat(absl::CHexEscape(path), ": ", cause));
+    return Error(ACL_ERROR_INVALID_FILE, absl::StrCat(base::Printable(path), ": ", cause));
   };
   std::error_code error;
   const uintmax_t size = std::filesystem::file_size(path, error);

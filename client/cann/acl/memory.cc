@@ -8,8 +8,8 @@
 #include "absl/strings/str_cat.h"
 #include "client/cann/acl/arguments.h"
 #include "client/cann/common/current_device.h"
-#include "client/core/offered_calls.h"
-#include "proto/ipc/vendor_acl.h"
+#include "client/core/api/private.h"
+#include "proto/base/features.h"
 
 namespace npulink::acl {
 namespace {
@@ -21,7 +21,7 @@ absl::StatusOr<void*> Allocate(Placement placement, size_t size) {
   ASSIGN_OR_RETURN(const Session session, Session::Default());
   int device = kHostMemory;
   if (placement == Placement::kCurrentDevice) {
-    RETURN_IF_ERROR(internal::CheckOffered(session, ipc::kAddressableDevices));
+    RETURN_IF_ERROR(internal::CheckCallAvailable(session, kAddressableDevices));
     ASSIGN_OR_RETURN(device, cann::CurrentDevice());
   }
   absl::StatusOr<void*> memory = session.Allocate(device, size);
@@ -43,8 +43,8 @@ constexpr uint64_t kOrdinary = 0;
 absl::StatusOr<uint64_t> AllocationOf(const void* memory, size_t count) {
   ASSIGN_OR_RETURN(const Session session, Session::Default());
   // Made once, since this is on the path of every copy.
-  static const std::string& addressable = *new std::string(ipc::kAddressableDevices);
-  RETURN_IF_ERROR(internal::CheckOffered(session, addressable));
+  static const std::string& addressable = *new std::string(kAddressableDevices);
+  RETURN_IF_ERROR(internal::CheckCallAvailable(session, addressable));
   ASSIGN_OR_RETURN(const uint64_t allocation, session.AllocationOf(memory, count));
   if (allocation != kOrdinary) return allocation;
   const auto address = reinterpret_cast<uintptr_t>(memory);

@@ -3,7 +3,7 @@
 #include "absl/strings/str_cat.h"
 #include "client/cann/acl/arguments.h"
 #include "client/cann/common/stream_handles.h"
-#include "client/core/offered_calls.h"
+#include "client/core/api/private.h"
 
 namespace npulink::acl {
 namespace {
@@ -57,11 +57,11 @@ absl::Status SynchronizeStream(aclrtStream handle, int32_t milliseconds) {
 
 absl::Status SetFailureMode(aclrtStream handle, uint64_t number) {
   ASSIGN_OR_RETURN(const Session session, Session::Default());
-  RETURN_IF_ERROR(internal::CheckOffered(session, "aclrtSetStreamFailureMode"));
+  RETURN_IF_ERROR(internal::CheckCallAvailable(session, "aclrtSetStreamFailureMode"));
   if (handle == nullptr) {
-    RETURN_IF_ERROR(
-        Meaning(internal::CheckOffered(session, "aclrtSetStreamFailureMode on the default stream"),
-                absl::StatusCode::kUnimplemented, ACL_ERROR_RT_PARAM_INVALID));
+    RETURN_IF_ERROR(Meaning(
+        internal::CheckCallAvailable(session, "aclrtSetStreamFailureMode on the default stream"),
+        absl::StatusCode::kUnimplemented, ACL_ERROR_RT_PARAM_INVALID));
   }
   ASSIGN_OR_RETURN(const StreamRef record, FindStream(handle));
   if (number != ACL_CONTINUE_ON_FAILURE && number != ACL_STOP_ON_FAILURE) {

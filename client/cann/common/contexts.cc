@@ -4,7 +4,7 @@
 
 #include "client/cann/common/runtime.h"
 #include "client/cann/common/stream_handles.h"
-#include "proto/ipc/status_macros.h"
+#include "proto/base/status_macros.h"
 
 namespace npulink::cann {
 namespace {
@@ -25,7 +25,7 @@ absl::Status NoContext() {
 }  // namespace
 
 absl::StatusOr<ContextRecord::Opened> ContextRecord::Open() {
-  const std::lock_guard lock(mutex_);
+  const base::Lock lock(mutex_);
   if (closed_) return NoContext();
   if (!opened_) {
     ASSIGN_OR_RETURN(const Session session, Session::Default());
@@ -39,14 +39,14 @@ absl::StatusOr<ContextRecord::Opened> ContextRecord::Open() {
 }
 
 std::optional<Context> ContextRecord::IfOpen() const {
-  const std::lock_guard lock(mutex_);
+  const base::Lock lock(mutex_);
   return opened_ ? std::optional(opened_->context) : std::nullopt;
 }
 
 void ContextRecord::Close() {
   std::optional<Opened> opened;
   {
-    const std::lock_guard lock(mutex_);
+    const base::Lock lock(mutex_);
     closed_ = true;
     opened.swap(opened_);
   }
@@ -65,7 +65,7 @@ void ContextRecord::Close() {
 absl::StatusOr<std::shared_ptr<ContextRecord>> Contexts::Current() const {
   RETURN_IF_ERROR(Session::Default().status());
   if (binding.default_of) {
-    const std::lock_guard lock(mutex_);
+    const base::Lock lock(mutex_);
     const auto entry = defaults_.find(*binding.default_of);
     if (entry != defaults_.end()) return entry->second.record;
   } else if (auto record = table_.Find(binding.created)) {
@@ -80,7 +80,7 @@ void Contexts::MakeCurrent(const ContextRecord& record) {
 }
 
 void Contexts::Select(int device) {
-  const std::lock_guard lock(mutex_);
+  const base::Lock lock(mutex_);
   Default& entry = defaults_[device];
   if (entry.references++ == 0) {
     entry.record = std::make_shared<ContextRecord>(device, /*is_default=*/true);
@@ -90,7 +90,7 @@ void Contexts::Select(int device) {
 }
 
 void Contexts::Release(int device, References references) {
-  std::unique_lock lock(mutex_);
+  base::Lock lock(mutex_);
   const auto entry = defaults_.find(device);
   if (entry == defaults_.end()) return;
   if (--entry->second.references > 0 && references == References::kOne) return;

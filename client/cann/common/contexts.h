@@ -6,12 +6,12 @@
 #include <cstdint>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 
 #include "absl/status/statusor.h"
 #include "client/cann/common/handle_table.h"
 #include "npulink/stream.h"
+#include "proto/base/mutex.h"
 
 namespace npulink::cann {
 
@@ -39,9 +39,9 @@ class ContextRecord {
   const int device_;
   const bool is_default_;
 
-  mutable std::mutex mutex_;
-  std::optional<Opened> opened_;
-  bool closed_ = false;
+  mutable base::Mutex mutex_;
+  std::optional<Opened> opened_ ABSL_GUARDED_BY(mutex_);
+  bool closed_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
 // A device id must have passed CheckDevice.
@@ -71,9 +71,9 @@ class Contexts {
   };
 
   HandleTable<ContextRecord> table_;
-  mutable std::mutex mutex_;
+  mutable base::Mutex mutex_;
   // By device.
-  std::map<int, Default> defaults_;
+  std::map<int, Default> defaults_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace npulink::cann

@@ -5,23 +5,11 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "client/cann/common/runtime.h"
-#include "client/core/offered_calls.h"
+#include "client/core/api/private.h"
 #include "npulink/session.h"
-#include "proto/ipc/status_macros.h"
-#include "proto/ipc/vendor_acl.h"
+#include "proto/base/status_macros.h"
 
 namespace npulink::cann {
-namespace {
-
-// On real devices the application's ACL is the vendor's, and that keeps the current device.
-const ipc::VendorAcl* ApplicationsAcl() {
-  const absl::StatusOr<Session> session = Session::Default();
-  static const std::string& addressable = *new std::string(ipc::kAddressableDevices);
-  if (!session.ok() || internal::CheckOffered(*session, addressable).ok()) return nullptr;
-  return ipc::VendorAcl::Get().value_or(nullptr);
-}
-
-}  // namespace
 
 absl::Status CheckDevice(int device) {
   ASSIGN_OR_RETURN(const Session session, Session::Default());
@@ -38,15 +26,15 @@ absl::Status CheckDevice(int device) {
 
 absl::Status SelectDevice(int device) {
   RETURN_IF_ERROR(CheckDevice(device));
-  if (const ipc::VendorAcl* acl = ApplicationsAcl()) RETURN_IF_ERROR(acl->set_device(device));
+  RETURN_IF_ERROR(internal::SelectRuntimeDevice(*Session::Default(), device));
   Runtime::Get().contexts.Select(device);
   return absl::OkStatus();
 }
 
 absl::StatusOr<int> CurrentDevice() {
-  int32_t device = 0;
-  const ipc::VendorAcl* const acl = ApplicationsAcl();
-  if (acl != nullptr && acl->get_device(&device).ok()) return device;
+  if (const absl::StatusOr<Session> session = Session::Default(); session.ok()) {
+    if (const std::optional<int> device = internal::RuntimeDevice(*session)) return *device;
+  }
   ASSIGN_OR_RETURN(const auto record, Runtime::Get().contexts.Current());
   return record->device();
 }

@@ -11,7 +11,8 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "npulink/session.h"
-#include "proto/ipc/status_macros.h"
+#include "proto/base/mutex.h"
+#include "proto/base/status_macros.h"
 
 namespace npulink::cann {
 
@@ -34,7 +35,7 @@ class EngineSlot {
   absl::Status Fill(IfFull if_full, Opener open) {
     RETURN_IF_ERROR(Session::Default().status());
     used_ = true;
-    const std::lock_guard lock(mutex_);
+    const base::Lock lock(mutex_);
     if (engine_ && if_full == IfFull::kKeep) return absl::OkStatus();
     ASSIGN_OR_RETURN(std::shared_ptr<Engine> opened, open());
     if (engine_) engine_->Close();
@@ -44,7 +45,7 @@ class EngineSlot {
 
   void Clear() {
     if (!used_ || inherited()) return;
-    const std::lock_guard lock(mutex_);
+    const base::Lock lock(mutex_);
     if (engine_) engine_->Close();
     engine_.reset();
   }
@@ -52,7 +53,7 @@ class EngineSlot {
   absl::StatusOr<std::shared_ptr<Engine>> Acquire() {
     if (used_) {
       RETURN_IF_ERROR(Session::Default().status());
-      const std::lock_guard lock(mutex_);
+      const base::Lock lock(mutex_);
       if (engine_) return engine_;
     }
     return absl::UnknownError("this instance is not initialised; call Initialize first");
@@ -61,8 +62,8 @@ class EngineSlot {
  private:
   // Whether the process had attached by the time of a Fill.
   std::atomic<bool> used_ = false;
-  std::mutex mutex_;
-  std::shared_ptr<Engine> engine_;
+  base::Mutex mutex_;
+  std::shared_ptr<Engine> engine_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace npulink::cann

@@ -4,10 +4,11 @@
 #define NPULINK_CLIENT_CANN_COMMON_HANDLE_TABLE_H_
 
 #include <memory>
-#include <mutex>
 #include <unordered_map>
 #include <utility>
 #include <vector>
+
+#include "proto/base/mutex.h"
 
 namespace npulink::cann {
 
@@ -20,26 +21,26 @@ template <typename T>
 class HandleTable {
  public:
   void* Add(std::shared_ptr<T> object, void* handle = NewHandle()) {
-    const std::lock_guard lock(mutex_);
+    const base::Lock lock(mutex_);
     objects_.emplace(handle, std::move(object));
     return handle;
   }
 
   // Both give null for an unknown handle.
   std::shared_ptr<T> Find(const void* handle) const {
-    const std::lock_guard lock(mutex_);
+    const base::Lock lock(mutex_);
     const auto entry = objects_.find(handle);
     return entry == objects_.end() ? nullptr : entry->second;
   }
   std::shared_ptr<T> Remove(const void* handle) {
-    const std::lock_guard lock(mutex_);
+    const base::Lock lock(mutex_);
     auto entry = objects_.extract(handle);
     return entry ? std::move(entry.mapped()) : nullptr;
   }
 
   std::vector<std::pair<void*, std::shared_ptr<T>>> All() const {
     std::vector<std::pair<void*, std::shared_ptr<T>>> all;
-    const std::lock_guard lock(mutex_);
+    const base::Lock lock(mutex_);
     all.reserve(objects_.size());
     for (const auto& [handle, object] : objects_) {
       all.emplace_back(const_cast<void*>(handle), object);
@@ -48,8 +49,8 @@ class HandleTable {
   }
 
  private:
-  mutable std::mutex mutex_;
-  std::unordered_map<const void*, std::shared_ptr<T>> objects_;
+  mutable base::Mutex mutex_;
+  std::unordered_map<const void*, std::shared_ptr<T>> objects_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace npulink::cann

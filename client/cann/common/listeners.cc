@@ -30,18 +30,18 @@ std::optional<aclError> TaskCodeOf(const absl::Status& status) {
 }
 
 void Listeners::AddForFailures(aclrtExceptionInfoCallback callback) {
-  const std::lock_guard lock(mutex_);
+  const base::Lock lock(mutex_);
   for_failures_.insert(callback);
 }
 
 void Listeners::RemoveForFailures(aclrtExceptionInfoCallback callback) {
-  const std::lock_guard lock(mutex_);
+  const base::Lock lock(mutex_);
   for_failures_.erase(callback);
 }
 
 void Listeners::SetForStreams(const std::string& name, aclrtStreamStateCallback callback,
                               void* argument) {
-  const std::lock_guard lock(mutex_);
+  const base::Lock lock(mutex_);
   if (callback == nullptr) {
     for_streams_.erase(name);
   } else {
@@ -50,7 +50,7 @@ void Listeners::SetForStreams(const std::string& name, aclrtStreamStateCallback 
 }
 
 void Listeners::TellFailure(int device, const absl::Status& status) {
-  std::unique_lock lock(mutex_);
+  base::Lock lock(mutex_);
   std::vector<aclrtExceptionInfoCallback> callbacks(for_failures_.begin(), for_failures_.end());
   lock.unlock();
   if (const aclrtExceptionInfoCallback single = single_) callbacks.push_back(single);
@@ -70,7 +70,7 @@ void Listeners::TellFailure(int device, const absl::Status& status) {
 }
 
 void Listeners::TellStreamState(aclrtStream stream, aclrtStreamState state) {
-  std::unique_lock lock(mutex_);
+  base::Lock lock(mutex_);
   const auto listeners = for_streams_;
   lock.unlock();
   for (const auto& [name, listener] : listeners) listener.first(stream, state, listener.second);

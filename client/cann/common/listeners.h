@@ -7,7 +7,6 @@
 #include <atomic>
 #include <cstdint>
 #include <map>
-#include <mutex>
 #include <optional>
 #include <set>
 #include <string>
@@ -17,6 +16,7 @@
 #include "acl/acl_rt.h"
 #include "client/cann/common/handle_table.h"
 #include "npulink/stream.h"
+#include "proto/base/mutex.h"
 
 namespace npulink::cann {
 
@@ -52,9 +52,10 @@ class Listeners {
   std::atomic<aclrtExceptionInfoCallback> single_ = nullptr;
   HandleTable<const FailureInfo> failures_;
 
-  std::mutex mutex_;
-  std::set<aclrtExceptionInfoCallback> for_failures_;
-  std::map<std::string, std::pair<aclrtStreamStateCallback, void*>> for_streams_;
+  base::Mutex mutex_;
+  std::set<aclrtExceptionInfoCallback> for_failures_ ABSL_GUARDED_BY(mutex_);
+  std::map<std::string, std::pair<aclrtStreamStateCallback, void*>> for_streams_
+      ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace npulink::cann

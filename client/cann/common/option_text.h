@@ -15,13 +15,13 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/ascii.h"
-#include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/string_view.h"
 #include "absl/strings/strip.h"
 #include "graph/ascend_string.h"
+#include "proto/base/text.h"
 
 namespace npulink::cann {
 
@@ -29,17 +29,10 @@ inline absl::string_view View(const ge::AscendString& text) {
   return {text.GetString(), text.GetLength()};
 }
 
-// Short, and safe to print.
-inline std::string Quote(absl::string_view text) {
-  constexpr size_t kMaxBytes = 80;
-  return absl::StrCat("\"", absl::CHexEscape(text.substr(0, kMaxBytes)),
-                      text.size() > kMaxBytes ? "...\"" : "\"");
-}
-
 inline absl::Status BadOption(absl::string_view key, absl::string_view value,
                               absl::string_view expected) {
   return absl::InvalidArgumentError(
-      absl::StrCat("option ", key, " is ", Quote(value), "; it must be ", expected));
+      absl::StrCat("option ", key, " is ", base::Quote(value), "; it must be ", expected));
 }
 
 // No sign and no space.

@@ -9,12 +9,12 @@
 namespace npulink::cann {
 
 bool Reports::Subscribe(uint32_t stream, uint64_t thread) {
-  const std::lock_guard lock(mutex_);
+  const base::Lock lock(mutex_);
   return thread_of_.emplace(stream, thread).second;
 }
 
 bool Reports::Unsubscribe(uint32_t stream, std::optional<uint64_t> thread) {
-  const std::lock_guard lock(mutex_);
+  const base::Lock lock(mutex_);
   const auto entry = thread_of_.find(stream);
   if (entry == thread_of_.end() || thread.value_or(entry->second) != entry->second) return false;
   thread_of_.erase(entry);
@@ -23,13 +23,13 @@ bool Reports::Unsubscribe(uint32_t stream, std::optional<uint64_t> thread) {
 }
 
 std::optional<uint64_t> Reports::ThreadOf(uint32_t stream) const {
-  const std::lock_guard lock(mutex_);
+  const base::Lock lock(mutex_);
   const auto entry = thread_of_.find(stream);
   return entry == thread_of_.end() ? std::nullopt : std::optional(entry->second);
 }
 
 void Reports::Post(uint32_t stream, uint64_t thread, std::function<void()> callback) {
-  const std::lock_guard lock(mutex_);
+  const base::Lock lock(mutex_);
   posted_.push_back({stream, thread, std::move(callback)});
   changed_.notify_all();
 }
@@ -37,7 +37,7 @@ void Reports::Post(uint32_t stream, uint64_t thread, std::function<void()> callb
 void Reports::Drop(uint32_t stream) {
   // Destroyed after the lock is released, since a callback may own the end of a task.
   std::list<Posted> dropped;
-  const std::lock_guard lock(mutex_);
+  const base::Lock lock(mutex_);
   for (auto next = posted_.begin(); next != posted_.end();) {
     const auto entry = next++;
     if (entry->stream == stream) dropped.splice(dropped.end(), posted_, entry);
@@ -47,7 +47,7 @@ void Reports::Drop(uint32_t stream) {
 
 absl::StatusOr<std::function<void()>> Reports::Take(uint64_t thread,
                                                     std::chrono::milliseconds timeout) {
-  std::unique_lock lock(mutex_);
+  base::Lock lock(mutex_);
   auto oldest = posted_.end();
   const auto settled = [&] {
     oldest = std::find_if(posted_.begin(), posted_.end(),

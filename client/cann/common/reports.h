@@ -9,10 +9,10 @@
 #include <functional>
 #include <list>
 #include <map>
-#include <mutex>
 #include <optional>
 
 #include "absl/status/statusor.h"
+#include "proto/base/mutex.h"
 
 namespace npulink::cann {
 
@@ -40,10 +40,10 @@ class Reports {
     std::function<void()> callback;
   };
 
-  mutable std::mutex mutex_;
-  std::condition_variable changed_;
-  std::map<uint32_t, uint64_t> thread_of_;
-  std::list<Posted> posted_;
+  mutable base::Mutex mutex_;
+  std::condition_variable_any changed_;
+  std::map<uint32_t, uint64_t> thread_of_ ABSL_GUARDED_BY(mutex_);
+  std::list<Posted> posted_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace npulink::cann

@@ -7,7 +7,6 @@
 
 #include <atomic>
 #include <cstdint>
-#include <mutex>
 #include <optional>
 #include <utility>
 
@@ -16,6 +15,7 @@
 #include "client/cann/common/listeners.h"
 #include "client/cann/common/reports.h"
 #include "npulink/stream.h"
+#include "proto/base/mutex.h"
 
 namespace npulink::cann {
 
@@ -41,9 +41,9 @@ struct EventRecord {
   const Event event;
   // An "Ex" event counts as complete until it is first recorded.
   const bool starts_complete;
-  std::mutex mutex;
-  // The point of a reset that was queued after the latest record. Guarded by `mutex`.
-  std::optional<Event> reset;
+  base::Mutex mutex;
+  // The point of a reset that was queued after the latest record.
+  std::optional<Event> reset ABSL_GUARDED_BY(mutex);
 };
 
 enum class Phase { kFresh, kInitialized, kFinalized };

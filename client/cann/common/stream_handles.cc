@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "client/cann/common/runtime.h"
-#include "proto/ipc/status_macros.h"
+#include "proto/base/status_macros.h"
 
 namespace npulink::cann {
 

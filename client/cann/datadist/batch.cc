@@ -7,9 +7,9 @@
 #include "absl/strings/str_cat.h"
 #include "client/cann/datadist/codes.h"
 #include "client/cann/datadist/options.h"
-#include "client/core/offered_calls.h"
-#include "proto/discovery.h"
-#include "proto/ipc/status_macros.h"
+#include "client/core/api/private.h"
+#include "proto/base/features.h"
+#include "proto/base/status_macros.h"
 
 namespace npulink::datadist {
 namespace {
@@ -19,7 +19,7 @@ using llm_datadist::IpInfo;
 
 absl::Status CheckOffered(const std::string& call) {
   ASSIGN_OR_RETURN(const npulink::Session session, npulink::Session::Default());
-  return internal::CheckOffered(session, call);
+  return internal::CheckCallAvailable(session, call);
 }
 
 BatchResult Refused(const absl::Status& reason) {

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "proto/ipc/status_macros.h"
+#include "proto/base/status_macros.h"
 
 namespace npulink::datadist {
 namespace {
@@ -64,7 +64,7 @@ absl::StatusOr<LocalCachePtr> Caches::Borrow(const CacheShape& shape,
 
 absl::Status Caches::Unregister(int64_t id) {
   {
-    const std::lock_guard lock(mutex_);
+    const base::Lock lock(mutex_);
     caches_.erase(id);
   }
   return links_.UnregisterCache(static_cast<uint64_t>(id));
@@ -91,13 +91,13 @@ absl::StatusOr<LocalCachePtr> Caches::Allocate(const CacheShape& shape, int devi
     session_.Free(memory).IgnoreError();
     return added;
   }
-  const std::lock_guard lock(mutex_);
+  const base::Lock lock(mutex_);
   allocations_[(*added)->id] = memory;
   return added;
 }
 
 absl::Status Caches::Deallocate(int64_t id) {
-  std::unique_lock lock(mutex_);
+  base::Lock lock(mutex_);
   const auto allocation = allocations_.extract(id);
   lock.unlock();
   if (!allocation) return absl::OkStatus();
@@ -107,7 +107,7 @@ absl::Status Caches::Deallocate(int64_t id) {
 }
 
 absl::StatusOr<LocalCachePtr> Caches::Find(int64_t id) const {
-  const std::lock_guard lock(mutex_);
+  const base::Lock lock(mutex_);
   if (const auto found = caches_.find(id); found != caches_.end()) return found->second;
   return absl::NotFoundError(absl::StrCat("there is no local cache ", id));
 }
@@ -121,7 +121,7 @@ absl::StatusOr<LocalCachePtr> Caches::Add(LocalCache cache) {
   }
   RETURN_IF_ERROR(links_.RegisterCache(static_cast<uint64_t>(cache.id), layout));
   auto shared = std::make_shared<const LocalCache>(std::move(cache));
-  const std::lock_guard lock(mutex_);
+  const base::Lock lock(mutex_);
   return caches_[shared->id] = shared;
 }
 

@@ -7,7 +7,6 @@
 #include <cstdint>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -16,6 +15,7 @@
 #include "client/cann/datadist/geometry.h"
 #include "client/cann/datadist/links.h"
 #include "npulink/session.h"
+#include "proto/base/mutex.h"
 
 namespace npulink::datadist {
 
@@ -72,9 +72,9 @@ class Caches {
   // -1 is the vendor's id for no cache.
   std::atomic<int64_t> next_borrowed_id_ = -2;
 
-  mutable std::mutex mutex_;
-  std::map<int64_t, LocalCachePtr> caches_;
-  std::map<int64_t, void*> allocations_;
+  mutable base::Mutex mutex_;
+  std::map<int64_t, LocalCachePtr> caches_ ABSL_GUARDED_BY(mutex_);
+  std::map<int64_t, void*> allocations_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace npulink::datadist

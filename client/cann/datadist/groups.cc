@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "proto/ipc/status_macros.h"
+#include "proto/base/status_macros.h"
 
 namespace npulink::datadist {
 namespace {
@@ -23,7 +23,7 @@ Groups::Groups(Session session, Endpoint& endpoint)
 
 absl::StatusOr<uint64_t> Groups::Join(absl::Span<const Member> others,
                                       std::chrono::milliseconds timeout) {
-  if (const std::lock_guard lock(mutex_); groups_.size() >= kMaxGroups) {
+  if (const base::Lock lock(mutex_); groups_.size() >= kMaxGroups) {
     return absl::InvalidArgumentError(
         absl::StrCat("there are ", kMaxGroups, " groups already; unlink those that are over"));
   }
@@ -32,7 +32,7 @@ absl::StatusOr<uint64_t> Groups::Join(absl::Span<const Member> others,
   const auto group = std::make_shared<Group>();
   ASSIGN_OR_RETURN(group->channels, endpoint_.OpenChannels(channels, timeout));
 
-  const std::lock_guard lock(mutex_);
+  const base::Lock lock(mutex_);
   for (size_t i = 0; i < others.size(); ++i) {
     routes_.emplace(others[i].cluster_id, Route{group, group->channels[i]});
   }
@@ -51,17 +51,17 @@ absl::StatusOr<ChannelStatus> Groups::StatusOf(uint64_t id) const {
 absl::Status Groups::Leave(uint64_t id) {
   ASSIGN_OR_RETURN(const auto group, Find(id));
   {
-    const std::lock_guard lock(mutex_);
+    const base::Lock lock(mutex_);
     groups_.erase(id);
     std::erase_if(routes_, [&](const auto& route) { return route.second.group == group; });
   }
-  const std::lock_guard in_use(group->in_use);
+  const base::Lock in_use(group->in_use);
   group->left = true;
   return session_.CloseChannels(group->channels);
 }
 
 bool Groups::empty() const {
-  const std::lock_guard lock(mutex_);
+  const base::Lock lock(mutex_);
   return groups_.empty();
 }
 
@@ -69,7 +69,7 @@ std::optional<absl::Status> Groups::Over(uint64_t cluster_id, ChannelId only,
                                          absl::FunctionRef<absl::Status(ChannelId)> call) const {
   std::vector<Route> routes;
   {
-    const std::lock_guard lock(mutex_);
+    const base::Lock lock(mutex_);
     for (auto [next, end] = routes_.equal_range(cluster_id); next != end; ++next) {
       if (only == ChannelId{} || only == next->second.channel) routes.push_back(next->second);
     }
@@ -87,7 +87,7 @@ std::optional<absl::Status> Groups::Over(uint64_t cluster_id, ChannelId only,
 }
 
 absl::StatusOr<std::shared_ptr<Groups::Group>> Groups::Find(uint64_t id) const {
-  const std::lock_guard lock(mutex_);
+  const base::Lock lock(mutex_);
   if (const auto found = groups_.find(id); found != groups_.end()) return found->second;
   return absl::FailedPreconditionError(absl::StrCat("no group has the id ", id));
 }

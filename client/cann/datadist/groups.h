@@ -17,6 +17,7 @@
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "npulink/endpoint.h"
+#include "proto/base/mutex.h"
 
 namespace npulink::datadist {
 
@@ -66,11 +67,11 @@ class Groups {
   const Session session_;
   Endpoint& endpoint_;
 
-  mutable std::mutex mutex_;
-  uint64_t next_id_ = 1;
-  std::map<uint64_t, std::shared_ptr<Group>> groups_;
+  mutable base::Mutex mutex_;
+  uint64_t next_id_ ABSL_GUARDED_BY(mutex_) = 1;
+  std::map<uint64_t, std::shared_ptr<Group>> groups_ ABSL_GUARDED_BY(mutex_);
   // By cluster id, oldest first.
-  std::multimap<uint64_t, Route> routes_;
+  std::multimap<uint64_t, Route> routes_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace npulink::datadist

@@ -8,14 +8,14 @@
 #include "absl/memory/memory.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/string_view.h"
-#include "client/core/noticeboard.h"
-#include "client/core/threads.h"
-#include "proto/ipc/status_macros.h"
+#include "client/core/api/private.h"
+#include "proto/base/status_macros.h"
+#include "proto/base/threads.h"
 
 namespace npulink::datadist {
 namespace {
 
-using internal::Noticeboard;
+using internal::Mailbox;
 
 // With two endpoints to an instance, this label tells whether two links lead to the same one.
 constexpr char kInstanceLabel[] = "instance";
@@ -47,7 +47,7 @@ void Links::Close() {
 }
 
 absl::Status Links::Listen(const std::string& name) {
-  const std::lock_guard lock(name_mutex_);
+  const base::Lock lock(name_mutex_);
   if (dialler_) {
     if (name.empty() || name == name_) return absl::OkStatus();
     return absl::UnimplementedError(
@@ -66,12 +66,11 @@ std::vector<absl::Status> Links::Link(absl::Span<const LinkTarget> targets,
                                       std::chrono::milliseconds timeout) {
   if (!dialler_) return endpoint_->Link(targets, timeout);
   std::vector<absl::Status> results;
-  const internal::Deadline deadline = internal::Clock::now() + timeout;
+  const base::Deadline deadline = base::Clock::now() + timeout;
   for (const LinkResult& result : dialler_->LinkAll(targets, timeout)) {
     const LinkTarget& target = targets[results.size()];
-    results.push_back(result.link == ChannelId{}
-                          ? result.status
-                          : Adopt(target, result, internal::TimeLeft(deadline)));
+    results.push_back(result.link == ChannelId{} ? result.status
+                                                 : Adopt(target, result, base::TimeLeft(deadline)));
   }
   return results;
 }
@@ -80,7 +79,7 @@ absl::Status Links::Adopt(const LinkTarget& target, const LinkResult& result,
                           std::chrono::milliseconds timeout) {
   const LinkTarget link{result.cluster_id, target.name, result.link};
   if (!HasOtherInstance(target.cluster_id, result.link, timeout)) {
-    const std::lock_guard lock(dialled_mutex_);
+    const base::Lock lock(dialled_mutex_);
     dialled_[target.cluster_id] = link;
     return result.status;
   }
@@ -96,9 +95,9 @@ bool Links::HasOtherInstance(uint64_t cluster_id, ChannelId link,
   const auto [endpoint, target] = Toward({cluster_id});
   if (target == Target(link)) return false;
   const absl::StatusOr<std::string> linked =
-      Noticeboard(*endpoint).LookUp(target, kInstanceLabel, timeout);
+      Mailbox(*endpoint).LookUp(target, kInstanceLabel, timeout);
   if (!linked.ok()) return false;
-  return linked != Noticeboard(*dialler_).LookUp(link, kInstanceLabel, timeout);
+  return linked != Mailbox(*dialler_).LookUp(link, kInstanceLabel, timeout);
 }
 
 std::vector<absl::Status> Links::Unlink(absl::Span<const LinkTarget> targets, UnlinkMode mode,
@@ -107,7 +106,7 @@ std::vector<absl::Status> Links::Unlink(absl::Span<const LinkTarget> targets, Un
   std::vector<LinkTarget> linked;
   std::vector<size_t> places;
   {
-    const std::lock_guard lock(dialled_mutex_);
+    const base::Lock lock(dialled_mutex_);
     for (size_t i = 0; i < targets.size(); ++i) {
       if (auto entry = dialled_.extract(targets[i].cluster_id)) {
         linked.push_back(std::move(entry.mapped()));
@@ -164,18 +163,17 @@ absl::Status Links::Copy(const Selection& source, const Selection& destination,
 }
 
 absl::Status Links::Publish(const std::string& name, const std::string& value) {
-  return OnEachEndpoint(
-      [&](Endpoint& endpoint) { return Noticeboard(endpoint).Publish(name, value); });
+  return OnEachEndpoint([&](Endpoint& endpoint) { return Mailbox(endpoint).Publish(name, value); });
 }
 
 absl::Status Links::Retract(const std::string& name) {
-  return OnEachEndpoint([&](Endpoint& endpoint) { return Noticeboard(endpoint).Retract(name); });
+  return OnEachEndpoint([&](Endpoint& endpoint) { return Mailbox(endpoint).Retract(name); });
 }
 
 absl::StatusOr<std::vector<std::string>> Links::TakeConsumed() {
   std::vector<std::string> all;
   RETURN_IF_ERROR(OnEachEndpoint([&](Endpoint& endpoint) -> absl::Status {
-    ASSIGN_OR_RETURN(const auto names, Noticeboard(endpoint).TakeConsumed());
+    ASSIGN_OR_RETURN(const auto names, Mailbox(endpoint).TakeConsumed());
     all.insert(all.end(), names.begin(), names.end());
     return absl::OkStatus();
   }));
@@ -186,7 +184,7 @@ absl::StatusOr<std::string> Links::LookUp(const Route& route, const std::string&
                                           std::chrono::milliseconds timeout) {
   std::string value;
   RETURN_IF_ERROR(Reach(route, [&](Endpoint& endpoint, Target target) -> absl::Status {
-    ASSIGN_OR_RETURN(value, Noticeboard(endpoint).LookUp(target, name, timeout));
+    ASSIGN_OR_RETURN(value, Mailbox(endpoint).LookUp(target, name, timeout));
     return absl::OkStatus();
   }));
   return value;
@@ -195,7 +193,7 @@ absl::StatusOr<std::string> Links::LookUp(const Route& route, const std::string&
 absl::Status Links::Consume(const Route& route, const std::string& name, const std::string& value,
                             std::chrono::milliseconds timeout) {
   return Reach(route, [&](Endpoint& endpoint, Target target) {
-    return Noticeboard(endpoint).Consume(target, name, value, timeout);
+    return Mailbox(endpoint).Consume(target, name, value, timeout);
   });
 }
 
@@ -219,7 +217,7 @@ absl::Status Links::OnEachEndpoint(absl::FunctionRef<absl::Status(Endpoint&)> ca
 std::pair<Endpoint*, Target> Links::Toward(const Route& route) {
   const bool any = route.channel == ChannelId{};
   if (dialler_) {
-    const std::lock_guard lock(dialled_mutex_);
+    const base::Lock lock(dialled_mutex_);
     const auto dialled = dialled_.find(route.cluster_id);
     if (dialled != dialled_.end() && (any || dialled->second.link == route.channel)) {
       return {dialler_.get(), dialled->second.link};

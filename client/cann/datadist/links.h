@@ -7,7 +7,6 @@
 #include <cstdint>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <utility>
 #include <vector>
@@ -18,6 +17,7 @@
 #include "absl/types/span.h"
 #include "client/cann/datadist/groups.h"
 #include "npulink/endpoint.h"
+#include "proto/base/mutex.h"
 
 namespace npulink::datadist {
 
@@ -35,7 +35,7 @@ struct Route {
   ChannelId channel{};
 };
 
-// Thread-safe. The calls are those of Endpoint and Noticeboard, which state their contracts.
+// Thread-safe. The calls are those of Endpoint and Mailbox, which state their contracts.
 class Links {
  public:
   static absl::StatusOr<std::unique_ptr<Links>> Open(const Session& session,
@@ -93,12 +93,12 @@ class Links {
   std::unique_ptr<Endpoint> dialler_;
   std::unique_ptr<Groups> groups_;
 
-  std::mutex name_mutex_;
-  std::string name_;
+  base::Mutex name_mutex_;
+  std::string name_ ABSL_GUARDED_BY(name_mutex_);
 
   // The links of `dialler_`, by the ids that the program gave them.
-  std::mutex dialled_mutex_;
-  std::map<uint64_t, LinkTarget> dialled_;
+  base::Mutex dialled_mutex_;
+  std::map<uint64_t, LinkTarget> dialled_ ABSL_GUARDED_BY(dialled_mutex_);
 };
 
 }  // namespace npulink::datadist

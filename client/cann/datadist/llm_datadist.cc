@@ -14,7 +14,7 @@
 #include "client/cann/datadist/codes.h"
 #include "client/cann/datadist/engine.h"
 #include "client/cann/datadist/options.h"
-#include "proto/ipc/status_macros.h"
+#include "proto/base/status_macros.h"
 
 namespace llm_datadist {
 namespace {

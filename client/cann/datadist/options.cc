@@ -8,7 +8,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "client/cann/common/option_text.h"
-#include "proto/ipc/status_macros.h"
+#include "proto/base/status_macros.h"
+#include "proto/base/text.h"
 
 namespace npulink::datadist {
 namespace {
@@ -17,7 +18,6 @@ using cann::BadOption;
 using cann::IsAddress;
 using cann::IsHost;
 using cann::ParseDigits;
-using cann::Quote;
 using cann::View;
 
 std::optional<absl::string_view> Find(const Options& options, const char* key) {
@@ -93,7 +93,7 @@ absl::StatusOr<std::string> NameOf(const llm_datadist::IpInfo& address) {
   if (IsHost(ip)) return absl::StrCat(ip, ":", address.port);
   if (IsAddress(AF_INET6, ip)) return absl::StrCat("[", ip, "]:", address.port);
   return absl::InvalidArgumentError(
-      absl::StrCat(Quote(ip), " is not a numeric IPv4 or IPv6 address"));
+      absl::StrCat(base::Quote(ip), " is not a numeric IPv4 or IPv6 address"));
 }
 
 }  // namespace npulink::datadist

@@ -13,4 +13,4 @@ npulink_add_vendor_library(hcomm .
 cmake_path(GET CMAKE_CURRENT_SOURCE_DIR PARENT_PATH cann)
 target_include_directories(hcomm PUBLIC $<BUILD_INTERFACE:${cann}/include>
                                         $<BUILD_INTERFACE:${cann}/include/hcomm>)
-target_link_libraries(hcomm PRIVATE npulink npulink_cann absl::strings)
+target_link_libraries(hcomm PRIVATE npulink npulink_cann npulink_base)

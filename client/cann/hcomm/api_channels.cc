@@ -13,7 +13,7 @@
 #include "client/cann/hcomm/calls.h"
 #include "client/cann/hcomm/channel_table.h"
 #include "client/cann/hcomm/registry.h"
-#include "client/core/offered_calls.h"
+#include "client/core/api/private.h"
 #include "hcomm/hcomm_channel.h"
 
 namespace npulink::hcomm {
@@ -118,7 +118,7 @@ absl::Status CreateChannels(EndpointHandle endpointHandle, int engine,
 
 absl::StatusOr<std::vector<ChannelStatus>> StatusesOf(absl::Span<const ChannelHandle> handles) {
   ASSIGN_OR_RETURN(const Session session, Attached());
-  RETURN_IF_ERROR(internal::CheckOffered(session, "HcommChannelGetStatus"));
+  RETURN_IF_ERROR(internal::CheckCallAvailable(session, "HcommChannelGetStatus"));
   ASSIGN_OR_RETURN(const int device, CallersDevice());
   // The daemon refuses a slot's earlier holders.
   RETURN_IF_ERROR(ChannelTable::Shared().CheckSlots(device, handles));

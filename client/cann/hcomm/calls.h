@@ -13,7 +13,7 @@
 #include "hccl/hccl_types.h"
 #include "hcomm/hcomm_res_defs.h"
 #include "npulink/session.h"
-#include "proto/ipc/status_macros.h"
+#include "proto/base/status_macros.h"
 
 #define RETURN_IF_NULL(pointer) \
   if ((pointer) == nullptr) return ::npulink::hcomm::Refusal(HCCL_E_PTR, #pointer " is null")

@@ -55,7 +55,7 @@ absl::Status Channel::CheckJoined() {
 absl::Status Channel::CheckRemote(Range range) {
   const std::vector<ImportedMemory::Import> imports = endpoint().imports().Holding(range);
   {
-    const std::lock_guard lock(mutex_);
+    const base::Lock lock(mutex_);
     const auto is_confirmed = [&](const auto& import) { return confirmed_.contains(import.id); };
     if (std::ranges::any_of(imports, is_confirmed)) return absl::OkStatus();
   }
@@ -63,7 +63,7 @@ absl::Status Channel::CheckRemote(Range range) {
     const absl::Status status = endpoint().native().CheckRemote(id_, import.range, kAnswerTimeout);
     if (absl::IsOutOfRange(status)) continue;
     RETURN_IF_ERROR(status);
-    const std::lock_guard lock(mutex_);
+    const base::Lock lock(mutex_);
     confirmed_.insert(import.id);
     return absl::OkStatus();
   }
@@ -112,7 +112,7 @@ absl::Status Channel::QueueWait(const Stream& stream, uint32_t notify,
 }
 
 absl::StatusOr<Stream> Channel::DirectStream() {
-  const std::lock_guard lock(mutex_);
+  const base::Lock lock(mutex_);
   if (!direct_stream_) {
     ASSIGN_OR_RETURN(direct_stream_, endpoint().BorrowStream());
   }
@@ -120,7 +120,7 @@ absl::StatusOr<Stream> Channel::DirectStream() {
 }
 
 std::optional<Stream> Channel::DirectStreamIfAny() {
-  const std::lock_guard lock(mutex_);
+  const base::Lock lock(mutex_);
   return direct_stream_;
 }
 

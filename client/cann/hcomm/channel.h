@@ -7,13 +7,13 @@
 #include <chrono>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <set>
 
 #include "absl/status/statusor.h"
 #include "client/cann/hcomm/local_endpoint.h"
 #include "npulink/stream.h"
+#include "proto/base/mutex.h"
 
 namespace npulink::hcomm {
 
@@ -77,10 +77,10 @@ class Channel {
   std::atomic<bool> joined_{false};
   std::atomic<bool> has_queued_transfers_{false};
 
-  std::mutex mutex_;  // Guards the rest.
-  std::optional<Stream> direct_stream_;
+  base::Mutex mutex_;
+  std::optional<Stream> direct_stream_ ABSL_GUARDED_BY(mutex_);
   // The imports that the other end has confirmed as its own and as open to this channel.
-  std::set<uint64_t> confirmed_;
+  std::set<uint64_t> confirmed_ ABSL_GUARDED_BY(mutex_);
 };
 
 // Waits for the stream's tasks until the deadline, whatever their outcome.

@@ -27,7 +27,7 @@ void ChannelTable::Add(int device, absl::Span<const ChannelId> ids,
                        std::vector<std::shared_ptr<const Terms>> terms) {
   const auto slot_of = [](ChannelId id) { return SlotOf(static_cast<ChannelHandle>(id)); };
   const size_t slots = size_t{slot_of(std::ranges::max(ids, {}, slot_of))} + 1;
-  const std::lock_guard lock(mutex_);
+  const base::Lock lock(mutex_);
   if (slots > entries_.size()) {
     entries_.resize(slots);
     devices_.resize(slots, kFree);
@@ -46,7 +46,7 @@ ChannelTable::Entry* ChannelTable::EntryOf(ChannelHandle handle) {
 
 absl::Status ChannelTable::Remove(int device, absl::Span<const ChannelHandle> handles,
                                   std::vector<Entry>& removed) {
-  const std::lock_guard lock(mutex_);
+  const base::Lock lock(mutex_);
   for (size_t i = 0; i < handles.size(); ++i) {
     Entry* const entry = EntryOf(handles[i]);
     if (entry == nullptr || devices_[SlotOf(handles[i])] != device) {
@@ -59,7 +59,7 @@ absl::Status ChannelTable::Remove(int device, absl::Span<const ChannelHandle> ha
 }
 
 absl::StatusOr<std::shared_ptr<Channel>> ChannelTable::Find(ChannelHandle handle) {
-  const std::lock_guard lock(mutex_);
+  const base::Lock lock(mutex_);
   Entry* const entry = EntryOf(handle);
   if (entry == nullptr) {
     return absl::NotFoundError(
@@ -71,7 +71,7 @@ absl::StatusOr<std::shared_ptr<Channel>> ChannelTable::Find(ChannelHandle handle
 }
 
 absl::Status ChannelTable::CheckSlots(int device, absl::Span<const ChannelHandle> handles) const {
-  const std::lock_guard lock(mutex_);
+  const base::Lock lock(mutex_);
   for (size_t i = 0; i < handles.size(); ++i) {
     const uint32_t slot = SlotOf(handles[i]);
     if (slot >= devices_.size() || devices_[slot] != device) {

@@ -6,12 +6,12 @@
 
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "client/cann/hcomm/channel.h"
+#include "proto/base/mutex.h"
 
 namespace npulink::hcomm {
 
@@ -43,10 +43,10 @@ class ChannelTable {
 
   Entry* EntryOf(ChannelHandle handle);
 
-  mutable std::mutex mutex_;  // Guards the rest.
-  std::vector<Entry> entries_;
+  mutable base::Mutex mutex_;
+  std::vector<Entry> entries_ ABSL_GUARDED_BY(mutex_);
   // Apart from the entries, so that a million are checked in a millisecond.
-  std::vector<int> devices_;
+  std::vector<int> devices_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace npulink::hcomm

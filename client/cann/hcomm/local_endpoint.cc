@@ -8,11 +8,11 @@
 #include <system_error>
 #include <utility>
 
-#include "absl/strings/escaping.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "client/cann/hcomm/address.h"
 #include "client/cann/hcomm/calls.h"
+#include "proto/base/text.h"
 
 namespace npulink::hcomm {
 namespace {
@@ -54,7 +54,7 @@ absl::StatusOr<std::chrono::milliseconds> SecondsIn(const char* variable, uint32
   uint32_t seconds = fallback;
   if (text != nullptr && *text != '\0' &&
       (!absl::SimpleAtoi(text, &seconds) || seconds < least || seconds > most)) {
-    return absl::InvalidArgumentError(absl::StrCat(variable, " is \"", absl::CHexEscape(text),
+    return absl::InvalidArgumentError(absl::StrCat(variable, " is \"", base::Printable(text),
                                                    "\", not ", least, " to ", most, " seconds"));
   }
   return seconds == 0 ? kForever : std::chrono::seconds(seconds);
@@ -89,9 +89,9 @@ LocalEndpoint::LocalEndpoint(Session session, const EndpointDesc& description, i
 // The port is only a part of keys. The kernel keeps it unique while a socket is bound to it, and
 // nothing listens there.
 absl::StatusOr<uint16_t> LocalEndpoint::ListenPort() {
-  const std::lock_guard lock(mutex_);
+  const base::Lock lock(mutex_);
   if (port_holder_.valid()) return port_;
-  ipc::UniqueFd holder(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  base::UniqueFd holder(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
   sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
   auto* const generic = reinterpret_cast<sockaddr*>(&address);
   socklen_t length = sizeof(address);
@@ -106,7 +106,7 @@ absl::StatusOr<uint16_t> LocalEndpoint::ListenPort() {
 }
 
 absl::StatusOr<Stream> LocalEndpoint::BorrowStream() {
-  const std::lock_guard lock(mutex_);
+  const base::Lock lock(mutex_);
   if (!context_) {
     ASSIGN_OR_RETURN(context_, Context::Create(session_, device_));
   }
@@ -117,7 +117,7 @@ absl::StatusOr<Stream> LocalEndpoint::BorrowStream() {
 }
 
 void LocalEndpoint::ReturnStream(Stream idle) {
-  const std::lock_guard lock(mutex_);
+  const base::Lock lock(mutex_);
   idle_streams_.push_back(std::move(idle));
 }
 

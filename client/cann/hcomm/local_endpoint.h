@@ -6,7 +6,6 @@
 #include <chrono>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <vector>
 
@@ -15,7 +14,8 @@
 #include "hcomm/hcomm_res_defs.h"
 #include "npulink/endpoint.h"
 #include "npulink/stream.h"
-#include "proto/ipc/unique_fd.h"
+#include "proto/base/mutex.h"
+#include "proto/base/unique_fd.h"
 
 namespace npulink::hcomm {
 
@@ -56,11 +56,11 @@ class LocalEndpoint {
   OwnMemory memory_;
   ImportedMemory imports_;
 
-  std::mutex mutex_;  // Guards the rest.
-  ipc::UniqueFd port_holder_;
-  uint16_t port_ = 0;
-  std::optional<Context> context_;
-  std::vector<Stream> idle_streams_;
+  base::Mutex mutex_;
+  base::UniqueFd port_holder_ ABSL_GUARDED_BY(mutex_);
+  uint16_t port_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::optional<Context> context_ ABSL_GUARDED_BY(mutex_);
+  std::vector<Stream> idle_streams_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace npulink::hcomm

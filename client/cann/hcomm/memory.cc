@@ -58,9 +58,9 @@ absl::StatusOr<HcommMemHandle> OwnMemory::Register(const CommMem& memory) {
   ASSIGN_OR_RETURN(const RegionId region, endpoint_.RegisterRegion(memory.addr, memory.size));
   const Range range = {NumberOf(memory.addr), memory.size};
   const Descriptor descriptor = {.type = type, .range = range, .owner = owner_};
-  HcommMemHandle handle = PointerOf(NewHandle());
+  HcommMemHandle handle = cann::NewHandle();
 
-  const std::lock_guard lock(mutex_);
+  const base::Lock lock(mutex_);
   registrations_[handle] = {
       region, range, {reinterpret_cast<const char*>(&descriptor), sizeof(descriptor)}};
   by_address_.Add(range, static_cast<uint64_t>(region));
@@ -68,7 +68,7 @@ absl::StatusOr<HcommMemHandle> OwnMemory::Register(const CommMem& memory) {
 }
 
 absl::Status OwnMemory::Unregister(HcommMemHandle handle) {
-  std::unique_lock lock(mutex_);
+  base::Lock lock(mutex_);
   const auto entry = registrations_.extract(handle);
   if (entry.empty()) return UnknownMemory(handle);
   by_address_.Remove(entry.mapped().range, static_cast<uint64_t>(entry.mapped().region));
@@ -77,7 +77,7 @@ absl::Status OwnMemory::Unregister(HcommMemHandle handle) {
 }
 
 absl::Status OwnMemory::UnregisterAll() {
-  std::unique_lock lock(mutex_);
+  base::Lock lock(mutex_);
   const auto all = std::exchange(registrations_, {});
   by_address_ = {};
   lock.unlock();
@@ -89,7 +89,7 @@ absl::Status OwnMemory::UnregisterAll() {
 }
 
 absl::StatusOr<absl::Span<char>> OwnMemory::Export(HcommMemHandle handle) {
-  const std::lock_guard lock(mutex_);
+  const base::Lock lock(mutex_);
   const auto found = registrations_.find(handle);
   if (found == registrations_.end()) return UnknownMemory(handle);
   return absl::MakeSpan(found->second.descriptor.data(), found->second.descriptor.size());
@@ -97,7 +97,7 @@ absl::StatusOr<absl::Span<char>> OwnMemory::Export(HcommMemHandle handle) {
 
 absl::StatusOr<RegionList> OwnMemory::RegionsOf(absl::Span<const HcommMemHandle> handles) const {
   std::vector<RegionId> regions;
-  const std::lock_guard lock(mutex_);
+  const base::Lock lock(mutex_);
   for (HcommMemHandle handle : handles) {
     const auto found = registrations_.find(handle);
     if (found == registrations_.end()) return UnknownMemory(handle);
@@ -111,7 +111,7 @@ absl::Status OwnMemory::Check(Range range, const RegionList& regions) const {
   const auto listed = [&](Range, uint64_t region) {
     return !regions || std::ranges::binary_search(*regions, RegionId{region});
   };
-  const std::lock_guard lock(mutex_);
+  const base::Lock lock(mutex_);
   if (by_address_.Offer(range, listed)) return absl::OkStatus();
   return absl::OutOfRangeError(absl::StrCat(
       "the ", range.length, " bytes at local address 0x", absl::Hex(range.address),
@@ -122,19 +122,19 @@ absl::Status ImportedMemory::Add(absl::string_view descriptor, CommMem& memory) 
   ASSIGN_OR_RETURN(const Descriptor decoded, Decode(descriptor));
   memory = {static_cast<CommMemType>(decoded.type), PointerOf(decoded.range.address),
             decoded.range.length};
-  const std::lock_guard lock(mutex_);
+  const base::Lock lock(mutex_);
   Counted& counted = by_descriptor_[std::string(descriptor)];
   if (++counted.references > 1) {
     return Refusal(HCCL_E_AGAIN, "the memory was imported already, and has one more reference");
   }
-  counted.import = {NewHandle(), decoded.range};
+  counted.import = {NumberOf(cann::NewHandle()), decoded.range};
   by_address_.Add(decoded.range, counted.import.id);
   return absl::OkStatus();
 }
 
 absl::Status ImportedMemory::Remove(absl::string_view descriptor) {
   RETURN_IF_ERROR(Decode(descriptor).status());
-  const std::lock_guard lock(mutex_);
+  const base::Lock lock(mutex_);
   const auto found = by_descriptor_.find(std::string(descriptor));
   if (found == by_descriptor_.end()) {
     return absl::NotFoundError("the memory is not imported on this endpoint");
@@ -149,7 +149,7 @@ absl::Status ImportedMemory::Remove(absl::string_view descriptor) {
 
 std::vector<ImportedMemory::Import> ImportedMemory::Holding(Range range) const {
   std::vector<Import> imports;
-  const std::lock_guard lock(mutex_);
+  const base::Lock lock(mutex_);
   by_address_.Offer(range, [&](Range whole, uint64_t id) {
     imports.push_back({id, whole});
     return false;

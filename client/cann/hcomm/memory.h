@@ -5,7 +5,6 @@
 
 #include <cstdint>
 #include <map>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
@@ -16,6 +15,7 @@
 #include "client/cann/hcomm/range_index.h"
 #include "hcomm/hcomm_res_defs.h"
 #include "npulink/endpoint.h"
+#include "proto/base/mutex.h"
 
 namespace npulink::hcomm {
 
@@ -46,9 +46,9 @@ class OwnMemory {
   Endpoint& endpoint_;
   const EndpointDesc owner_;
 
-  mutable std::mutex mutex_;  // Guards the rest.
-  std::map<HcommMemHandle, Registration> registrations_;
-  RangeIndex by_address_;
+  mutable base::Mutex mutex_;
+  std::map<HcommMemHandle, Registration> registrations_ ABSL_GUARDED_BY(mutex_);
+  RangeIndex by_address_ ABSL_GUARDED_BY(mutex_);
 };
 
 class ImportedMemory {
@@ -72,9 +72,9 @@ class ImportedMemory {
     uint64_t references = 0;
   };
 
-  mutable std::mutex mutex_;  // Guards the rest.
-  std::map<std::string, Counted> by_descriptor_;
-  RangeIndex by_address_;
+  mutable base::Mutex mutex_;
+  std::map<std::string, Counted> by_descriptor_ ABSL_GUARDED_BY(mutex_);
+  RangeIndex by_address_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace npulink::hcomm

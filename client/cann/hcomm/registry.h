@@ -3,24 +3,15 @@
 #ifndef NPULINK_CLIENT_CANN_HCOMM_REGISTRY_H_
 #define NPULINK_CLIENT_CANN_HCOMM_REGISTRY_H_
 
-#include <atomic>
 #include <cstdint>
 #include <memory>
-#include <mutex>
-#include <random>
-#include <unordered_map>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "client/cann/common/handle_table.h"
 #include "client/cann/hcomm/calls.h"
 
 namespace npulink::hcomm {
-
-// Never the same twice. They start at random, so that another process's do not fit this one's.
-inline uint64_t NewHandle() {
-  static std::atomic<uint64_t> last{uint64_t{std::random_device()()} << 31};
-  return ++last;
-}
 
 // Some handles are typed as pointers.
 inline uint64_t NumberOf(const void* pointer) { return reinterpret_cast<uintptr_t>(pointer); }
@@ -32,10 +23,7 @@ class Registry {
  public:
   // Only after Attached().
   static uint64_t Add(std::shared_ptr<T> object) {
-    const uint64_t handle = NewHandle();
-    const std::lock_guard lock(Shared().mutex_);
-    Shared().objects_.emplace(handle, std::move(object));
-    return handle;
+    return NumberOf(Table().Add(std::move(object)));
   }
 
   // Both give kNotFound for an unknown handle.
@@ -44,27 +32,19 @@ class Registry {
 
  private:
   // Never destroyed: the daemon releases what a process leaves.
-  static Registry& Shared() {
-    static auto* const registry = new Registry;
-    return *registry;
+  static cann::HandleTable<T>& Table() {
+    static auto* const table = new cann::HandleTable<T>;
+    return *table;
   }
 
   static absl::StatusOr<std::shared_ptr<T>> Get(uint64_t handle, bool remove) {
     RETURN_IF_ERROR(Attached().status());
-    Registry& registry = Shared();
-    const std::lock_guard lock(registry.mutex_);
-    const auto found = registry.objects_.find(handle);
-    if (found == registry.objects_.end()) {
-      return absl::NotFoundError(
-          absl::StrCat("0x", absl::Hex(handle), " is not a live ", T::kNoun, " of this process"));
-    }
-    std::shared_ptr<T> object = found->second;
-    if (remove) registry.objects_.erase(found);
-    return object;
+    std::shared_ptr<T> object =
+        remove ? Table().Remove(PointerOf(handle)) : Table().Find(PointerOf(handle));
+    if (object != nullptr) return object;
+    return absl::NotFoundError(
+        absl::StrCat("0x", absl::Hex(handle), " is not a live ", T::kNoun, " of this process"));
   }
-
-  std::mutex mutex_;
-  std::unordered_map<uint64_t, std::shared_ptr<T>> objects_;
 };
 
 }  // namespace npulink::hcomm

@@ -69,7 +69,7 @@ absl::Status Thread::QueueRecord(const Thread& target, uint32_t notify) const {
 
 absl::Status Thread::QueueWait(uint32_t notify, std::chrono::milliseconds timeout) {
   ASSIGN_OR_RETURN(uint64_t* const word, Word(notify));
-  const std::lock_guard lock(wait_mutex_);
+  const base::Lock lock(wait_mutex_);
   RETURN_IF_ERROR(stream_.WaitValue(word, Comparison::kAtLeast, 1, timeout));
   return stream_.AddValue(word, static_cast<uint64_t>(-1));
 }

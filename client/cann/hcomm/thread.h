@@ -6,12 +6,12 @@
 #include <chrono>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "hcomm/hcomm_res_defs.h"
 #include "npulink/stream.h"
+#include "proto/base/mutex.h"
 
 namespace npulink::hcomm {
 
@@ -47,7 +47,7 @@ class Thread {
   const Stream stream_;
   void* const acl_stream_;
   // Keeps the two tasks of a wait together.
-  std::mutex wait_mutex_;
+  base::Mutex wait_mutex_;
 };
 
 }  // namespace npulink::hcomm

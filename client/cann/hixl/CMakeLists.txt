@@ -12,7 +12,7 @@ add_library(npulink_hixl OBJECT
 cmake_path(GET CMAKE_CURRENT_SOURCE_DIR PARENT_PATH cann)
 target_include_directories(npulink_hixl PUBLIC ${cann}/include ${PROJECT_SOURCE_DIR})
 target_include_directories(npulink_hixl SYSTEM PRIVATE ${RAPIDJSON_INCLUDE_DIR})
-target_link_libraries(npulink_hixl PUBLIC npulink npulink_cann absl::strings)
+target_link_libraries(npulink_hixl PUBLIC npulink npulink_cann npulink_base)
 
 npulink_add_vendor_library(cann_hixl .)
 target_include_directories(cann_hixl PUBLIC $<BUILD_INTERFACE:${cann}/include>)

@@ -4,14 +4,14 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "client/core/threads.h"
-#include "proto/ipc/status_macros.h"
+#include "proto/base/status_macros.h"
+#include "proto/base/threads.h"
 
 namespace npulink::hixl {
 
 ConnectPool::~ConnectPool() {
   {
-    const std::lock_guard lock(mutex_);
+    const base::Lock lock(mutex_);
     stopping_ = true;
   }
   changed_.notify_all();
@@ -19,14 +19,14 @@ ConnectPool::~ConnectPool() {
 }
 
 absl::Status ConnectPool::Submit(Task task) {
-  const std::lock_guard lock(mutex_);
+  const base::Lock lock(mutex_);
   if (queue_.size() >= capacity_) {
     return absl::ResourceExhaustedError(
         absl::StrCat("the queue of connects and disconnects is full at ", capacity_,
                      "; try again later, or raise connect_pool.task_queue_capacity"));
   }
   if (threads_.size() < max_threads_ && threads_.size() <= running_.size() + queue_.size()) {
-    ASSIGN_OR_RETURN(std::thread thread, internal::StartThread("npulink-hixl", [this] { Work(); }));
+    ASSIGN_OR_RETURN(std::thread thread, base::StartThread("npulink-hixl", [this] { Work(); }));
     threads_.push_back(std::move(thread));
   }
   Progress& progress = progress_[task.name];
@@ -37,14 +37,14 @@ absl::Status ConnectPool::Submit(Task task) {
 }
 
 ConnectPool::Phase ConnectPool::PhaseOf(const std::string& name) const {
-  const std::lock_guard lock(mutex_);
+  const base::Lock lock(mutex_);
   const auto found = progress_.find(name);
   return found == progress_.end() ? Phase::NOT_CONNECT : found->second.phase;
 }
 
 std::map<ge::AscendString, ConnectPool::Phase> ConnectPool::Phases() const {
   std::map<ge::AscendString, Phase> phases;
-  const std::lock_guard lock(mutex_);
+  const base::Lock lock(mutex_);
   for (const auto& [name, progress] : progress_) {
     phases.emplace(ge::AscendString(name.data(), name.size()), progress.phase);
   }
@@ -52,7 +52,7 @@ std::map<ge::AscendString, ConnectPool::Phase> ConnectPool::Phases() const {
 }
 
 void ConnectPool::Work() {
-  std::unique_lock lock(mutex_);
+  base::Lock lock(mutex_);
   while (!stopping_) {
     const auto next = std::find_if(queue_.begin(), queue_.end(), [this](const Task& queued) {
       return !running_.contains(queued.name);

@@ -10,7 +10,6 @@
 #include <functional>
 #include <list>
 #include <map>
-#include <mutex>
 #include <set>
 #include <string>
 #include <thread>
@@ -18,6 +17,7 @@
 
 #include "absl/status/status.h"
 #include "hixl/hixl_types.h"
+#include "proto/base/mutex.h"
 
 namespace npulink::hixl {
 
@@ -55,13 +55,13 @@ class ConnectPool {
 
   const size_t max_threads_;
   const size_t capacity_;
-  mutable std::mutex mutex_;
-  std::condition_variable changed_;
-  std::list<Task> queue_;
-  std::set<std::string> running_;
-  std::map<std::string, Progress> progress_;
-  std::vector<std::thread> threads_;
-  bool stopping_ = false;
+  mutable base::Mutex mutex_;
+  std::condition_variable_any changed_;
+  std::list<Task> queue_ ABSL_GUARDED_BY(mutex_);
+  std::set<std::string> running_ ABSL_GUARDED_BY(mutex_);
+  std::map<std::string, Progress> progress_ ABSL_GUARDED_BY(mutex_);
+  std::vector<std::thread> threads_ ABSL_GUARDED_BY(mutex_);
+  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace npulink::hixl

@@ -8,19 +8,19 @@
 #include <condition_variable>
 #include <cstdint>
 #include <map>
-#include <mutex>
 #include <set>
 #include <string>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "client/core/threads.h"
 #include "npulink/endpoint.h"
+#include "proto/base/mutex.h"
+#include "proto/base/threads.h"
 
 namespace npulink::hixl {
 
-using internal::Deadline;
+using base::Deadline;
 
 class Connections {
  public:
@@ -45,27 +45,30 @@ class Connections {
   struct Connection {
     LinkTarget link;
     bool ended = false;
-    internal::Clock::time_point last_used;
+    base::Clock::time_point last_used;
   };
   struct Dialled {
     uint64_t cluster_id = 0;
     bool was_connected = false;
   };
-  using Lock = std::unique_lock<std::mutex>;
+  using Lock = base::Lock<base::Mutex>;
 
-  // All of these need the lock, and may drop it for a while.
-  absl::Status AwaitTurn(Lock& lock, const std::string& name, Deadline deadline);
-  void Change(Lock& lock, const std::string& name, absl::FunctionRef<void()> unlocked);
-  absl::StatusOr<Dialled> Dial(Lock& lock, const std::string& name, Deadline deadline);
-  bool InUse(uint64_t cluster_id) const;
+  // These may let go of the lock for a while.
+  absl::Status AwaitTurn(const std::string& name, Deadline deadline)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Change(const std::string& name, absl::FunctionRef<void()> unlocked)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::StatusOr<Dialled> Dial(const std::string& name, Deadline deadline)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  bool InUse(uint64_t cluster_id) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   Endpoint& dialler_;
   const bool automatic_;
-  std::mutex mutex_;
+  base::Mutex mutex_;
   // Two names may lead to one engine, and then share a link.
-  std::map<std::string, Connection> connections_;
-  std::set<std::string> changing_;
-  std::condition_variable changed_;
+  std::map<std::string, Connection> connections_ ABSL_GUARDED_BY(mutex_);
+  std::set<std::string> changing_ ABSL_GUARDED_BY(mutex_);
+  std::condition_variable_any changed_;
 };
 
 }  // namespace npulink::hixl

@@ -11,14 +11,14 @@
 #include "absl/strings/str_split.h"
 #include "client/cann/common/current_device.h"
 #include "client/cann/common/option_text.h"
-#include "client/core/noticeboard.h"
-#include "proto/ipc/status_macros.h"
+#include "client/core/api/private.h"
+#include "proto/base/status_macros.h"
 
 namespace npulink::hixl {
 namespace {
 
-using internal::Clock;
-using internal::TimeLeft;
+using base::Clock;
+using base::TimeLeft;
 using std::chrono::milliseconds;
 using Phase = ConnectPool::Phase;
 
@@ -154,13 +154,13 @@ absl::Status Engine::SendNotify(const std::string& remote, const ::hixl::NotifyD
                      notify.notify_msg.GetLength(), "; each may have ", kMaxNotifyTextBytes));
   }
   ASSIGN_OR_RETURN(const uint64_t cluster_id, connections_.Find(remote));
-  return internal::Noticeboard(*dialler_).SendNote(cluster_id, NoteOf(notify), timeout);
+  return internal::Mailbox(*dialler_).SendNote(cluster_id, NoteOf(notify), timeout);
 }
 
 absl::StatusOr<std::vector<::hixl::NotifyDesc>> Engine::TakeNotifies() {
   std::vector<::hixl::NotifyDesc> notifies;
   if (!listener_) return notifies;
-  ASSIGN_OR_RETURN(const auto notes, internal::Noticeboard(*listener_).TakeNotes());
+  ASSIGN_OR_RETURN(const auto notes, internal::Mailbox(*listener_).TakeNotes());
   notifies.reserve(notes.size());
   for (const std::string& note : notes) notifies.push_back(NotifyOf(note));
   return notifies;

@@ -13,7 +13,7 @@
 #include "client/cann/common/last_error.h"
 #include "client/cann/common/option_text.h"
 #include "client/cann/hixl/engine.h"
-#include "proto/ipc/status_macros.h"
+#include "proto/base/status_macros.h"
 
 namespace hixl {
 namespace {

@@ -16,14 +16,14 @@
 #include "absl/strings/str_split.h"
 #include "client/cann/common/option_text.h"
 #include "hixl/hixl_types.h"
-#include "proto/ipc/status_macros.h"
+#include "proto/base/status_macros.h"
+#include "proto/base/text.h"
 
 namespace npulink::hixl {
 namespace {
 
 using cann::BadOption;
 using cann::ParseDigits;
-using cann::Quote;
 using Json = rapidjson::Value;
 
 constexpr size_t kMaxJsonBytes = 1 << 20;
@@ -184,8 +184,9 @@ absl::Status CheckUnusedOption(absl::string_view key, absl::string_view value) {
     if (traffic_class && *traffic_class % 4 == 0) return absl::OkStatus();
     return BadOption(key, value, "a multiple of 4 from 0 to 252");
   }
-  return absl::InvalidArgumentError(absl::StrCat(
-      "there is no option ", Quote(key), "; hixl/hixl_types.h names them, as OPTION_ constants"));
+  return absl::InvalidArgumentError(
+      absl::StrCat("there is no option ", base::Quote(key),
+                   "; hixl/hixl_types.h names them, as OPTION_ constants"));
 }
 
 }  // namespace
@@ -231,7 +232,7 @@ absl::StatusOr<std::string> ListenNameOf(absl::string_view engine) {
     }
   }
   return absl::InvalidArgumentError(
-      absl::StrCat("the engine name ", Quote(engine),
+      absl::StrCat("the engine name ", base::Quote(engine),
                    " is not ip, ip:port, [ipv6] or [ipv6]:port, with a numeric address"));
 }
 

@@ -4,7 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "client/cann/common/handle_table.h"
-#include "proto/ipc/status_macros.h"
+#include "proto/base/status_macros.h"
 
 namespace npulink::hixl {
 namespace {
@@ -32,7 +32,7 @@ absl::StatusOr<::hixl::MemHandle> Regions::Register(Range range, ::hixl::MemType
         absl::StrCat("memory type ", type, " is not MEM_DEVICE or MEM_HOST"));
   }
   RETURN_IF_ERROR(CheckNoWrap(range));
-  const std::lock_guard changing(change_mutex_);
+  const base::Lock changing(change_mutex_);
   if (const Region* old = Overlapping(tables_[type], range)) {
     if (Holds(old->range, range) && Holds(range, old->range)) return old->handle;
     return absl::InvalidArgumentError(
@@ -49,15 +49,15 @@ absl::StatusOr<::hixl::MemHandle> Regions::Register(Range range, ::hixl::MemType
     region.ids.push_back(*id);
   }
   places_[region.handle] = {type, range.address};
-  const std::lock_guard lock(table_mutex_);
+  const base::Lock lock(table_mutex_);
   return tables_[type].emplace(range.address, std::move(region)).first->second.handle;
 }
 
 absl::Status Regions::Deregister(::hixl::MemHandle handle) {
-  const std::lock_guard changing(change_mutex_);
+  const base::Lock changing(change_mutex_);
   const auto place = places_.extract(handle);
   if (!place) return absl::OkStatus();
-  std::unique_lock lock(table_mutex_);
+  base::Lock lock(table_mutex_);
   const auto region = tables_[place.mapped().first].extract(place.mapped().second);
   lock.unlock();
   return Release(region.mapped());
@@ -66,7 +66,7 @@ absl::Status Regions::Deregister(::hixl::MemHandle handle) {
 absl::StatusOr<std::vector<size_t>> Regions::FindUnregistered(
     absl::Span<const Range> ranges) const {
   std::vector<size_t> unregistered;
-  const std::lock_guard lock(table_mutex_);
+  const base::Lock lock(table_mutex_);
   // Neighbours mostly share a region.
   const Region* region = nullptr;
   for (size_t i = 0; i < ranges.size(); ++i) {

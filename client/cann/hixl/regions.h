@@ -7,7 +7,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
-#include <mutex>
 #include <utility>
 #include <vector>
 
@@ -16,6 +15,7 @@
 #include "absl/types/span.h"
 #include "hixl/hixl_types.h"
 #include "npulink/endpoint.h"
+#include "proto/base/mutex.h"
 
 namespace npulink::hixl {
 
@@ -47,11 +47,12 @@ class Regions {
 
   const std::vector<Endpoint*> endpoints_;
   // Held for a whole change, and taken first, so that transfers need not wait for the daemon.
-  std::mutex change_mutex_;
-  std::map<::hixl::MemHandle, std::pair<::hixl::MemType, uint64_t>> places_;
-  mutable std::mutex table_mutex_;
+  base::Mutex change_mutex_;
+  std::map<::hixl::MemHandle, std::pair<::hixl::MemType, uint64_t>> places_
+      ABSL_GUARDED_BY(change_mutex_);
+  mutable base::Mutex table_mutex_;
   // By MemType. Changed under both locks.
-  std::array<Table, 2> tables_;
+  std::array<Table, 2> tables_ ABSL_GUARDED_BY(table_mutex_);
 };
 
 }  // namespace npulink::hixl

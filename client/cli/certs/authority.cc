@@ -14,8 +14,8 @@
 
 #include "absl/random/random.h"
 #include "absl/strings/str_cat.h"
-#include "proto/ipc/status_macros.h"
-#include "proto/ipc/unique_fd.h"
+#include "proto/base/status_macros.h"
+#include "proto/base/unique_fd.h"
 
 namespace npulink::cli {
 namespace {
@@ -76,7 +76,7 @@ absl::StatusOr<std::shared_ptr<X509>> Sign(const Request& request, EVP_PKEY* key
 
 template <typename WritePem>
 absl::Status WriteNew(const std::string& path, mode_t mode, WritePem write_pem) {
-  const ipc::UniqueFd file(open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
+  const base::UniqueFd file(open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
   if (file.valid()) {
     const Bio out(BIO_new_fd(file.get(), BIO_NOCLOSE), BIO_free);
     if (out != nullptr && write_pem(out.get()) == 1 && fsync(file.get()) == 0) {

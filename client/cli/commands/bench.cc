@@ -3,8 +3,8 @@
 #include "absl/strings/str_cat.h"
 #include "client/cli/command.h"
 #include "client/cli/measuring.h"
-#include "client/cli/text.h"
-#include "proto/ipc/status_macros.h"
+#include "client/cli/output/text.h"
+#include "proto/base/status_macros.h"
 
 namespace npulink::cli {
 namespace {

@@ -9,10 +9,10 @@
 #include "client/cli/certs/authority.h"
 #include "client/cli/command.h"
 #include "client/cli/config/report.h"
-#include "client/cli/json.h"
-#include "client/cli/text.h"
+#include "client/cli/output/json.h"
+#include "client/cli/output/text.h"
 #include "config/reader.h"
-#include "proto/ipc/status_macros.h"
+#include "proto/base/status_macros.h"
 
 namespace npulink::cli {
 namespace {

@@ -4,11 +4,11 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "client/cli/command.h"
-#include "client/cli/json.h"
-#include "client/cli/text.h"
-#include "client/core/control.h"
+#include "client/cli/output/json.h"
+#include "client/cli/output/text.h"
+#include "client/core/control/control.h"
 #include "npulink/v1/operator.pb.h"
-#include "proto/ipc/status_macros.h"
+#include "proto/base/status_macros.h"
 
 namespace npulink::cli {
 namespace {

@@ -12,13 +12,14 @@
 #include "client/cli/config/overview.h"
 #include "client/cli/config/picture.h"
 #include "client/cli/config/report.h"
-#include "client/cli/json.h"
-#include "client/cli/text.h"
+#include "client/cli/output/json.h"
+#include "client/cli/output/text.h"
 #include "config/rank_table.h"
 #include "config/reader.h"
 #include "config/route.h"
 #include "config/text.h"
-#include "proto/ipc/status_macros.h"
+#include "proto/base/status_macros.h"
+#include "proto/base/text.h"
 
 namespace npulink::cli {
 namespace {
@@ -119,7 +120,7 @@ absl::Status ConfigRoute(const Arguments& arguments) {
       json.Key("bits_per_second");
       report.bits_per_second ? json.Uint64(*report.bits_per_second) : json.Null();
       json.Key("reason");
-      json.String(config::Printable(report.reason));
+      json.String(base::Printable(report.reason));
       json.EndObject();
     });
     return absl::OkStatus();

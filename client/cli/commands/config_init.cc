@@ -12,7 +12,7 @@
 #include "config/hccn.h"
 #include "config/rank_table.h"
 #include "config/reader.h"
-#include "proto/ipc/status_macros.h"
+#include "proto/base/status_macros.h"
 
 namespace npulink::cli {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "client/cli/command.h"
 #include "client/cli/measuring.h"
-#include "proto/ipc/status_macros.h"
+#include "proto/base/status_macros.h"
 
 namespace npulink::cli {
 namespace {

@@ -9,8 +9,8 @@
 #include "client/cli/config/report.h"
 #include "client/cli/doctor/checks.h"
 #include "config/address.h"
+#include "proto/base/status_macros.h"
 #include "proto/ipc/descriptors.h"
-#include "proto/ipc/status_macros.h"
 
 namespace npulink::cli {
 namespace {

@@ -6,13 +6,13 @@
 #include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
 #include "client/cli/command.h"
-#include "client/cli/draining.h"
-#include "client/cli/json.h"
-#include "client/cli/rails.h"
-#include "client/cli/text.h"
-#include "client/core/control.h"
+#include "client/cli/output/draining.h"
+#include "client/cli/output/json.h"
+#include "client/cli/output/rails.h"
+#include "client/cli/output/text.h"
+#include "client/core/control/control.h"
 #include "npulink/v1/operator.pb.h"
-#include "proto/ipc/status_macros.h"
+#include "proto/base/status_macros.h"
 
 namespace npulink::cli {
 namespace {

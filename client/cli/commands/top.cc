@@ -4,10 +4,10 @@
 #include <utility>
 
 #include "client/cli/command.h"
-#include "client/cli/text.h"
+#include "client/cli/output/text.h"
 #include "client/cli/top/activity.h"
 #include "client/cli/top/screen.h"
-#include "proto/ipc/status_macros.h"
+#include "proto/base/status_macros.h"
 
 namespace npulink::cli {
 namespace {

@@ -1,6 +1,5 @@
 #include "client/cli/config/graphviz.h"
 
-#include <spawn.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -11,7 +10,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
-#include "proto/ipc/unique_fd.h"
+#include "client/cli/process/spawn.h"
+#include "proto/base/status_macros.h"
+#include "proto/base/unique_fd.h"
 
 namespace npulink::cli {
 namespace {
@@ -28,37 +29,26 @@ std::string DotPoint(Point point) { return absl::StrFormat("%.1f,%.1f", point.x,
 
 absl::StatusOr<std::string> RunDot(const std::string& graph) {
   // With files in place of pipes, neither side can block the other.
-  const ipc::UniqueFd input(memfd_create("graph", MFD_CLOEXEC));
-  const ipc::UniqueFd output(memfd_create("picture", MFD_CLOEXEC));
-  if (!input.valid() || !output.valid() ||
-      pwrite(input.get(), graph.data(), graph.size(), 0) != std::ssize(graph)) {
+  const base::UniqueFd input(memfd_create("graph", MFD_CLOEXEC));
+  ASSIGN_OR_RETURN(const base::UniqueFd output, process::NewCapture());
+  if (!input.valid() || pwrite(input.get(), graph.data(), graph.size(), 0) != std::ssize(graph)) {
     return absl::ErrnoToStatus(errno, "cannot hand the graph to Graphviz");
   }
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_adddup2(&actions, input.get(), STDIN_FILENO);
-  posix_spawn_file_actions_adddup2(&actions, output.get(), STDOUT_FILENO);
   // The layout `nop2` keeps the places of both shapes and lines.
-  const std::array<const char*, 4> command = {"dot", "-Knop2", "-Tsvg", nullptr};
-  pid_t pid = -1;
-  const int error = posix_spawnp(&pid, command[0], &actions, nullptr,
-                                 const_cast<char* const*>(command.data()), environ);
-  posix_spawn_file_actions_destroy(&actions);
-  if (error == ENOENT) {
+  const absl::StatusOr<pid_t> pid =
+      process::Spawn({.command = {"dot", "-Knop2", "-Tsvg"},
+                      .descriptors = {input.get(), output.get(), STDERR_FILENO}});
+  if (absl::IsNotFound(pid.status())) {
     return absl::NotFoundError(
         "--svg needs Graphviz, and its program `dot` is not on the PATH\n"
         "Install it with `apt install graphviz` or `dnf install graphviz`.");
   }
-  if (error != 0) return absl::ErrnoToStatus(error, "cannot run Graphviz's `dot`");
+  RETURN_IF_ERROR(pid.status());
   int status = 0;
-  if (waitpid(pid, &status, 0) != pid || status != 0) {
+  if (waitpid(*pid, &status, 0) != *pid || status != 0) {
     return absl::InternalError("Graphviz's `dot` failed");
   }
-  std::string svg(lseek(output.get(), 0, SEEK_END), '\0');
-  if (pread(output.get(), svg.data(), svg.size(), 0) != std::ssize(svg)) {
-    return absl::ErrnoToStatus(errno, "cannot read the picture from Graphviz");
-  }
-  return svg;
+  return process::ReadCapture(output);
 }
 
 }  // namespace

@@ -5,8 +5,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "client/cli/config/report.h"
-#include "client/cli/json.h"
-#include "client/cli/text.h"
+#include "client/cli/output/json.h"
+#include "client/cli/output/text.h"
 #include "config/route.h"
 
 namespace npulink::cli {

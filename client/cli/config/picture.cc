@@ -11,6 +11,7 @@
 #include "absl/strings/str_format.h"
 #include "client/cli/config/graphviz.h"
 #include "config/text.h"
+#include "proto/base/text.h"
 
 namespace npulink::cli {
 namespace {
@@ -90,12 +91,11 @@ NodeBox::NodeBox(const config::Description& description, const AlikeNodes& nodes
 
   caption[0] = absl::StrCat(
       NodesName(nodes), "  \u00b7  ",
-      is_stack ? absl::StrCat(nodes.size(), " alike") : config::Abridge(AddressText(node.address)));
-  caption[1] = config::Abridge(node.type_name);
+      is_stack ? absl::StrCat(nodes.size(), " alike") : base::Abridge(AddressText(node.address)));
+  caption[1] = base::Abridge(node.type_name);
   const std::string& card = description.ItemTypeOf(node).name;
   if (!card.empty() && !items.empty()) {
-    absl::StrAppend(&caption[1], "  \u00b7  ", node.items.size(), " \u00d7 ",
-                    config::Abridge(card));
+    absl::StrAppend(&caption[1], "  \u00b7  ", node.items.size(), " \u00d7 ", base::Abridge(card));
   }
   width = std::max({width, kCardPitch * items.size() + 2 * kPadding, 8.0 * caption[0].size(),
                     6.5 * caption[1].size(), 5.5 * caption[2].size()});

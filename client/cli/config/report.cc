@@ -7,8 +7,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "client/cli/text.h"
+#include "client/cli/output/text.h"
 #include "config/text.h"
+#include "proto/base/text.h"
 
 namespace npulink::cli {
 namespace {
@@ -23,8 +24,8 @@ struct ShownCharacter {
 std::vector<ShownCharacter> ShownCharacters(absl::string_view utf8) {
   std::vector<ShownCharacter> characters;
   while (!utf8.empty()) {
-    const size_t bytes = config::FirstCharacter(utf8).size;
-    std::string text = Printable(utf8.substr(0, bytes));
+    const size_t bytes = base::FirstCharacter(utf8).size;
+    std::string text = ForTerminal(utf8.substr(0, bytes));
     std::wstring wide(text.size(), L'\0');
     const int columns =
         wcswidth(wide.data(), std::mbstowcs(wide.data(), text.c_str(), wide.size()));
@@ -62,10 +63,6 @@ std::string ExcerptWithCaret(const config::Diagnostic& problem) {
 
 }  // namespace
 
-std::string Counted(size_t count, absl::string_view noun) {
-  return absl::StrCat(count, " ", noun, count == 1 ? "" : "s");
-}
-
 absl::Status ReportProblems(const std::vector<config::Diagnostic>& problems, Warnings warnings) {
   size_t errors = 0;
   std::string text;
@@ -74,7 +71,7 @@ absl::Status ReportProblems(const std::vector<config::Diagnostic>& problems, War
     errors += is_error ? 1 : 0;
     if (!is_error && warnings == Warnings::kOnlyCount) continue;
     // Never wrapped, since editors and grep read it as one line.
-    absl::StrAppend(&text, Printable(problem.ToString()), "\n",
+    absl::StrAppend(&text, ForTerminal(problem.ToString()), "\n",
                     problem.excerpt.empty() ? "" : ExcerptWithCaret(problem));
   }
   std::cerr << text;

@@ -9,12 +9,10 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
+#include "client/cli/output/text.h"
 #include "config/diagnostic.h"
 
 namespace npulink::cli {
-
-// Such as "1 node" or "2 nodes".
-std::string Counted(size_t count, absl::string_view noun);
 
 enum class Warnings : uint8_t { kShow, kOnlyCount };
 

@@ -8,7 +8,7 @@
 #include <string>
 
 #include "client/cli/doctor/findings.h"
-#include "client/core/control.h"
+#include "client/core/control/control.h"
 #include "npulink/v1/operator.pb.h"
 
 namespace npulink::cli {

@@ -5,7 +5,7 @@
 #include <iostream>
 
 #include "absl/strings/str_format.h"
-#include "client/cli/text.h"
+#include "client/cli/output/text.h"
 
 namespace npulink::cli {
 namespace {
@@ -54,9 +54,9 @@ void Findings::Write(JsonWriter& json) const {
     json.String(kResultNames.at(static_cast<size_t>(finding.result)));
     // A path need not be UTF-8.
     json.Key("detail");
-    json.String(Printable(finding.detail));
+    json.String(ForTerminal(finding.detail));
     json.Key("fix");
-    json.String(Printable(finding.fix));
+    json.String(ForTerminal(finding.fix));
     json.EndObject();
   }
   json.EndArray();

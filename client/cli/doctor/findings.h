@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include "client/cli/json.h"
+#include "client/cli/output/json.h"
 
 namespace npulink::cli {
 

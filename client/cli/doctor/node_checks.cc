@@ -10,7 +10,7 @@
 #include "absl/strings/str_join.h"
 #include "client/cli/config/report.h"
 #include "client/cli/doctor/checks.h"
-#include "client/cli/text.h"
+#include "client/cli/output/text.h"
 #include "config/reader.h"
 #include "config/report.h"
 

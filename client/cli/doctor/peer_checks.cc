@@ -6,7 +6,7 @@
 #include "absl/strings/str_join.h"
 #include "client/cli/config/report.h"
 #include "client/cli/doctor/checks.h"
-#include "client/cli/text.h"
+#include "client/cli/output/text.h"
 #include "proto/outcome.h"
 #include "proto/versions.h"
 

@@ -110,7 +110,7 @@ absl::StatusOr<std::unique_ptr<internal::Control>> CheckSockets(const std::strin
                                                                 std::chrono::seconds patience,
                                                                 v1::GetStatusResponse& status,
                                                                 Findings& findings) {
-  const absl::StatusOr<ipc::UniqueFd> connection = ipc::ConnectUnix(socket, SOCK_STREAM);
+  const absl::StatusOr<base::UniqueFd> connection = ipc::ConnectUnix(socket, SOCK_STREAM);
   if (absl::IsInvalidArgument(connection.status())) return connection.status();
   if (!connection.ok()) {
     ExplainNoConnection(socket, connection.status(), findings);

@@ -12,7 +12,7 @@
 
 #include "client/cli/harness/contender.h"
 #include "client/cli/harness/loopback.h"
-#include "proto/ipc/status_macros.h"
+#include "proto/base/status_macros.h"
 
 namespace npulink::harness {
 namespace {
@@ -67,7 +67,7 @@ class SocketMover final : public Mover {
     return std::make_unique<SocketMover>(party, std::move(bound.fd));
   }
 
-  SocketMover(const Party& party, ipc::UniqueFd socket)
+  SocketMover(const Party& party, base::UniqueFd socket)
       : pool_(party.pool), sending_(party.side == Side::kPrefill), socket_(std::move(socket)) {
     batch_.reserve(IOV_MAX);
   }
@@ -111,7 +111,7 @@ class SocketMover final : public Mover {
 
   const Pool& pool_;
   const bool sending_;
-  ipc::UniqueFd socket_;
+  base::UniqueFd socket_;
   std::vector<iovec> batch_;
 };
 

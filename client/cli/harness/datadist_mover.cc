@@ -7,7 +7,7 @@
 #include "client/cli/harness/contender.h"
 #include "client/cli/harness/vendor_status.h"
 #include "llm_datadist/llm_datadist.h"
-#include "proto/ipc/status_macros.h"
+#include "proto/base/status_macros.h"
 
 namespace npulink::harness {
 namespace {

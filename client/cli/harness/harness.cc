@@ -9,7 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "client/cli/harness/process.h"
 #include "client/cli/harness/worker.h"
-#include "proto/ipc/status_macros.h"
+#include "proto/base/status_macros.h"
 
 namespace npulink::harness {
 namespace {

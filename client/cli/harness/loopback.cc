@@ -12,7 +12,7 @@ namespace npulink::harness {
 std::string NodeIp(int node) { return absl::StrCat("127.0.0.", node + 1); }
 
 absl::StatusOr<BoundSocket> BoundSocket::On(const std::string& ipv4) {
-  BoundSocket bound{.fd = ipc::UniqueFd(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)),
+  BoundSocket bound{.fd = base::UniqueFd(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)),
                     .address = {.sin_family = AF_INET}};
   if (inet_pton(AF_INET, ipv4.c_str(), &bound.address.sin_addr) != 1) {
     return absl::InvalidArgumentError(ipv4 + " is not an IPv4 address");

@@ -7,7 +7,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "proto/ipc/unique_fd.h"
+#include "proto/base/unique_fd.h"
 
 namespace npulink::harness {
 
@@ -21,7 +21,7 @@ struct BoundSocket {
 
   uint16_t port() const { return ntohs(address.sin_port); }
 
-  ipc::UniqueFd fd;
+  base::UniqueFd fd;
   sockaddr_in address{};
 };
 

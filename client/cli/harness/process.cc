@@ -1,9 +1,6 @@
 #include "client/cli/harness/process.h"
 
-#include <fcntl.h>
 #include <poll.h>
-#include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -15,8 +12,8 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
-#include "client/cli/harness/exec.h"
-#include "proto/ipc/status_macros.h"
+#include "client/cli/process/spawn.h"
+#include "proto/base/status_macros.h"
 
 namespace npulink::harness {
 namespace {
@@ -27,13 +24,6 @@ constexpr std::chrono::seconds kStopTimeout{10};
 constexpr int kSignalCheckMs = 100;
 
 std::atomic<int> deferred_signal = 0;
-
-// Renumbers them from 0, skipping any that is -1. Safe between fork and exec.
-void Renumber(std::array<int, kPeerFd + 1> descriptors) {
-  // Out of the way first, since one may have another's new number.
-  for (int& fd : descriptors) fd = fcntl(fd, F_DUPFD_CLOEXEC, kPeerFd + 1);
-  for (int number = 0; number <= kPeerFd; ++number) dup2(descriptors[number], number);
-}
 
 }  // namespace
 
@@ -56,32 +46,19 @@ absl::Status DeferredSignals::Check() {
 }
 
 absl::StatusOr<std::unique_ptr<Process>> Process::Spawn(const Options& options) {
-  const auto failure = [&] {
-    return absl::ErrnoToStatus(errno, absl::StrCat("cannot run ", options.command.front()));
-  };
-  if (access(options.command.front().c_str(), X_OK) != 0) return failure();
   ASSIGN_OR_RETURN(auto wires, Wire::Pair());
   std::unique_ptr<Process> process(new Process);
   process->name_ = options.name;
   process->wire_ = std::move(wires.first);
-  process->output_.reset(memfd_create("output", MFD_CLOEXEC));
+  ASSIGN_OR_RETURN(process->output_, process::NewCapture());
   const int output = process->output_.get();
-  if (output < 0 || fcntl(output, F_SETFL, O_APPEND) != 0) return failure();
-
-  const std::vector<std::string> environment = EnvironmentWith(options.variables);
-  const std::vector<char*> argv = ForExec(options.command);
-  const std::vector<char*> envp = ForExec(environment);
-  const pid_t parent = getpid();
-  // Not posix_spawn, which cannot tie the child's life to ours.
-  process->pid_ = fork();
-  if (process->pid_ < 0) return failure();
-  if (process->pid_ > 0) return process;
-
-  setsid();
-  if (!options.outlives_parent) prctl(PR_SET_PDEATHSIG, SIGKILL);
-  Renumber({wires.second.fd(), output, output, options.peer ? options.peer->fd() : -1});
-  if (getppid() == parent) execve(argv[0], argv.data(), envp.data());
-  _exit(127);
+  ASSIGN_OR_RETURN(
+      process->pid_,
+      process::Spawn({options.command,
+                      options.variables,
+                      {wires.second.fd(), output, output, options.peer ? options.peer->fd() : -1},
+                      options.outlives_parent}));
+  return process;
 }
 
 absl::StatusOr<std::vector<Reply>> Process::Replies(absl::Span<Process* const> processes) {
@@ -146,9 +123,8 @@ bool Process::WaitForEnd(std::chrono::milliseconds timeout) {
 
 absl::Status Process::DescribeEnd() const {
   constexpr off_t kShownBytes = 2000;
-  std::string tail(kShownBytes, '\0');
   const off_t from = std::max<off_t>(lseek(output_.get(), 0, SEEK_END) - kShownBytes, 0);
-  tail.resize(std::max<ssize_t>(pread(output_.get(), tail.data(), tail.size(), from), 0));
+  std::string tail = process::ReadCapture(output_, from);
   absl::StripAsciiWhitespace(&tail);
   const int status = *wait_status_;
   return absl::AbortedError(

@@ -17,7 +17,7 @@
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "client/cli/harness/wire.h"
-#include "proto/ipc/unique_fd.h"
+#include "proto/base/unique_fd.h"
 
 namespace npulink::harness {
 
@@ -87,7 +87,7 @@ class Process {
   pid_t pid_ = -1;
   std::optional<int> wait_status_;
   Wire wire_;
-  ipc::UniqueFd output_;
+  base::UniqueFd output_;
 };
 
 }  // namespace npulink::harness

@@ -14,8 +14,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/types/span.h"
-#include "proto/ipc/locked_memory.h"
-#include "proto/ipc/status_macros.h"
+#include "proto/base/locked_memory.h"
+#include "proto/base/status_macros.h"
 
 namespace npulink::harness {
 namespace {
@@ -149,7 +149,7 @@ std::optional<uint64_t> RaiseLockedMemoryLimit() {
     limit.rlim_cur = limit.rlim_max;
     setrlimit(RLIMIT_MEMLOCK, &limit);
   }
-  return ipc::LockedMemoryLimit();
+  return base::LockedMemoryLimit();
 }
 
 }  // namespace npulink::harness

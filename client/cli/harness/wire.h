@@ -12,8 +12,8 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
-#include "proto/ipc/status_macros.h"
-#include "proto/ipc/unique_fd.h"
+#include "proto/base/status_macros.h"
+#include "proto/base/unique_fd.h"
 
 namespace npulink::harness {
 
@@ -66,7 +66,7 @@ class Wire {
   absl::Status SendBytes(const void* message, size_t bytes) const;
   absl::Status ReceiveBytes(void* message, size_t bytes) const;
 
-  ipc::UniqueFd socket_;
+  base::UniqueFd socket_;
 };
 
 }  // namespace npulink::harness

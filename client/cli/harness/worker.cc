@@ -8,7 +8,7 @@
 #include "absl/functional/function_ref.h"
 #include "acl/acl.h"
 #include "client/cli/harness/vendor_status.h"
-#include "proto/ipc/status_macros.h"
+#include "proto/base/status_macros.h"
 
 namespace npulink::harness {
 namespace {

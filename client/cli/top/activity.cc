@@ -8,8 +8,8 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "client/cli/text.h"
-#include "proto/ipc/status_macros.h"
+#include "client/cli/output/text.h"
+#include "proto/base/status_macros.h"
 
 namespace npulink::cli {
 namespace {

@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "client/cli/json.h"
-#include "client/core/control.h"
+#include "client/cli/output/json.h"
+#include "client/core/control/control.h"
 #include "npulink/v1/operator.pb.h"
 
 namespace npulink::cli {

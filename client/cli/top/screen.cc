@@ -12,7 +12,7 @@
 #include <iostream>
 
 #include "absl/strings/str_cat.h"
-#include "client/cli/text.h"
+#include "client/cli/output/text.h"
 
 namespace npulink::cli {
 namespace {
@@ -34,7 +34,7 @@ Screen::Screen() {
   for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGTSTP, SIGWINCH}) {
     sigaddset(&taken, signal);
   }
-  signals_ = ipc::UniqueFd(signalfd(-1, &taken, SFD_CLOEXEC));
+  signals_ = base::UniqueFd(signalfd(-1, &taken, SFD_CLOEXEC));
   if (signals_.get() >= 0) pthread_sigmask(SIG_BLOCK, &taken, nullptr);
   Enter();
 }

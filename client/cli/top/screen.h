@@ -11,7 +11,7 @@
 #include <string>
 #include <vector>
 
-#include "proto/ipc/unique_fd.h"
+#include "proto/base/unique_fd.h"
 
 namespace npulink::cli {
 
@@ -43,7 +43,7 @@ class Screen {
   void Leave();
   Event OnSignal();
 
-  ipc::UniqueFd signals_;
+  base::UniqueFd signals_;
   // Unless the input is no terminal.
   std::optional<termios> saved_;
 };

@@ -25,8 +25,8 @@
 namespace npulink {
 
 namespace internal {
-class Noticeboard;
-struct Transfer;
+class Mailbox;
+struct TaskSpec;
 }  // namespace internal
 
 struct EndpointOptions {
@@ -50,6 +50,8 @@ struct CacheLayout {
   std::optional<KvLayout> contents;
   // Without this, peers reach it only through offers.
   bool remote_accessible = true;
+  // This many bytes lie from the start of one block to that of the next. 0 means `block_bytes`.
+  uint64_t block_stride = 0;
 };
 
 // With an empty name, the cluster id is looked up among the named endpoints of this node, and of
@@ -169,16 +171,16 @@ class Endpoint {
 
  private:
   friend class Stream;
-  friend class internal::Noticeboard;
+  friend class internal::Mailbox;
 
-  Endpoint(std::shared_ptr<internal::Attachment> attachment, uint32_t id, bool last_piece_wins);
+  Endpoint(std::shared_ptr<internal::SessionImpl> impl, uint32_t id, bool last_piece_wins);
 
   absl::Status CheckOpen() const;
-  absl::Status Run(internal::Transfer transfer, std::chrono::milliseconds timeout,
+  absl::Status Run(internal::TaskSpec transfer, std::chrono::milliseconds timeout,
                    std::string* reply = nullptr);
-  absl::StatusOr<Operation> Start(internal::Transfer transfer, const StartOptions& options);
+  absl::StatusOr<Operation> Start(internal::TaskSpec transfer, const StartOptions& options);
 
-  std::shared_ptr<internal::Attachment> attachment_;
+  std::shared_ptr<internal::SessionImpl> impl_;
   uint32_t id_;
   // Those that all its transfers have.
   uint8_t task_flags_;

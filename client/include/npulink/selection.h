@@ -3,12 +3,19 @@
 #ifndef NPULINK_SELECTION_H_
 #define NPULINK_SELECTION_H_
 
+#include <array>
 #include <cstdint>
 #include <variant>
 
 #include "absl/types/span.h"
 
 namespace npulink {
+
+// Something repeats `count` times, each `stride` bytes after the one before.
+struct Rows {
+  uint64_t count = 1;
+  uint64_t stride = 0;
+};
 
 // The same blocks of consecutive tensors of a cache, taken tensor by tensor.
 struct Blocks {
@@ -26,6 +33,9 @@ struct Blocks {
   bool all_tensors = false;
   // Refuse a cache whose block size is not `length`.
   bool whole_blocks = false;
+  // The part of each block repeats by these, the outer rows first. So one head of a block that
+  // holds [token][head] is {{tokens, heads * length}}.
+  std::array<Rows, 2> rows;
 };
 
 // Bytes of one region, by their address in the process that registered it.

@@ -41,7 +41,7 @@
 namespace npulink {
 
 namespace internal {
-class Attachment;
+class SessionImpl;
 struct SessionAccess;
 }  // namespace internal
 
@@ -97,9 +97,9 @@ class Session {
   friend class Endpoint;
   friend struct internal::SessionAccess;
 
-  explicit Session(std::shared_ptr<internal::Attachment> attachment);
+  explicit Session(std::shared_ptr<internal::SessionImpl> impl);
 
-  std::shared_ptr<internal::Attachment> attachment_;
+  std::shared_ptr<internal::SessionImpl> impl_;
 };
 
 }  // namespace npulink

@@ -20,7 +20,7 @@
 #include "client/cann/datadist/engine.h"
 #include "client/cann/datadist/options.h"
 #include "client/python/binding/interpreter.h"
-#include "proto/ipc/status_macros.h"
+#include "proto/base/status_macros.h"
 
 namespace py = pybind11;
 
@@ -92,7 +92,7 @@ class Instance {
     closed_ = true;
     if (!Session::Default().ok()) return;
     WithoutLock([this] {
-      const std::lock_guard lock(in_use_);
+      const base::Lock lock(in_use_);
       engine_.reset();
     });
   }

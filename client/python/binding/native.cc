@@ -15,12 +15,12 @@
 #include <utility>
 #include <vector>
 
-#include "client/core/element_type.h"
-#include "client/core/fork_guard.h"
+#include "client/core/api/private.h"
 #include "client/python/binding/native_call.h"
 #include "client/python/binding/native_memory.h"
 #include "npulink/endpoint.h"
-#include "proto/ipc/unique_fd.h"
+#include "proto/base/mutex.h"
+#include "proto/base/unique_fd.h"
 
 namespace py = pybind11;
 
@@ -33,31 +33,31 @@ using Numbers = std::vector<uint64_t>;
 using PeerIds = std::pair<uint64_t, uint64_t>;
 
 // Tells an event loop which operations have ended, through a descriptor.
-class Mailbox {
+class CompletionQueue {
  public:
-  Mailbox() : bell_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
+  CompletionQueue() : bell_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
     if (!bell_.valid()) OrRaise(absl::ErrnoToStatus(errno, "cannot make an eventfd"));
   }
 
   int fd() const { return bell_.get(); }
 
   void Post(uint64_t token) {
-    const std::lock_guard lock(mutex_);
+    const base::Lock lock(mutex_);
     tokens_.push_back(token);
     eventfd_write(fd(), 1);
   }
 
   Numbers Take() {
-    const std::lock_guard lock(mutex_);
+    const base::Lock lock(mutex_);
     eventfd_t rings = 0;
     eventfd_read(fd(), &rings);
     return std::exchange(tokens_, {});
   }
 
  private:
-  const ipc::UniqueFd bell_;
-  std::mutex mutex_;
-  Numbers tokens_;
+  const base::UniqueFd bell_;
+  base::Mutex mutex_;
+  Numbers tokens_ ABSL_GUARDED_BY(mutex_);
 };
 
 // An endpoint that one thread may close while others are in its calls. The interpreter lock guards
@@ -123,10 +123,10 @@ std::vector<KvCache> ToCaches(const std::vector<std::pair<uint64_t, py::dict>>& 
 }
 
 void DefineOperations(py::module_& module) {
-  py::class_<Mailbox, std::shared_ptr<Mailbox>>(module, "Mailbox")
+  py::class_<CompletionQueue, std::shared_ptr<CompletionQueue>>(module, "CompletionQueue")
       .def(py::init())
-      .def("fileno", &Mailbox::fd)
-      .def("take", &Mailbox::Take);
+      .def("fileno", &CompletionQueue::fd)
+      .def("take", &CompletionQueue::Take);
 
   py::class_<Operation>(module, "Operation")
       .def("ends_within",
@@ -146,9 +146,10 @@ void DefineOperations(py::module_& module) {
            })
       .def("request_cancel",
            [](const Operation& self) { WithoutLock([&] { self.RequestCancel(); }); })
-      .def("post_end", [](const Operation& self, std::shared_ptr<Mailbox> mailbox, uint64_t token) {
-        self.OnEnd([to = std::move(mailbox), token](const absl::Status&) { to->Post(token); });
-      });
+      .def("post_end",
+           [](const Operation& self, std::shared_ptr<CompletionQueue> queue, uint64_t token) {
+             self.OnEnd([to = std::move(queue), token](const absl::Status&) { to->Post(token); });
+           });
 
   py::class_<Offer, Operation>(module, "Offer")
       .def("set_ready", [](const Offer& self, uint32_t layers) {

@@ -26,6 +26,9 @@ _TIMEOUT = 30.0
 # Memory that a frozen daemon may yet write to is never given back.
 _unfenced: list[_Loans] = []
 
+# The endpoints of a process share one session with each daemon, which ends with the last of them.
+_sessions: weakref.WeakValueDictionary[bytes, _core.Session] = weakref.WeakValueDictionary()
+
 
 class Cache:
     """Registered tensors of equally many, equally large blocks. Endpoint.register makes one.
@@ -126,7 +129,7 @@ class Endpoint:
         self.cluster_id = (secrets.randbits(63) if cluster_id is None
                            else number("cluster_id", cluster_id))
         encoded_name = text("name", name)
-        session = _core.Session(os.fsencode(socket))
+        session = _session_at(os.fsencode(socket))
         self._native = _core.Endpoint(session, self.device, self.cluster_id, encoded_name)
         self._session: _core.Session | None = session
         self._loans: dict[int, _Loans] = {}
@@ -285,6 +288,14 @@ class Endpoint:
                     f"a hand-over needs a layout; register cache {cache.id} with a KvLayout")
             described.append((cache.id, cache._fields))
         return described
+
+
+def _session_at(socket: bytes) -> _core.Session:
+    if not socket:
+        socket = os.environb.get(b"NPULINK_SOCKET", b"")
+    key = os.path.abspath(socket) if socket else socket
+    # If two threads attach at once, one session is dropped again.
+    return _sessions.get(key) or _sessions.setdefault(key, _core.Session(socket))
 
 
 def _close(native: _core.Endpoint, loans: dict[int, _Loans]) -> None:

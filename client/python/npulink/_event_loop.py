@@ -12,7 +12,7 @@ class _Watcher:
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop = loop
-        self._mailbox = _core.Mailbox()
+        self._mailbox = _core.CompletionQueue()
         self._tokens = itertools.count()
         self._events: dict[int, asyncio.Event] = {}
 

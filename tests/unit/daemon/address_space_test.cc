@@ -35,11 +35,8 @@ std::shared_ptr<Region> PrivateRegion(uint64_t id, uint64_t address, uint64_t le
   return region;
 }
 
-void Append(Words& words, PartHeader header, const Words& list) {
-  header.list_words = list.size();
-  words.resize(words.size() + ipc::kPartHeaderWords);
-  std::memcpy(&words[words.size() - ipc::kPartHeaderWords], &header, sizeof(header));
-  words.insert(words.end(), list.begin(), list.end());
+void Append(Words& words, const PartHeader& header, const Words& list) {
+  ipc::AppendPart(header, list, words);
 }
 
 // Tensor t is region t + 1, and the tensors lie back to back.
@@ -126,6 +123,67 @@ TEST_CASE_METHOD(Fixture, "Any slice of any selection names the right bytes") {
     REQUIRE(sliced.size() == from + taken);
   }
   CHECK(sliced == expected);
+}
+
+TEST_CASE("Rows of padded blocks name the right bytes, and never the gaps") {
+  const int seed = GENERATE(range(0, 300));
+  CAPTURE(seed);
+  std::mt19937_64 random(seed);
+  const auto up_to = [&random](uint64_t most) { return random() % (most + 1); };
+  constexpr uint64_t kBytes = 24;
+  const uint64_t pitch = kBytes + up_to(1) * up_to(9);
+  AddressSpace space;
+  REQUIRE_OK(space.Add({PrivateRegion(1, 1000, 3 * pitch + kBytes)},
+                       {{{kEndpoint, kCacheId}, {1}, 4, kBytes, "", pitch}}));
+
+  PartHeader header{.kind = PartKind::kBlocks,
+                    .cache = kCacheId,
+                    .tensor_count = 1,
+                    .offset = up_to(4),
+                    .length = 1 + up_to(2)};
+  for (ipc::Rows& rows : header.rows) rows = {1 + up_to(3), up_to(7)};
+  const Words list = {up_to(3), up_to(3), up_to(3)};
+  Addresses expected;
+  bool fits = true;
+  for (const uint64_t block : list) {
+    for (uint64_t piece = 0; piece < header.rows[0].count * header.rows[1].count; ++piece) {
+      const uint64_t start = header.offset + piece / header.rows[1].count * header.rows[0].stride +
+                             piece % header.rows[1].count * header.rows[1].stride;
+      fits &= start + header.length <= kBytes;
+      for (uint64_t byte = 0; byte < header.length; ++byte) {
+        expected.push_back(1000 + block * pitch + start + byte);
+      }
+    }
+  }
+
+  Words words;
+  Append(words, header, list);
+  const absl::StatusOr<Extents> extents = space.Resolve(words, {kEndpoint});
+  REQUIRE(extents.ok() == fits);
+  if (!fits) return;
+  Addresses sliced;
+  while (sliced.size() < extents->size()) {
+    driver::Spans spans;
+    extents->Slice(sliced.size(), 1 + up_to(extents->size() - sliced.size() - 1), 1 + up_to(3),
+                   spans);
+    for (const iovec& span : spans) {
+      for (size_t byte = 0; byte < span.iov_len; ++byte) {
+        sliced.push_back(reinterpret_cast<uintptr_t>(span.iov_base) + byte);
+      }
+    }
+  }
+  CHECK(sliced == expected);
+}
+
+TEST_CASE_METHOD(Fixture, "Rows that touch become one piece, and rows that overflow are refused") {
+  PartHeader header = kWholeCache;
+  header.length = 2;
+  header.rows = {{{2, 4}, {2, 2}}};
+  CHECK(Unwrap(Resolve(header, {1, 2})).pieces() == kTensors);
+  header.rows = {{{uint64_t{1} << 32, 0}, {uint64_t{1} << 32, 0}}};
+  CHECK(absl::IsOutOfRange(Resolve(header, {1}).status()));
+  header.rows = {{{3, uint64_t{1} << 63}}};
+  CHECK(absl::IsOutOfRange(Resolve(header, {1}).status()));
 }
 
 TEST_CASE_METHOD(Fixture, "Neighbouring blocks become one piece") {

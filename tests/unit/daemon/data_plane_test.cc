@@ -7,9 +7,9 @@
 #include <random>
 #include <thread>
 
-#include "daemon/stream/ring_server.h"
+#include "daemon/ring/ring_server.h"
 #include "daemon/tenant/tenants.h"
-#include "daemon/transfer/fabric.h"
+#include "daemon/transfer/threaded_data_plane.h"
 #include "tests/support/bare_client.h"
 #include "tests/support/eventually.h"
 #include "tests/support/testing.h"
@@ -26,16 +26,14 @@ class Node {
   explicit Node(uint8_t value) {
     std::memset(source_->data(), value, kPoolBytes);
     control_->Await([&] {
-      fabric_ = daemon::Fabric::Start(*control_, *device_, directory_, {2, 2}).value();
-      memory_->device = device_.get();
-      memory_->workers = &fabric_->workers();
-      path_ = fabric_->AddPath();
-      fabric_->NextLoop();
+      data_plane_ = daemon::ThreadedDataPlane::Start(*control_, *device_, directory_, {2}).value();
+      memory_->device = device_;
+      path_ = data_plane_->AddPath();
+      data_plane_->NextLoop();
       const int doorbell = eventfd(0, EFD_CLOEXEC);
       doorbell_.reset(dup(doorbell));
       server_ = daemon::RingServer::Open(
-          fabric_->NextLoop(), ipc::UniqueFd(doorbell),
-          {ring_, memory_, conduits_, path_, &fabric_->workers()},
+          data_plane_->NextLoop(), base::UniqueFd(doorbell), {ring_, memory_, accesses_, path_},
           std::make_shared<daemon::Account>("0", daemon::Tenancy().defaults));
     });
     Register();
@@ -48,34 +46,37 @@ class Node {
       server_->Close(nullptr);
     });
     control_->Stop();
-    fabric_->Stop();
-    while (fabric_->RunPosted() || control_->RunPosted()) {
+    data_plane_->Stop();
+    while (data_plane_->RunPosted() || control_->RunPosted()) {
     }
   }
 
   // With itself, over shm.
   void Connect(Node& other, bool dials) {
     control_->Await([&] {
-      fabric_->Prepare("tcp", "127.0.0.1").IgnoreError();
-      const auto report = std::make_shared<driver::RailReport>([](const auto&) {});
+      data_plane_->Prepare("tcp", "127.0.0.1").IgnoreError();
+      // The second rail runs on the other loop.
+      const auto rail = [] {
+        return daemon::DataPlane::Rail{"127.0.0.1", "127.0.0.1",
+                                       std::make_shared<driver::RailReport>([](const auto&) {})};
+      };
       path_->Open(&other == this
-                      ? fabric_->LocalLane(*path_)
-                      : fabric_->RemoteLane(*path_, "tcp", dials,
-                                            {{"127.0.0.1", "127.0.0.1", report}}, kPatience),
-                  dials, daemon::Meter(fabric_->ledger(), "peer", "any"),
+                      ? data_plane_->LocalLane(*path_)
+                      : data_plane_->RemoteLane(*path_, "tcp", dials, {rail(), rail()}, kPatience),
+                  dials, daemon::LaneStats(data_plane_->stats(), "peer", "any"),
                   {[this, to = other.path_](std::string text) {
                      // Later ones tell of the other node's end.
-                     if (!up) to->Connect(std::move(text));
+                     if (++descriptions_ <= 3) to->Connect(std::move(text));
                    },
                    [this] { up = true; }, [](const absl::Status&) {}});
-      const auto conduit = std::make_shared<daemon::Conduit>();
-      conduit->endpoint = kOnlyEndpoint;
-      conduit->channel = conduit->remote_channel = 1;
-      conduit->path = path_;
-      conduit->memory = memory_;
-      conduits_->Set(1, conduit);
-      conduits_->File({kOnlyEndpoint, 1}, 1);
-      path_->Admit(conduit);
+      const auto access = std::make_shared<daemon::ChannelAccess>();
+      access->endpoint = kOnlyEndpoint;
+      access->channel = access->remote_channel = 1;
+      access->path = path_;
+      access->session = memory_;
+      accesses_->Set(1, access);
+      accesses_->File({kOnlyEndpoint, 1}, 1);
+      path_->Admit(access);
     });
   }
 
@@ -98,7 +99,7 @@ class Node {
       memory_->space.Remove(
           regions_, {},
           daemon::MakeFence(*control_, [own = std::move(fenced)]() mutable { own.set_value(); }));
-      fabric_->Sweep();
+      data_plane_->Sweep(memory_->id);
     });
     done.wait();
     const auto value = static_cast<int>(*source_->data());
@@ -137,18 +138,21 @@ class Node {
     if (ring_->daemon_polling.exchange(1) == 0) eventfd_write(doorbell_.get(), 1);
   }
 
-  const std::unique_ptr<driver::Device> device_ = driver::OpenDevice("host").value();
+  const std::shared_ptr<driver::Device> device_ = driver::OpenDevice("host", {2}).value();
   const std::unique_ptr<driver::EventLoop> control_ = driver::EventLoop::Start("control").value();
   driver::MemoryDirectory directory_;
-  std::unique_ptr<daemon::Fabric> fabric_;
+  std::unique_ptr<daemon::ThreadedDataPlane> data_plane_;
   const std::shared_ptr<HeapMemory> source_ = std::make_shared<HeapMemory>(kPoolBytes);
   const std::shared_ptr<HeapMemory> destination_ = std::make_shared<HeapMemory>(kPoolBytes);
   const std::shared_ptr<ipc::SessionRing> ring_ = NewRing();
-  const std::shared_ptr<daemon::ClientMemory> memory_ = std::make_shared<daemon::ClientMemory>();
-  const std::shared_ptr<daemon::ConduitTable> conduits_ = std::make_shared<daemon::ConduitTable>();
+  const std::shared_ptr<daemon::SessionResources> memory_ =
+      std::make_shared<daemon::SessionResources>();
+  const std::shared_ptr<daemon::ChannelAccessTable> accesses_ =
+      std::make_shared<daemon::ChannelAccessTable>();
   std::array<uint64_t, 2> regions_{};
-  ipc::UniqueFd doorbell_;
-  std::shared_ptr<daemon::Path> path_;
+  int descriptions_ = 0;
+  base::UniqueFd doorbell_;
+  std::shared_ptr<daemon::DataPath> path_;
   std::shared_ptr<daemon::RingServer> server_;
 };
 

@@ -1,7 +1,7 @@
 // A peer that asks for chunks and never takes them.
 
-#include "daemon/transfer/mover.h"
-#include "daemon/transfer/path.h"
+#include "daemon/transfer/data_path.h"
+#include "daemon/transfer/transfer_engine.h"
 #include "tests/fuzz/victim.h"
 #include "tests/support/testing.h"
 #include "tests/unit/fake_executor.h"
@@ -29,13 +29,17 @@ struct CloggedLane final : driver::Lane {
 TEST_CASE("A peer's outstanding reads are bounded for each channel, and only while they wait") {
   FakeExecutor loop;
   const fuzz::Victim victim;
-  daemon::Ledger ledger(loop, 1);
-  CloggedLane lane;
-  const auto path = std::make_shared<daemon::Path>(loop);
-  const std::array conduits = {victim.NewConduit(0, 0, path), victim.NewConduit(1, 1, path)};
-  const auto mover = std::make_shared<daemon::Mover>(
-      loop, lane, false, [&](uint64_t channel) { return conduits.at(channel); },
-      daemon::Meter(ledger, "1", "tcp"));
+  daemon::TransferStats stats(loop, 1);
+  auto owned = std::make_unique<CloggedLane>();
+  CloggedLane& lane = *owned;
+  const auto path = std::make_shared<daemon::DataPath>(loop);
+  const std::array accesses = {victim.NewChannelAccess(0, 0, path),
+                               victim.NewChannelAccess(1, 1, path)};
+  const auto engine = std::make_shared<daemon::TransferEngine>(
+      loop, false, [&](uint64_t channel) { return accesses.at(channel); },
+      daemon::LaneStats(stats, "1", "tcp"),
+      daemon::TransferEngine::Events{[](const std::string&) {}});
+  REQUIRE_OK(engine->Open([&](driver::Lane::Listener&) { return std::move(owned); }));
   const auto pull = [&](uint64_t transfer, uint64_t channel, size_t reads) {
     const Words words = EncodePart({.kind = ipc::PartKind::kRanges}, {8192, 4096});
     std::string message;
@@ -45,8 +49,8 @@ TEST_CASE("A peer's outstanding reads are bounded for each channel, and only whi
          .channel = channel,
          .amount = 4096},
         {reinterpret_cast<const char*>(words.data()), words.size() * sizeof(uint64_t)}, message);
-    mover->OnMessage(message);
-    for (size_t read = 0; read < reads; ++read) mover->OnRead({transfer, 0, 4096});
+    engine->OnMessage(message);
+    for (size_t read = 0; read < reads; ++read) engine->OnRead({transfer, 0, 4096});
   };
   // Four times the 128 that an honest destination has on their way.
   constexpr size_t kMost = 512;
@@ -63,7 +67,7 @@ TEST_CASE("A peer's outstanding reads are bounded for each channel, and only whi
   CHECK_THAT(lane.messages.at(0), Catch::Contains("too many reads outstanding"));
   pull(5, 1, kMost);
   CHECK(lane.waiting.size() == 2 * kMost);
-  mover->Abort(absl::UnavailableError("the end"));
+  engine->Abort(absl::UnavailableError("the end"));
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include "daemon/memory/overlap.h"
 
 #include <map>
+#include <numeric>
 #include <random>
 
 #include "tests/support/testing.h"
@@ -22,6 +23,11 @@ struct RandomExtents {
         region->length = 64;
         extents.AddRegion(region);
       }
+      if (random() % 3 == 0) {
+        AddRows(random, addresses);
+        REQUIRE_OK(extents.CloseGroup());
+        continue;
+      }
       for (uint64_t runs = 1 + random() % 3; runs > 0; --runs) {
         const uint64_t offset = random() % 60;
         const uint64_t length = 1 + random() % 4;
@@ -31,6 +37,24 @@ struct RandomExtents {
         }
       }
       REQUIRE_OK(extents.CloseGroup());
+    }
+  }
+
+  void AddRows(std::mt19937_64& random, const std::vector<uint64_t>& addresses) {
+    const auto some_rows = [&] { return ipc::Rows{1 + random() % 2, 1 + random() % 6}; };
+    const Extents::Pattern pattern =
+        Extents::Pattern::Of(1 + random() % 2, {some_rows(), some_rows()}).value();
+    std::vector<uint64_t> blocks(1 + random() % 2);
+    for (uint64_t& block : blocks) block = random() % 4;
+    const uint64_t stride = 1 + random() % 16;
+    extents.AddBlocks(blocks, stride, 0, pattern);
+    for (const uint64_t address : addresses) {
+      for (const uint64_t block : blocks) {
+        for (uint64_t at = 0; at < pattern.bytes(); ++at) {
+          ++uses[address + block * stride + pattern.OffsetOf(at / pattern.length) +
+                 at % pattern.length];
+        }
+      }
     }
   }
 
@@ -51,6 +75,21 @@ TEST_CASE("A repeated byte is found exactly when there is one") {
   }
   CHECK(found > 2000);
   CHECK(found < 18'000);
+}
+
+TEST_CASE("Layers that share their blocks are checked without a list of their pieces") {
+  constexpr uint64_t kLayers = 160;
+  std::vector<uint64_t> blocks(100'000);
+  std::iota(blocks.rbegin(), blocks.rend(), 0);
+  Extents extents;
+  for (uint64_t layer = 0; layer < kLayers; ++layer) {
+    const auto region = std::make_shared<Region>();
+    region->address = layer * 64;
+    extents.AddRegion(region);
+  }
+  extents.AddBlocks(blocks, kLayers * 64, 8, Extents::Pattern::Of(8, {{{4, 16}}}).value());
+  REQUIRE_OK(extents.CloseGroup());
+  CHECK_FALSE(test::Unwrap(FindRepeatedByte(extents)));
 }
 
 TEST_CASE("A byte of both source and destination is found exactly when there is one") {

@@ -41,7 +41,7 @@ class Simulation : private Scheduler::Runner {
   std::map<uint32_t, Verdict> verdicts;
 
  private:
-  bool Claim(uint32_t /*ticket*/) override { return true; }
+  bool Begin(uint32_t /*ticket*/) override { return true; }
   std::optional<absl::Status> Start(const ipc::Task& task) override {
     started_.push_back(task.ticket);
     return std::nullopt;

@@ -1,4 +1,4 @@
-#include "proto/ipc/bulk_copy.h"
+#include "proto/base/bulk_copy.h"
 
 #include <cstring>
 #include <random>
@@ -6,7 +6,7 @@
 
 #include "tests/support/testing.h"
 
-namespace npulink::ipc {
+namespace npulink::base {
 namespace {
 
 TEST_CASE("A bulk copy does what memmove does, at any alignment and overlap") {
@@ -28,4 +28,4 @@ TEST_CASE("A bulk copy does what memmove does, at any alignment and overlap") {
 }
 
 }  // namespace
-}  // namespace npulink::ipc
+}  // namespace npulink::base

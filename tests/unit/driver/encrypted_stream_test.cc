@@ -30,7 +30,7 @@ class StreamEnd {
 
   // What goes on the network for the text, which it sends in pieces of random sizes.
   std::string Encrypt(std::string text, size_t longest_piece = SIZE_MAX) {
-    driver::Spans spans = Cut(text, longest_piece);
+    std::vector<iovec> spans = Cut(text, longest_piece);
     const iovec* const payload = &spans[random_() % spans.size()];
     absl::Span<iovec> unsent(spans);
     std::string records;
@@ -61,8 +61,8 @@ class StreamEnd {
   std::string text;
 
  private:
-  driver::Spans Cut(std::string& bytes, size_t longest_piece) {
-    driver::Spans spans;
+  std::vector<iovec> Cut(std::string& bytes, size_t longest_piece) {
+    std::vector<iovec> spans;
     for (size_t at = 0; at < bytes.size(); at += spans.back().iov_len) {
       spans.push_back(
           {&bytes[at], std::min(bytes.size() - at, Between(random_, 1, longest_piece))});
@@ -71,8 +71,8 @@ class StreamEnd {
   }
 
   Random random_{1};
-  ipc::UniqueFd own_;
-  ipc::UniqueFd network_;
+  base::UniqueFd own_;
+  base::UniqueFd network_;
   std::optional<driver::tcp::EncryptedStream> stream_;
 };
 

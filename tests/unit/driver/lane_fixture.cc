@@ -41,13 +41,11 @@ class BorrowedMemory final : public driver::DeviceMemory {
 }  // namespace
 
 absl::Status PrepareRoce(const std::string& ip) {
-  const auto device = ValueOrThrow(driver::OpenDevice("host"));
+  const auto device = ValueOrThrow(driver::OpenDevice("host", {.copy_threads = 1}));
   const auto loop = ValueOrThrow(driver::EventLoop::Start("prepare"));
-  driver::WorkerPool workers(1);
   driver::MemoryDirectory memory;
   return loop->Await([&] {
-    return ValueOrThrow(driver::OpenTransport("roce", {*loop, *device, workers, memory}))
-        ->Prepare(ip);
+    return ValueOrThrow(driver::OpenTransport("roce", {*loop, *device, memory}))->Prepare(ip);
   });
 }
 
@@ -96,6 +94,7 @@ void Scatter::Fill(const std::string& bytes) {
 std::shared_ptr<driver::DeviceMemory> Scatter::ListIn(driver::MemoryDirectory& directory) {
   auto listed = std::make_shared<BorrowedMemory>(directory, memory_.data());
   directory.Add(listed, memory_.size());
+  for (driver::Span& span : spans_) span.memory = listed.get();
   return listed;
 }
 
@@ -197,13 +196,13 @@ Stall::Stall(const std::function<void(driver::Callback)>& submit) {
 }
 
 LaneEnd::LaneEnd(const std::string& transport, bool dials, const std::string& local_ip)
-    : device_(ValueOrThrow(driver::OpenDevice("host"))),
+    : device_(ValueOrThrow(driver::OpenDevice("host", {.copy_threads = 1}))),
       loop_(ValueOrThrow(driver::EventLoop::Start("lane"))) {
   loop_->Await([&] {
     const bool clear = transport == kClearTcp;
     const driver::NetworkOptions network{.is_trusted = [clear](const auto&) { return clear; }};
-    auto opened = ValueOrThrow(driver::OpenTransport(
-        clear ? "tcp" : transport, {*loop_, *device_, workers_, memory_, network}));
+    auto opened = ValueOrThrow(
+        driver::OpenTransport(clear ? "tcp" : transport, {*loop_, *device_, memory_, network}));
     opened->Prepare(local_ip).IgnoreError();
     lane_ = ValueOrThrow(opened->NewLane(
         *loop_, *this, {.dials = dials, .local_ip = local_ip, .remote_ip = kLoopback}));
@@ -246,7 +245,10 @@ Stall LaneEnd::StallLoop() {
 }
 
 Stall LaneEnd::StallWorker() {
-  return Stall([this](driver::Callback job) { workers_.Submit(0, std::move(job)); });
+  return Stall([this](driver::Callback job) {
+    device_->Submit({.bytes = UINT32_MAX},
+                    [job = std::move(job)](driver::DeviceContext&) mutable { job(); });
+  });
 }
 
 LanePair::LanePair(const std::string& transport, bool reader_dials)

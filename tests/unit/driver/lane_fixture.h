@@ -12,7 +12,7 @@
 #include <string>
 #include <vector>
 
-#include "driver/registry.h"
+#include "driver/registry/registry.h"
 
 namespace npulink::test {
 
@@ -145,7 +145,6 @@ class LaneEnd : public Recorder {
  private:
   std::unique_ptr<driver::Device> device_;
   std::unique_ptr<driver::EventLoop> loop_;
-  driver::WorkerPool workers_{1};
   driver::MemoryDirectory memory_;
   std::vector<std::shared_ptr<driver::DeviceMemory>> listed_;
   std::unique_ptr<driver::Transport> transport_;

@@ -38,19 +38,20 @@ TEST_CASE("Memory is registered once, stays so while leased, and then makes room
 
   directory.Warm(first);
   CHECK(registrar->attempts == 1);
-  auto lease = directory.Find(*registrar, {first->data() + 10, 90});
+  auto lease = directory.Find(*registrar, first.get());
   REQUIRE(lease);
-  CHECK(!directory.Find(*registrar, {first->data() + 1, lease->bytes}));
-  CHECK(!directory.Find(*registrar, {&warnings, 1}));
+  CHECK(lease->Covers({first->data(), 1, first.get()}));
+  CHECK(!lease->Covers({second->data(), 1, second.get()}));
+  CHECK(!directory.Find(*registrar, nullptr));
   CHECK(registrar->attempts == 1);
 
   first.reset();
-  for (int i = 0; i < 2; ++i) CHECK(!directory.Find(*registrar, {second->data(), 1}));
+  for (int i = 0; i < 2; ++i) CHECK(!directory.Find(*registrar, second.get()));
   CHECK(warnings == 1);
 
   lease.reset();
   CHECK(registrar->live.expired());
-  CHECK(directory.Find(*registrar, {second->data(), 1}));
+  CHECK(directory.Find(*registrar, second.get()));
   directory.Detach(*registrar);
   CHECK(registrar->live.expired());
 }

@@ -10,9 +10,9 @@
 #include <thread>
 #include <vector>
 
-#include "driver/event_loop.h"
-#include "driver/fair_queue.h"
-#include "driver/worker_pool.h"
+#include "driver/runtime/event_loop.h"
+#include "driver/runtime/fair_queue.h"
+#include "driver/runtime/worker_pool.h"
 #include "tests/support/testing.h"
 #include "tests/unit/driver/lane_fixture.h"
 
@@ -113,7 +113,7 @@ TEST_CASE("Timers fire in order and never early, unless they were dropped") {
 }
 
 TEST_CASE("A dropped watch gets no event, even one that the loop has already fetched") {
-  const std::array ready = {ipc::UniqueFd(eventfd(1, 0)), ipc::UniqueFd(eventfd(1, 0))};
+  const std::array ready = {base::UniqueFd(eventfd(1, 0)), base::UniqueFd(eventfd(1, 0))};
   std::array<EventLoop::Watch, 2> watches;
   std::atomic<int> events = 0;
   const auto loop = Unwrap(EventLoop::Start("test"));
@@ -133,7 +133,7 @@ TEST_CASE("A dropped watch gets no event, even one that the loop has already fet
 }
 
 TEST_CASE("An endless chain of posts starves no descriptor") {
-  const ipc::UniqueFd ready(eventfd(1, 0));
+  const base::UniqueFd ready(eventfd(1, 0));
   EventLoop::Watch watch;
   std::atomic<bool> served = false;
   std::atomic<bool> give_up = false;

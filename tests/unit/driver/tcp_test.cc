@@ -36,23 +36,23 @@ std::string DataFrame(const Parcel& parcel, FrameKind verdict = FrameKind::kHeld
   return Bytes({FrameKind::kData, length, transfer, offset}) + parcel.bytes + Bytes({verdict});
 }
 
-bool BecomesReady(const ipc::UniqueFd& socket, short events) {
+bool BecomesReady(const base::UniqueFd& socket, short events) {
   pollfd wanted{.fd = socket.get(), .events = events};
   return poll(&wanted, 1, static_cast<int>(kPatience.count())) == 1;
 }
 
-void SendAll(const ipc::UniqueFd& socket, const std::string& bytes) {
+void SendAll(const base::UniqueFd& socket, const std::string& bytes) {
   REQUIRE(BecomesReady(socket, POLLOUT));
   REQUIRE(send(socket.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL) == std::ssize(bytes));
 }
 
-bool IsTurnedAway(const ipc::UniqueFd& socket) {
+bool IsTurnedAway(const base::UniqueFd& socket) {
   char byte = 0;
   return BecomesReady(socket, POLLIN) && recv(socket.get(), &byte, 1, 0) <= 0;
 }
 
 template <typename Step>
-Step Await(const ipc::UniqueFd& socket) {
+Step Await(const base::UniqueFd& socket) {
   driver::tcp::Incoming<Step> step;
   do {
     REQUIRE(BecomesReady(socket, POLLIN));
@@ -95,8 +95,8 @@ struct Wire {
     return Drain();
   }
 
-  ipc::UniqueFd sending;
-  ipc::UniqueFd receiving;
+  base::UniqueFd sending;
+  base::UniqueFd receiving;
   std::unique_ptr<driver::tcp::ByteStream> near;
   std::unique_ptr<driver::tcp::ByteStream> far;
   Recorder recorder;
@@ -110,14 +110,14 @@ TEST_CASE(
   listening.With([](driver::Lane& lane) { lane.Send("for the peer alone"); });
   const Invitation invitation = InvitationOf(listening);
   const auto connect_and_send = [&](const auto& greet) {
-    ipc::UniqueFd socket = Unwrap(driver::tcp::Dial(kLoopback, invitation.port));
+    base::UniqueFd socket = Unwrap(driver::tcp::Dial(kLoopback, invitation.port));
     SendAll(socket, greet(Await<Secret>(socket)));
     return socket;
   };
 
   // Whoever watches the network sees this greeting, and may present it before it has all arrived.
   std::string overheard;
-  const ipc::UniqueFd unfinished = connect_and_send([&](const Secret& challenge) {
+  const base::UniqueFd unfinished = connect_and_send([&](const Secret& challenge) {
     overheard = Bytes(Greeting::To(challenge, invitation, true));
     return overheard.substr(0, overheard.size() - 1);
   });
@@ -143,7 +143,7 @@ TEST_CASE(
 }
 
 TEST_CASE("tcp: the end that dials tells nothing to a listener whose answer was altered") {
-  const ipc::UniqueFd listener = Unwrap(driver::tcp::ListenOnAny(kLoopback, {0}));
+  const base::UniqueFd listener = Unwrap(driver::tcp::ListenOnAny(kLoopback, {0}));
   sockaddr_in address{};
   socklen_t size = sizeof(address);
   REQUIRE(getsockname(listener.get(), reinterpret_cast<sockaddr*>(&address), &size) == 0);
@@ -152,7 +152,7 @@ TEST_CASE("tcp: the end that dials tells nothing to a listener whose answer was 
   dialling.With([](driver::Lane& lane) { lane.Send("for the peer alone"); });
   dialling.Connect(Bytes(invitation));
   REQUIRE(BecomesReady(listener, POLLIN));
-  const ipc::UniqueFd socket(accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK));
+  const base::UniqueFd socket(accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK));
   SendAll(socket, Bytes(Secret{}));
 
   Answer answer = Answer::To(Await<Greeting>(socket), invitation.secret, false);

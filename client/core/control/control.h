@@ -1,0 +1,56 @@
+// The gRPC connection to the node's daemon. Only control.cc includes gRPC.
+
+#ifndef NPULINK_CLIENT_CORE_CONTROL_CONTROL_H_
+#define NPULINK_CLIENT_CORE_CONTROL_CONTROL_H_
+
+#include <chrono>
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+
+namespace google::protobuf {
+class Message;
+}
+
+namespace npulink::internal {
+
+inline constexpr std::chrono::milliseconds kControlTimeout{10'000};
+
+class Control {
+ public:
+  // Does not block. An empty `socket` means $NPULINK_SOCKET, or else the default.
+  static absl::StatusOr<std::unique_ptr<Control>> Connect(const std::string& socket);
+
+  Control(const Control&) = delete;
+  Control& operator=(const Control&) = delete;
+  ~Control();
+
+  const std::string& socket() const { return socket_; }
+
+  // Calls the one method of npulink.v1 that takes this type of request. Thread-safe.
+  absl::Status Call(const google::protobuf::Message& request, google::protobuf::Message& response,
+                    std::chrono::milliseconds timeout = kControlTimeout) const;
+
+  // The same for a method that streams its responses. Calls `on_response` whenever `response` holds
+  // the next one, until that returns false or the daemon ends the call.
+  absl::Status Watch(const google::protobuf::Message& request, google::protobuf::Message& response,
+                     const std::function<bool()>& on_response) const;
+
+  // Those of Call that are under way give kCancelled, and so do all later ones. Thread-safe.
+  void CancelCalls();
+
+ private:
+  struct Stub;
+
+  Control(std::string socket, std::unique_ptr<Stub> stub);
+
+  std::string socket_;
+  std::unique_ptr<Stub> stub_;
+};
+
+}  // namespace npulink::internal
+
+#endif  // NPULINK_CLIENT_CORE_CONTROL_CONTROL_H_

@@ -1,0 +1,217 @@
+#include "daemon/handover/claim.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "proto/base/status_macros.h"
+#include "proto/base/text.h"
+#include "proto/ipc/ring.h"
+
+namespace npulink::daemon {
+
+Claim::Claim(Context context, Request request, TransferEnd::Done done)
+    : context_(std::move(context)),
+      request_(std::move(request)),
+      deadline_(context_.loop.Now() + request_.timeout),
+      done_(std::move(done)) {
+  const v1::KvLayout& layout = request_.table.layouts()[0];
+  uint32_t rank =
+      kv::RanksMeeting(layout.tp_rank(), layout.tp_size(), request_.terms.sources_size()).begin;
+  for (std::vector<Slice>& slices : PlanSlices(request_.terms, request_.table)) {
+    Part& part = parts_.emplace_back(Part{rank++, std::move(slices)});
+    // A source whose heads all come from others is only told that the claim has landed.
+    if (part.slices.empty()) part.asked_layers = part.landed_layers = layout.layers();
+    unlanded_parts_ += part.slices.empty() ? 0 : 1;
+  }
+  unchecked_parts_ = parts_.size();
+}
+
+template <typename Argument>
+auto Claim::Then(Part& part, void (Claim::*method)(Part&, const Argument&)) {
+  return [&loop = context_.loop, weak = weak_from_this(), &part, method](const auto& argument) {
+    loop.Post([weak, &part, method, value = Argument(argument)] {
+      if (const std::shared_ptr<Claim> self = weak.lock()) (*self.*method)(part, value);
+    });
+  };
+}
+
+void Claim::Start() {
+  absl::StatusOr<Extents> held = request_.table.ResolveAll(context_.session->space);
+  if (!held.ok()) return Fail(parts_[0], held.status());
+  held_ = *std::move(held);
+  timer_ = context_.loop.After(request_.timeout, [this] { Expire(); });
+  // Every source that can be reached is called, so that its offer ends if the claim fails.
+  std::optional<std::pair<const Part*, absl::Status>> failure;
+  for (Part& part : parts_) {
+    const absl::Status called = Call(part);
+    if (!called.ok() && !failure) failure.emplace(&part, called);
+  }
+  if (failure) Fail(*failure->first, failure->second);
+}
+
+absl::Status Claim::Call(Part& part) {
+  const v1::ClaimTerms::Source& source = request_.terms.sources(static_cast<int>(part.rank));
+  ASSIGN_OR_RETURN(
+      std::shared_ptr<ChannelAccess> access,
+      context_.channels->Find(request_.table.endpoint(), source.link() != 0,
+                              source.link() != 0 ? source.link() : source.cluster_id()));
+  const uint32_t outgoing = access->path.get() != context_.local_path ? 1 : 0;
+  if (outgoing != 0) RETURN_IF_ERROR(context_.session->AdmitWork());
+  context_.session->own_claims += outgoing;
+
+  const v1::KvLayout& layout = request_.table.layouts()[0];
+  v1::Call call;
+  v1::Call::Claim& claim = *call.mutable_claim();
+  claim.set_id(request_.id);
+  claim.set_key(request_.terms.key());
+  claim.set_tp_size(layout.tp_size());
+  claim.set_tp_rank(layout.tp_rank());
+  claim.set_parts(
+      kv::RanksMeeting(part.rank, request_.terms.sources_size(), layout.tp_size()).size());
+
+  part.access = access;
+  part.path = access->path;
+  auto end = std::make_shared<TransferEnd>(
+      Extents(), context_.session, std::move(access),
+      [session = context_.session, outgoing,
+       ended = Then(part, &Claim::OnCallEnded)](const absl::Status& result) {
+        session->own_claims -= outgoing;
+        ended(result);
+      });
+  part.call = end;
+  part.path->Start({.action = Action::kCall,
+                    .end = std::move(end),
+                    .call = call.SerializeAsString(),
+                    .on_reply = Then(part, &Claim::OnState)});
+  return absl::OkStatus();
+}
+
+void Claim::OnState(Part& part, const std::string& reply) {
+  if (outcome_) return;
+  v1::OfferState state;
+  if (!state.ParseFromString(reply))
+    return Fail(part, absl::InternalError("the offer is malformed"));
+  part.ready_layers = std::clamp(state.ready_layers(), part.ready_layers, request_.table.layers());
+  if (part.checked) return Continue(part);
+
+  const absl::Status fits = CheckOffered(request_.terms, request_.table, part.rank, state);
+  if (!fits.ok()) return Fail(part, fits);
+  part.checked = true;
+  if (--unchecked_parts_ > 0) return;
+  for (Part& each : parts_) Continue(each);
+}
+
+void Claim::Continue(Part& part) {
+  if (outcome_ || unchecked_parts_ > 0) return;
+  if (unlanded_parts_ == 0) return Conclude(absl::OkStatus());
+  if (part.asked_layers != part.landed_layers || part.ready_layers <= part.landed_layers) return;
+  if (const absl::Status started = Pull(part); !started.ok()) Fail(part, started);
+}
+
+absl::Status Claim::Pull(Part& part) {
+  std::shared_ptr<ChannelAccess> access = part.access.lock();
+  // Without its channel the call has failed, and word of that is on its way.
+  if (access == nullptr) return absl::OkStatus();
+
+  const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline_ - context_.loop.Now());
+  TransferRequest pull{.action = Action::kPull,
+                       .flags = request_.terms.checksum() ? ipc::Task::kChecksum : uint8_t{0},
+                       .claim = request_.id,
+                       .timeout = std::max(left, std::chrono::milliseconds(1))};
+  std::vector<uint64_t> destination;
+  const auto append = [&](Slice::Cut cut, std::vector<uint64_t>& selection) {
+    const uint32_t per_layer =
+        request_.table.layouts()[static_cast<int>(cut.header.cache)].tensors_per_layer();
+    cut.header.first_tensor = part.landed_layers * per_layer;
+    cut.header.tensor_count = (part.ready_layers - part.landed_layers) * per_layer;
+    ipc::AppendPart(cut.header, cut.blocks, selection);
+  };
+  for (const Slice& slice : part.slices) {
+    append(slice.source, pull.remote_selection);
+    append(slice.destination, destination);
+  }
+  ASSIGN_OR_RETURN(Extents extents,
+                   request_.table.Resolve(context_.session->space, destination, part.ready_layers));
+  part.pull = pull.end = std::make_shared<TransferEnd>(
+      std::move(extents), context_.session, std::move(access), Then(part, &Claim::OnPulled));
+  part.asked_layers = part.ready_layers;
+  ++running_pulls_;
+  part.path->Start(std::move(pull));
+  return absl::OkStatus();
+}
+
+void Claim::OnPulled(Part& part, const absl::Status& result) {
+  --running_pulls_;
+  if (pull_failure_.empty()) pull_failure_ = std::string(result.message());
+  if (outcome_) return ReportIfFenced();
+  if (!result.ok()) return context_.loop.Now() >= deadline_ ? Expire() : Fail(part, result);
+  part.landed_layers = part.asked_layers;
+  if (part.landed_layers == request_.table.layers()) --unlanded_parts_;
+  Continue(part);
+}
+
+void Claim::OnCallEnded(Part& part, const absl::Status& result) {
+  Fail(part, result.ok() ? absl::InternalError("the source ended the claim before it had landed")
+                         : result);
+}
+
+void Claim::Expire() {
+  const Part& last = *std::ranges::min_element(
+      parts_, {}, [](const Part& part) { return std::pair(part.checked, part.landed_layers); });
+  Fail(last, absl::DeadlineExceededError(
+                 absl::StrCat("it has expired after ", request_.timeout.count(), " ms, with ",
+                              last.checked ? absl::StrCat(last.landed_layers, " of ",
+                                                          request_.table.layers(), " layers landed")
+                                           : "no offer under that key")));
+}
+
+void Claim::Cancel(const absl::Status& reason) {
+  if (outcome_) return;
+  absl::IsDeadlineExceeded(reason) ? Expire()
+                                   : Conclude(absl::CancelledError("the claim was cancelled"));
+}
+
+void Claim::Sweep() {
+  if (const absl::Status lost = held_.CheckHeld(); !lost.ok()) Fail(parts_[0], lost);
+}
+
+void Claim::Fail(const Part& part, const absl::Status& cause) {
+  if (outcome_) return;
+  // A cache that is not found has been taken away under the claim.
+  Conclude({absl::IsNotFound(cause) ? absl::StatusCode::kCancelled : cause.code(),
+            absl::StrCat("the claim of '", base::Printable(request_.terms.key()), "' from rank ",
+                         part.rank, ", cluster ",
+                         request_.terms.sources(static_cast<int>(part.rank)).cluster_id(), ": ",
+                         cause.message())});
+}
+
+void Claim::Conclude(const absl::Status& outcome) {
+  outcome_ = outcome;
+  timer_ = {};
+  held_ = {};
+  // One source that is gone must not make the others think that this end is.
+  const bool blames_peer = absl::IsAborted(outcome) || absl::IsUnavailable(outcome);
+  const absl::Status notice = blames_peer ? absl::CancelledError(outcome.message()) : outcome;
+  const absl::Status stop =
+      absl::IsDeadlineExceeded(outcome)
+          ? absl::DeadlineExceededError("the transfer ran past its claim's time-out")
+          : absl::CancelledError("its claim has ended");
+  for (const Part& part : parts_) {
+    if (part.asked_layers != part.landed_layers) part.path->Finish(part.pull, stop);
+    if (part.path != nullptr) part.path->Finish(part.call, notice);
+  }
+  ReportIfFenced();
+}
+
+void Claim::ReportIfFenced() {
+  if (running_pulls_ > 0) return;
+  absl::Status outcome = *outcome_;
+  if (!absl::StrContains(outcome.message(), pull_failure_)) {
+    outcome = {outcome.code(), absl::StrCat(outcome.message(), " (", pull_failure_, ")")};
+  }
+  done_(std::move(outcome));
+}
+
+}  // namespace npulink::daemon

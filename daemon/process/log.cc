@@ -1,0 +1,42 @@
+#include "daemon/process/log.h"
+
+#include <sys/stat.h>
+#include <systemd/sd-daemon.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <string>
+
+#include "absl/time/clock.h"
+#include "proto/base/text.h"
+
+namespace npulink::daemon {
+namespace {
+
+// The variable alone may have been inherited by a process whose stderr goes elsewhere.
+bool StderrIsJournal() {
+  const char* const stream = secure_getenv("JOURNAL_STREAM");
+  struct stat file {};
+  return stream != nullptr && fstat(STDERR_FILENO, &file) == 0 &&
+         absl::StrCat(file.st_dev, ":", file.st_ino) == stream;
+}
+
+const char* JournalPriority(Level level) {
+  if (level == Level::kInfo) return SD_INFO;
+  return level == Level::kWarning ? SD_WARNING : SD_ERR;
+}
+
+}  // namespace
+
+void WriteLog(Level level, absl::string_view text) {
+  static const bool to_journal = StderrIsJournal();
+  std::string line =
+      to_journal ? JournalPriority(level)
+                 : absl::FormatTime("%Y-%m-%dT%H:%M:%E3SZ ", absl::Now(), absl::UTCTimeZone());
+  if (level != Level::kInfo) line += level == Level::kWarning ? "warning: " : "error: ";
+  absl::StrAppend(&line, base::Printable(text, base::Escapes::kHexBeyondAscii), "\n");
+  std::fputs(line.c_str(), stderr);
+}
+
+}  // namespace npulink::daemon

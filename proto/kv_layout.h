@@ -1,0 +1,48 @@
+// What the library and the daemon both work out from a cache's declared layout.
+//
+// Rank r of n stands for the stretch [r/n, (r+1)/n) of the model's heads. Two ranks take part in
+// each other's hand-overs if their stretches meet. That covers every head of a claim, and lets each
+// offer know its claims from any one of them.
+
+#ifndef NPULINK_PROTO_KV_LAYOUT_H_
+#define NPULINK_PROTO_KV_LAYOUT_H_
+
+#include <cstdint>
+#include <string>
+
+#include "absl/status/status.h"
+#include "npulink/v1/call.pb.h"
+
+namespace npulink::kv {
+
+inline constexpr uint32_t kMaxRanks = 1024;
+
+using Layouts = google::protobuf::RepeatedPtrField<v1::KvLayout>;
+
+struct Interval {
+  uint32_t size() const { return end - begin; }
+
+  uint32_t begin = 0;
+  uint32_t end = 0;
+};
+
+// Gives the ranks of `other_size` whose stretches meet this rank's.
+Interval RanksMeeting(uint32_t rank, uint32_t size, uint32_t other_size);
+
+// A type that goes by several names gets NumPy's and torch's: "bfloat16" for "BF16".
+std::string CanonicalElementType(const std::string& name);
+
+// The checks name the field that is wrong.
+absl::Status CheckLayout(const v1::KvLayout& layout);
+absl::Status CheckHandOver(const std::string& key, const Layouts& layouts);
+absl::Status CheckClaim(const v1::ClaimTerms& claim);
+
+// The rest take a layout that has passed its check.
+Interval HeadsOf(const v1::KvLayout& layout);
+uint64_t BlockBytes(const v1::KvLayout& layout);
+// Layouts give the same text if their whole blocks are interchangeable.
+std::string FormatOf(const v1::KvLayout& layout);
+
+}  // namespace npulink::kv
+
+#endif  // NPULINK_PROTO_KV_LAYOUT_H_
