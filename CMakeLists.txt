@@ -9,6 +9,9 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG" CACHE STRING "Flags of the default bu
 project(npulink VERSION 0.2.0 LANGUAGES C CXX)
 
 option(BUILD_TESTING "Build the tests" ON)
+option(NPULINK_SYSTEM_LIBRARIES "Link the client libraries to the system's Abseil and Protobuf" OFF)
+option(NPULINK_ACL_PACKAGE "Install the Python package acl" ON)
+set(NPULINK_MANYLINUX_SYSROOT "" CACHE PATH "A glibc 2.28 to link to, for deploy/build-wheel")
 set(NPULINK_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 set(CMAKE_CXX_STANDARD 20)
@@ -31,6 +34,8 @@ endif()
 # In a unity build, the full warning would see one file's names from the next.
 add_compile_options(-Wall -Wextra $<IF:$<BOOL:${CMAKE_UNITY_BUILD}>,-Wshadow=local,-Wshadow>
                     -Wno-missing-field-initializers)
+# The linker can then drop what a client library does not use of its bundled code.
+add_compile_options(-ffunction-sections -fdata-sections)
 if(NPULINK_SANITIZE)
   add_compile_options(-fsanitize=${NPULINK_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer -O1 -g1 -D_GLIBCXX_ASSERTIONS)
@@ -40,21 +45,20 @@ else()
   string(APPEND CMAKE_SHARED_LINKER_FLAGS " -Wl,--no-undefined")
 endif()
 
-find_package(Threads REQUIRED)
-find_package(PkgConfig REQUIRED)
-find_package(absl REQUIRED)
-find_package(OpenSSL 3 REQUIRED)
-find_package(Protobuf REQUIRED)
-pkg_check_modules(GRPC REQUIRED IMPORTED_TARGET grpc++)
+include(deploy/cmake/dependencies.cmake)
 
-# Gives a shared library its versioned name, and hides all that the version script does not name.
+# Gives a client library its versioned name, and hides all that the version script does not name.
 # `soversion` rises only when a public symbol goes or changes its meaning.
 function(npulink_export target script soversion)
   set(configured ${CMAKE_CURRENT_BINARY_DIR}/${target}.map)
   configure_file(${script} ${configured} @ONLY)
   target_link_options(${target} PRIVATE LINKER:--version-script=${configured})
-  set_target_properties(${target} PROPERTIES
-    LINK_DEPENDS ${configured} SOVERSION ${soversion} VERSION ${soversion}.${PROJECT_VERSION})
+  set_target_properties(${target} PROPERTIES LINK_DEPENDS ${configured} SOVERSION ${soversion})
+  # A wheel cannot hold links, so there a library has only the name that the loader asks for.
+  if(NOT SKBUILD)
+    set_target_properties(${target} PROPERTIES VERSION ${soversion}.${PROJECT_VERSION})
+  endif()
+  npulink_link_as_client(${target} ${ARGN})
 endfunction()
 
 add_subdirectory(proto)

@@ -1,5 +1,3 @@
-find_path(RAPIDJSON_INCLUDE_DIR rapidjson/document.h REQUIRED)
-
 add_library(npulink_config STATIC
   address.cc
   blueprint.cc
@@ -22,4 +20,3 @@ add_library(npulink_config STATIC
 target_include_directories(npulink_config PUBLIC ${PROJECT_SOURCE_DIR})
 target_include_directories(npulink_config SYSTEM PRIVATE ${RAPIDJSON_INCLUDE_DIR})
 target_link_libraries(npulink_config PUBLIC npulink_base)
-target_link_libraries(npulink_config PRIVATE absl::cleanup)

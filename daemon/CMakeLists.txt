@@ -39,10 +39,9 @@ add_library(npulink_data_plane STATIC
   transfer/threaded_data_plane.cc
   transfer/transfer_end.cc
   transfer/transfer_engine.cc)
-pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
 target_link_libraries(npulink_data_plane
-  PUBLIC npulink_config npulink_driver npulink_ipc npulink_proto absl::btree absl::node_hash_map absl::time
-  PRIVATE PkgConfig::XXHASH absl::random_random)
+  PUBLIC npulink_config npulink_driver npulink_ipc npulink_proto
+  PRIVATE dep_xxhash)
 
 # What the control loop runs. It does not know gRPC either.
 add_library(npulink_control_plane STATIC
@@ -70,15 +69,11 @@ add_library(npulink_control_plane STATIC
   session/session_table.cc
   settings/diagnostics.cc
   settings/settings_file.cc)
-target_link_libraries(npulink_control_plane PUBLIC npulink_data_plane absl::flat_hash_set
-                                                   absl::random_random)
+target_link_libraries(npulink_control_plane PUBLIC npulink_data_plane)
 
 add_library(npulink_metrics STATIC metrics/metrics_server.cc metrics/page.cc metrics/scrape.cc)
-pkg_check_modules(PROMETHEUS REQUIRED IMPORTED_TARGET prometheus-cpp-core)
-find_library(CIVETWEB_LIBRARY civetweb REQUIRED)
 target_compile_definitions(npulink_metrics PRIVATE NPULINK_VERSION="${PROJECT_VERSION}")
-target_link_libraries(npulink_metrics PRIVATE npulink_control_plane PkgConfig::PROMETHEUS
-                                              ${CIVETWEB_LIBRARY})
+target_link_libraries(npulink_metrics PRIVATE npulink_control_plane dep_metrics)
 
 # What `npulink doctor` and `npulink drain` ask of the daemon.
 add_library(npulink_admin STATIC
@@ -89,23 +84,24 @@ add_library(npulink_admin STATIC
   rpc/admin_service.cc)
 target_link_libraries(npulink_admin PUBLIC npulink_control_plane)
 
-pkg_check_modules(SYSTEMD REQUIRED IMPORTED_TARGET libsystemd)
 add_library(npulink_process STATIC process/systemd.cc process/watchdog.cc)
-target_link_libraries(npulink_process PUBLIC npulink_data_plane PkgConfig::SYSTEMD)
+target_link_libraries(npulink_process PUBLIC npulink_data_plane)
 
 # What stands between the daemon's sockets and gRPC.
 add_library(npulink_security STATIC
   rpc/call_meter.cc
   rpc/client_connections.cc
+  security/call_tagger.cc
   security/certificates.cc
   security/cluster_key.cc
+  security/frame_scanner.cc
   security/peer_listener.cc
   security/rechecker.cc
   security/relay.cc
   security/tls.cc
   security/tls_session.cc
   security/tunnel.cc)
-target_link_libraries(npulink_security PUBLIC npulink_control_plane OpenSSL::SSL absl::str_format)
+target_link_libraries(npulink_security PUBLIC npulink_control_plane dep_openssl)
 
 add_subdirectory(discovery)
 
@@ -126,7 +122,7 @@ add_executable(npulinkd
 target_compile_definitions(npulinkd PRIVATE NPULINK_VERSION="${PROJECT_VERSION}")
 target_link_libraries(npulinkd PRIVATE
   npulink_discovery npulink_metrics npulink_process npulink_security npulink_admin
-  npulink_control_plane npulink_stubs grpc++_reflection CLI11::CLI11)
+  npulink_control_plane npulink_stubs CLI11::CLI11)
 # CLI11 takes far longer to optimise than to run.
 set_source_files_properties(settings/settings.cc PROPERTIES COMPILE_OPTIONS -O0)
 
@@ -135,7 +131,7 @@ find_path(GRPC_PROTO_DIR grpc/health/v1/health.proto PATH_SUFFIXES share/grpc-pr
 set(health ${CMAKE_CURRENT_BINARY_DIR}/grpc/health/v1/health.pb)
 add_custom_command(
   OUTPUT ${health}.cc ${health}.h
-  COMMAND protobuf::protoc -I ${GRPC_PROTO_DIR} --cpp_out=${CMAKE_CURRENT_BINARY_DIR}
+  COMMAND ${PROTOC} -I ${GRPC_PROTO_DIR} --cpp_out=${CMAKE_CURRENT_BINARY_DIR}
           grpc/health/v1/health.proto)
 target_sources(npulinkd PRIVATE ${health}.cc)
 target_include_directories(npulinkd SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

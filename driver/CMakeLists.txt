@@ -37,7 +37,6 @@ add_library(npulink_driver STATIC
   tcp/record_cipher.cc
   tcp/sockets.cc
   tcp/tcp_transport.cc)
-pkg_check_modules(VERBS REQUIRED IMPORTED_TARGET libibverbs)
 target_link_libraries(npulink_driver
-  PUBLIC npulink_exporters absl::flat_hash_map absl::any_invocable
-  PRIVATE PkgConfig::VERBS OpenSSL::Crypto)
+  PUBLIC npulink_exporters
+  PRIVATE dep_verbs dep_openssl)

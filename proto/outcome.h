@@ -8,10 +8,6 @@
 
 namespace npulink {
 
-// The trailing metadata that marks an error as the daemon's own answer. gRPC gives the same codes
-// for a daemon that is lost or silent.
-inline constexpr char kAnsweredKey[] = "npulink-answered";
-
 v1::Outcome ToOutcome(const absl::Status& status);
 absl::Status FromOutcome(const v1::Outcome& outcome);
 

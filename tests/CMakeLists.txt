@@ -3,15 +3,16 @@ include(Catch)
 add_custom_target(core_tests)
 
 # npulink_add_test(<name> SOURCES <file>... [LIBRARIES <target>...] [DEPENDS <program>...]
-#                  [TIMEOUT <seconds>] [LONG] [CORE])
+#                  [TIMEOUT <seconds>] [LONG] [CORE] [CLIENT])
 #
 # Builds the Catch2 program <build>/tests/<name>, linked with tests/support. Each of its cases is a
 # ctest test, "<name>:<case>", that runs in a process of its own, beside others, for at most
 # TIMEOUT seconds (60). DEPENDS names the programs that the cases run, such as npulinkd. The cases
 # of a LONG program are left to `tests/run --full`. A case's name must not hold a semicolon.
-# A CORE program starts no daemon and is linked without gRPC, so ThreadSanitizer can run it.
+# A CORE program starts no daemon and is linked without gRPC, so ThreadSanitizer can run it. It
+# also runs a CLIENT program, with the daemons of an ordinary build.
 function(npulink_add_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "LONG;CORE" "TIMEOUT" "SOURCES;LIBRARIES;DEPENDS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "LONG;CORE;CLIENT" "TIMEOUT" "SOURCES;LIBRARIES;DEPENDS")
   if(NOT arg_TIMEOUT)
     set(arg_TIMEOUT 60)
   endif()
@@ -28,8 +29,12 @@ function(npulink_add_test name)
   else()
     target_link_libraries(${name} PRIVATE npulink_test_support)
   endif()
+  if(arg_CLIENT)
+    list(APPEND properties LABELS client)
+    add_dependencies(core_tests ${name})
+  endif()
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
-  if(arg_DEPENDS)
+  if(arg_DEPENDS AND NOT NPULINK_SANITIZE STREQUAL "thread")
     add_dependencies(${name} ${arg_DEPENDS})
   endif()
   catch_discover_tests(${name} TEST_PREFIX "${name}:" PROPERTIES ${properties})

@@ -1,7 +1,10 @@
 # A shared library that exports only what <folder>/exports.map names.
 function(npulink_add_vendor_library name folder)
   add_library(${name} SHARED ${ARGN})
-  npulink_export(${name} ${folder}/exports.map 0)
+  if(name MATCHES "^(cann_hixl|llm_datadist|metadef)$")
+    set(runtime CXX_RUNTIME)
+  endif()
+  npulink_export(${name} ${folder}/exports.map 0 ${runtime})
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR})
 endfunction()
 
@@ -16,7 +19,7 @@ npulink_add_vendor_library(npulink_cann common
   common/runtime.cc
   common/stream_handles.cc)
 target_include_directories(npulink_cann PRIVATE acl/include)
-target_link_libraries(npulink_cann PRIVATE npulink npulink_base absl::str_format)
+target_link_libraries(npulink_cann PRIVATE npulink npulink_base)
 
 # LLM-DataDist, apart from the language that calls it.
 add_library(npulink_datadist STATIC
@@ -49,7 +52,7 @@ add_library(npulink_acl OBJECT
   acl/memory.cc
   acl/stream.cc)
 target_include_directories(npulink_acl PUBLIC acl/include ${PROJECT_SOURCE_DIR})
-target_link_libraries(npulink_acl PUBLIC npulink npulink_cann npulink_base absl::cord)
+target_link_libraries(npulink_acl PUBLIC npulink npulink_cann npulink_base)
 foreach(name acl_rt ascendcl)
   npulink_add_vendor_library(${name} acl)
   target_include_directories(${name} PUBLIC

@@ -1,5 +1,3 @@
-pkg_check_modules(VERBS REQUIRED IMPORTED_TARGET libibverbs)
-
 # What it takes to start daemons on one machine. The tests use it too.
 add_library(npulink_launch STATIC harness/loopback.cc process/spawn.cc)
 target_link_libraries(npulink_launch PUBLIC npulink_ipc)
@@ -17,13 +15,13 @@ add_library(npulink_harness STATIC
   harness/worker.cc
   harness/workload.cc)
 target_link_libraries(npulink_harness PUBLIC npulink_ipc npulink_launch
-                                      PRIVATE npulink_control llm_datadist acl_rt PkgConfig::VERBS)
+                                      PRIVATE npulink_control npulink_proto llm_datadist acl_rt dep_verbs)
 
 add_library(npulink_certs OBJECT certs/authority.cc commands/certs.cc)
 target_compile_definitions(npulink_certs PRIVATE RAPIDJSON_HAS_STDSTRING=1)
 target_include_directories(npulink_certs SYSTEM PRIVATE ${RAPIDJSON_INCLUDE_DIR})
-target_link_libraries(npulink_certs PRIVATE npulink_config npulink_ipc absl::random_random
-                                            OpenSSL::Crypto)
+target_link_libraries(npulink_certs PRIVATE npulink_config npulink_ipc
+                                            dep_openssl)
 
 find_package(CLI11 REQUIRED)
 add_executable(npulink_cli
@@ -51,8 +49,7 @@ add_executable(npulink_cli
 set_target_properties(npulink_cli PROPERTIES OUTPUT_NAME npulink)
 target_compile_definitions(npulink_cli PRIVATE RAPIDJSON_HAS_STDSTRING=1)
 target_include_directories(npulink_cli SYSTEM PRIVATE ${RAPIDJSON_INCLUDE_DIR})
-target_link_libraries(npulink_cli PRIVATE npulink_config npulink_control npulink_harness
-                                          absl::str_format CLI11::CLI11)
+target_link_libraries(npulink_cli PRIVATE npulink_config npulink_control npulink_proto npulink_harness CLI11::CLI11)
 # Objects, since nothing refers to a command but its own registration.
 add_library(npulink_cli_admin OBJECT
   commands/doctor.cc
@@ -63,9 +60,9 @@ add_library(npulink_cli_admin OBJECT
   doctor/socket_checks.cc)
 target_compile_definitions(npulink_cli_admin PRIVATE RAPIDJSON_HAS_STDSTRING=1)
 target_include_directories(npulink_cli_admin SYSTEM PRIVATE ${RAPIDJSON_INCLUDE_DIR})
-target_link_libraries(npulink_cli_admin PRIVATE npulink_config npulink_control absl::str_format)
+target_link_libraries(npulink_cli_admin PRIVATE npulink_config npulink_control npulink_proto)
 target_link_libraries(npulink_cli PRIVATE npulink_cli_admin)
-target_link_libraries(npulink_cli PRIVATE npulink_certs absl::time)
+target_link_libraries(npulink_cli PRIVATE npulink_certs)
 # CLI11 takes far longer to optimise than to run.
 set_source_files_properties(main.cc PROPERTIES
   COMPILE_OPTIONS -O0 COMPILE_DEFINITIONS "NPULINK_VERSION=\"${PROJECT_VERSION}\"")

@@ -1,8 +1,15 @@
 # The python3 on PATH may not be the system's.
-set(Python3_EXECUTABLE /usr/bin/python3 CACHE FILEPATH "The Python that the packages are for")
-find_package(Python3 REQUIRED COMPONENTS Interpreter Development.Module)
-set(PYBIND11_NOPYTHON ON)
-find_package(pybind11 CONFIG REQUIRED)
+set(Python3_EXECUTABLE /usr/bin/python3 CACHE FILEPATH "The Python that builds and tests")
+if(CMAKE_CROSSCOMPILING)
+  file(GLOB Python3_INCLUDE_DIRS ${CMAKE_SYSROOT}/usr/include/python3.*)
+else()
+  find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+endif()
+
+add_library(npulink_binding STATIC binding/interpreter.cc binding/module.cc)
+target_compile_definitions(npulink_binding PUBLIC Py_LIMITED_API=0x030A0000)
+target_include_directories(npulink_binding SYSTEM PUBLIC ${Python3_INCLUDE_DIRS})
+target_link_libraries(npulink_binding PUBLIC npulink_base)
 
 # Under the build folder and under the prefix alike.
 set(python_folder lib/python3/dist-packages)
@@ -11,16 +18,24 @@ add_custom_target(npulink_python)
 # npulink_add_python_package(<name> [EXTENSION <module> SOURCES <file>... LIBRARIES <target>...])
 #
 # Builds and installs the package in the folder <name>, with its type stubs and, if it has one, its
-# pybind11 module <name>.<module>.
+# extension module <name>.<module>.
 function(npulink_add_python_package name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "EXTENSION" "SOURCES;LIBRARIES")
   set(built ${PROJECT_BINARY_DIR}/${python_folder})
+  set(installed ${python_folder})
+  # In a wheel, acl stays under the prefix, which comes after the vendor's on Python's path.
+  if(SKBUILD AND NOT name STREQUAL "acl")
+    set(installed ${SKBUILD_PLATLIB_DIR})
+  endif()
+  if(name STREQUAL "acl" AND NOT NPULINK_ACL_PACKAGE)
+    set(optional COMPONENT acl EXCLUDE_FROM_ALL)
+  endif()
   file(GLOB_RECURSE files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
        ${name}/*.py ${name}/*.pyi ${name}/py.typed)
   foreach(file ${files})
     configure_file(${file} ${built}/${file} COPYONLY)
     get_filename_component(folder ${file} DIRECTORY)
-    install(FILES ${file} DESTINATION ${python_folder}/${folder})
+    install(FILES ${file} DESTINATION ${installed}/${folder} ${optional})
   endforeach()
   if(NOT arg_EXTENSION)
     return()
@@ -28,11 +43,9 @@ function(npulink_add_python_package name)
 
   set(target python_${name})
   set(exports ${CMAKE_CURRENT_SOURCE_DIR}/binding/exports.map)
-  Python3_add_library(${target} MODULE WITH_SOABI binding/interpreter.cc ${arg_SOURCES})
-  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR})
-  target_link_libraries(${target} PRIVATE pybind11::headers ${arg_LIBRARIES})
-  # pybind11 takes far longer to optimise than the calls take to run.
-  target_compile_options(${target} PRIVATE -O1)
+  add_library(${target} MODULE ${arg_SOURCES})
+  target_link_libraries(${target} PRIVATE npulink_binding ${arg_LIBRARIES})
+  npulink_link_as_client(${target})
   target_link_options(${target} PRIVATE LINKER:--version-script=${exports})
   file(RELATIVE_PATH to_lib /${python_folder}/${name} /lib)
   set_target_properties(${target} PROPERTIES
@@ -41,8 +54,10 @@ function(npulink_add_python_package name)
     INSTALL_RPATH "$ORIGIN/../npulink.libs/lib;$ORIGIN/${to_lib}"
     LIBRARY_OUTPUT_DIRECTORY ${built}/${name}
     LINK_DEPENDS ${exports}
-    OUTPUT_NAME ${arg_EXTENSION})
-  install(TARGETS ${target} DESTINATION ${python_folder}/${name})
+    OUTPUT_NAME ${arg_EXTENSION}
+    PREFIX ""
+    SUFFIX .abi3.so)
+  install(TARGETS ${target} DESTINATION ${installed}/${name} ${optional})
   add_dependencies(npulink_python ${target})
 endfunction()
 
@@ -56,3 +71,8 @@ find_package(dlpack CONFIG REQUIRED)
 npulink_add_python_package(npulink EXTENSION _core
   SOURCES binding/native.cc binding/native_memory.cc
   LIBRARIES npulink dlpack::dlpack)
+
+if(SKBUILD AND NPULINK_ACL_PACKAGE)
+  file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/npulink-acl.pth "npulink.libs/${python_folder}\n")
+  install(FILES ${CMAKE_CURRENT_BINARY_DIR}/npulink-acl.pth DESTINATION ${SKBUILD_PLATLIB_DIR})
+endif()

@@ -4,13 +4,13 @@
 #include <sys/file.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
-#include <systemd/sd-daemon.h>
 
 #include <cerrno>
 #include <filesystem>
 #include <thread>
 
 #include "absl/strings/str_cat.h"
+#include "daemon/process/systemd.h"
 #include "proto/base/status_macros.h"
 #include "proto/ipc/descriptors.h"
 
@@ -67,9 +67,9 @@ absl::StatusOr<std::unique_ptr<SocketFiles>> SocketFiles::Claim(const std::strin
 
 absl::StatusOr<std::unique_ptr<SocketFiles>> SocketFiles::Inherit(const std::string& control_path,
                                                                   std::optional<gid_t> group) {
-  const int passed = sd_listen_fds(0);
+  ASSIGN_OR_RETURN(const int passed, TakePassedSockets());
   if (passed == 0) return nullptr;
-  if (passed < 0) return absl::ErrnoToStatus(-passed, "cannot take the sockets of $LISTEN_FDS");
+
   if (passed != 2) {
     return absl::InvalidArgumentError(absl::StrCat(
         "npulinkd.socket must hold one ListenStream= and one ListenSequentialPacket=, but the "
@@ -86,8 +86,8 @@ absl::StatusOr<std::unique_ptr<SocketFiles>> SocketFiles::Inherit(const std::str
 
 absl::Status SocketFiles::TakePassed(const std::string& path, int type,
                                      std::optional<gid_t> group) {
-  for (const int fd : {SD_LISTEN_FDS_START, SD_LISTEN_FDS_START + 1}) {
-    if (sd_is_socket_unix(fd, type, /*listening=*/1, path.c_str(), 0) <= 0) continue;
+  for (const int fd : {kFirstPassedSocket, kFirstPassedSocket + 1}) {
+    if (!ListensAt(fd, type, path)) continue;
     struct stat file {};
     if (group && (stat(path.c_str(), &file) != 0 || file.st_gid != *group)) {
       return absl::InvalidArgumentError(

@@ -6,13 +6,13 @@
 #ifndef NPULINK_DAEMON_RPC_CALL_METER_H_
 #define NPULINK_DAEMON_RPC_CALL_METER_H_
 
-#include <array>
 #include <cstdint>
 #include <memory>
 
 #include "absl/container/flat_hash_map.h"
-#include "absl/functional/function_ref.h"
+
 #include "absl/strings/string_view.h"
+#include "daemon/security/frame_scanner.h"
 #include "daemon/tenant/account.h"
 
 namespace npulink::daemon {
@@ -33,30 +33,10 @@ class CallMeter {
   void OnBytesToClient(absl::string_view bytes);
 
  private:
-  struct Frame {
-    uint8_t type = 0;
-    uint8_t flags = 0;
-    uint32_t stream = 0;
-  };
-
-  class FrameScanner {
-   public:
-    explicit FrameScanner(size_t preface_bytes) : payload_left_(preface_bytes) {}
-    // Calls `visit` after each header, with no bytes, and then for each part of its payload.
-    void Scan(absl::string_view bytes, absl::FunctionRef<void(const Frame&, size_t)> visit);
-
-   private:
-    std::array<uint8_t, 9> header_{};
-    size_t header_bytes_ = 0;
-    Frame frame_;
-    size_t payload_left_;
-  };
-
   void EndCall(uint32_t stream);
 
   const std::shared_ptr<Account> account_;
-  // A client begins with "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n".
-  FrameScanner from_client_{24};
+  FrameScanner from_client_{FrameScanner::kClientPrefaceBytes};
   FrameScanner to_client_{0};
   // What each open call has been charged, by its stream.
   absl::flat_hash_map<uint32_t, uint64_t> calls_;

@@ -29,6 +29,8 @@ class ClientConnections::Connection final : public Relay {
   }
   ~Connection() override { Detach(); }
 
+  Client client;
+
  private:
   Progress Receive(absl::Span<char> room) override {
     iovec span{room.data(), room.size()};
@@ -63,16 +65,24 @@ void ClientConnections::Accept(base::UniqueFd connection) {
   std::optional<ClientSocket> socket = limiter_.Admit(std::move(connection));
   if (!socket) return;
   const uid_t user = socket->credentials().uid;
-  const Client client{user, limiter_.AllowanceOf(user), ++last_id_};
+  const auto client = std::make_shared<Client>(Client{user, limiter_.AllowanceOf(user)});
   Relay::Events events{
-      .opened =
-          [this, client](base::UniqueFd for_grpc) {
-            clients_[for_grpc.get()] = client;
-            serve_(std::move(for_grpc));
-          },
-      .ended = [this, client](const absl::Status& failure) { Close(client, failure); }};
-  connections_[client.connection] = std::make_unique<Connection>(
-      control_, *std::move(socket), client.allowance, std::move(events));
+      .opened = [this](base::UniqueFd for_grpc) { serve_(std::move(for_grpc)); },
+      .ended = [this, client](const absl::Status& failure) { Close(*client, failure); }};
+  auto relay = std::make_unique<Connection>(control_, *std::move(socket), client->allowance,
+                                            std::move(events));
+  client->connection = relay->TagCalls();
+  relay->client = *client;
+  connections_[client->connection] = std::move(relay);
+}
+
+absl::StatusOr<ClientConnections::Client> ClientConnections::ClientOf(
+    const std::string& tag) const {
+  const auto found = connections_.find(tag);
+  if (found != connections_.end()) return found->second->client;
+  return absl::UnauthenticatedError(
+      absl::StrCat("the call's connection has gone, or it has the metadata ", kConnectionTagKey,
+                   ", which only the daemon may set"));
 }
 
 void ClientConnections::CloseAll() { connections_.clear(); }

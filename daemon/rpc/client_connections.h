@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <string>
 
 #include "daemon/session/connection_limiter.h"
 #include "driver/runtime/event_loop.h"
@@ -17,11 +18,11 @@ namespace npulink::daemon {
 // Lives on the control loop.
 class ClientConnections {
  public:
-  // Who is at the other end of a connection. It outlasts the connection, for calls that come late.
+  // Who is at the other end of a connection.
   struct Client {
     uid_t user = 0;
     std::shared_ptr<Account> allowance;
-    uint64_t connection = 0;
+    std::string connection;
   };
 
   // `serve` gives a descriptor to gRPC.
@@ -32,8 +33,8 @@ class ClientConnections {
   void Accept(base::UniqueFd connection);
   void CloseAll();
 
-  // `descriptor` is one that gRPC was given, and still holds.
-  const Client& ClientOf(int descriptor) const { return clients_.at(descriptor); }
+  // The result is an error if the connection with that tag has gone.
+  absl::StatusOr<Client> ClientOf(const std::string& tag) const;
   // Counts the bytes against the client's allowance. If they do not fit, it closes the connection.
   absl::StatusOr<Charge> ChargeFor(const Client& client, uint64_t bytes);
 
@@ -45,10 +46,8 @@ class ClientConnections {
   driver::EventLoop& control_;
   ConnectionLimiter& limiter_;
   absl::AnyInvocable<void(base::UniqueFd)> serve_;
-  std::map<uint64_t, std::unique_ptr<Connection>> connections_;
-  // By the descriptor that gRPC got, until the next connection gets its number.
-  std::map<int, Client> clients_;
-  uint64_t last_id_ = 0;
+  // The connections go by their tags.
+  std::map<std::string, std::unique_ptr<Connection>> connections_;
 };
 
 }  // namespace npulink::daemon

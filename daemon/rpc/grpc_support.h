@@ -19,8 +19,8 @@
 
 #include "absl/functional/any_invocable.h"
 #include "absl/status/status.h"
-#include "absl/strings/numbers.h"
-#include "absl/strings/strip.h"
+
+#include "daemon/security/call_tagger.h"
 #include "driver/runtime/executor.h"
 
 namespace npulink::daemon {
@@ -29,11 +29,12 @@ inline grpc::Status ToGrpc(const absl::Status& status) {
   return {static_cast<grpc::StatusCode>(status.code()), std::string(status.message())};
 }
 
-// gRPC closes a connection's descriptor only when its last call is gone, so while this call lives
-// the number cannot have passed to another client.
-inline int ConnectionOf(const grpc::ServerContext& context) {
-  int fd = -1;
-  return absl::SimpleAtoi(absl::StripPrefix(context.peer(), "fd:"), &fd) ? fd : -1;
+// Gives the tag of the call's connection, or nothing if the caller has sent such metadata itself.
+inline std::string ConnectionOf(const grpc::ServerContext& context) {
+  const grpc::string_ref key(kConnectionTagKey.data(), kConnectionTagKey.size());
+  if (context.client_metadata().count(key) != 1) return "";
+  const grpc::string_ref tag = context.client_metadata().find(key)->second;
+  return {tag.data(), tag.size()};
 }
 
 // A tag for a queue: it runs once, on the queue's thread, when the operation is over.

@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "daemon/rpc/call_meter.h"
-#include "proto/outcome.h"
+#include "proto/answered.h"
 
 namespace npulink::daemon {
 namespace {
@@ -53,7 +53,10 @@ class UnaryCall {
 
   // A call that its client has given up is no longer on the connection's meter, but is still here.
   void Handle(uint64_t request_bytes) {
-    client_ = route_.connections.ClientOf(ConnectionOf(context_));
+    const absl::StatusOr<ClientConnections::Client> client =
+        route_.connections.ClientOf(ConnectionOf(context_));
+    if (!client.ok()) return Finish(client.status());
+    client_ = *client;
     request_charge_ =
         route_.connections.ChargeFor(client_, CallMeter::kBytesPerCall + request_bytes);
     if (!request_charge_.ok()) return Finish(request_charge_.status());
@@ -168,8 +171,10 @@ class WatchCall final : public ResponseStream, public std::enable_shared_from_th
 
   void Begin() {
     Expect(service_, route_, lease_);
-    const uid_t user = route_.connections.ClientOf(ConnectionOf(context_)).user;
-    route_.methods.Handle({user}, request_, shared_from_this());
+    const absl::StatusOr<ClientConnections::Client> client =
+        route_.connections.ClientOf(ConnectionOf(context_));
+    if (!client.ok()) return Bear(client.status());
+    route_.methods.Handle({client->user}, request_, shared_from_this());
   }
 
   void Flush() {

@@ -6,6 +6,8 @@
 #include <grpcpp/server_builder.h>
 #include <grpcpp/server_posix.h>
 
+#include <climits>
+
 #include "daemon/rpc/local_calls.h"
 #include "daemon/rpc/server.h"
 
@@ -35,6 +37,11 @@ class GrpcLocalServer final : public LocalServer {
     builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, kMaxCallsPerConnection);
     // Its pings would wake an idle daemon, and a Unix socket has no delay to probe.
     builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
+    // A client reads its socket only during its calls, and may be stopped for any time.
+    for (const char* const limit : {GRPC_ARG_KEEPALIVE_TIME_MS, GRPC_ARG_KEEPALIVE_TIMEOUT_MS,
+                                    "grpc.http2.ping_timeout_ms", "grpc.http2.settings_timeout"}) {
+      builder.AddChannelArgument(limit, INT_MAX);
+    }
     builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 16 << 20);
     builder.SetResourceQuota(grpc::ResourceQuota().SetMaxThreads(kMaxReflectionThreads));
     // Otherwise a few bytes could unfold into many that nobody is charged for.

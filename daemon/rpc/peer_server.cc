@@ -85,7 +85,7 @@ class IncomingStream final : public GrpcControlStream {
     service.RequestExchange(&context_, &stream_, &queue, &queue, OnControl(std::move(on_call)));
   }
 
-  int connection() const { return ConnectionOf(context_); }
+  std::string connection() const { return ConnectionOf(context_); }
 
   void Start(Listener& listener) override {
     listener_ = &listener;

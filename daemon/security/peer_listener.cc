@@ -46,7 +46,10 @@ class PeerListener::Visit final : public ControlStream,
                                kMaxBytesBeforeAdmission,
                                {[this](base::UniqueFd for_grpc) { OnOpened(std::move(for_grpc)); },
                                 [this](const absl::Status& failure) { OnEnded(failure); }})),
-        timer_(listener.loop_.After(kTimeToGreet, [this] { Forget(); })) {}
+        tag_(tunnel_->TagCalls()),
+        timer_(listener.loop_.After(kTimeToGreet, [this] { Forget(); })) {
+    listener.visits_by_tag_[tag_] = id;
+  }
 
   ~Visit() override {
     if (call_ != nullptr) call_->Close(absl::UnavailableError("it did not admit this daemon"));
@@ -76,13 +79,16 @@ class PeerListener::Visit final : public ControlStream,
     timer_ = peer_listener_.loop_.After(kTimeToLeave, [this] { Forget(); });
   }
 
+  // This may destroy the visit.
+  void Forget() {
+    peer_listener_.visits_by_tag_.erase(tag_);
+    peer_listener_.visits_.erase(uint64_t{id_});
+  }
+
  private:
   enum class State : uint8_t { kArriving, kCalling, kGreeted, kAdmitted, kLeaving };
 
-  void OnOpened(base::UniqueFd for_grpc) {
-    peer_listener_.by_connection_[for_grpc.get()] = id_;
-    peer_listener_.events_.serve(std::move(for_grpc));
-  }
+  void OnOpened(base::UniqueFd for_grpc) { peer_listener_.events_.serve(std::move(for_grpc)); }
 
   void OnEnded(const absl::Status& failure) {
     // An admitted call learns of it from gRPC, after the messages that came before.
@@ -129,13 +135,11 @@ class PeerListener::Visit final : public ControlStream,
     Close(reason);
   }
 
-  // May destroy this.
-  void Forget() { peer_listener_.visits_.erase(uint64_t{id_}); }
-
   PeerListener& peer_listener_;
   const uint64_t id_;
   const config::IpAddress source_;
   const std::unique_ptr<Tunnel> tunnel_;
+  const std::string tag_;
   driver::Timer timer_;
   State state_ = State::kArriving;
   std::shared_ptr<ControlStream> call_;
@@ -196,13 +200,14 @@ void PeerListener::MakeRoom() {
   });
   LogRefusal(source, absl::ResourceExhaustedError(
                          absl::StrCat(count, " callers are waiting to be admitted")));
-  visits_.erase(ids.front());
+  visits_.at(ids.front())->Forget();
 }
 
-void PeerListener::OnCall(int connection, std::shared_ptr<ControlStream> call) {
-  const auto visit = visits_.find(by_connection_[connection]);
-  if (visit == visits_.end()) return call->Close(absl::UnavailableError("the connection is gone"));
-  visit->second->OnCall(std::move(call));
+void PeerListener::OnCall(const std::string& connection, std::shared_ptr<ControlStream> call) {
+  const auto id = visits_by_tag_.find(connection);
+  if (id == visits_by_tag_.end())
+    return call->Close(absl::UnavailableError("the connection is gone"));
+  visits_.at(id->second)->OnCall(std::move(call));
 }
 
 void PeerListener::LogRefusal(const config::IpAddress& source, const absl::Status& reason) {

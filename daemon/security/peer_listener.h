@@ -40,8 +40,8 @@ class PeerListener {
                                                             Trust trust, Events events);
   ~PeerListener();
 
-  // `connection` is the descriptor that gRPC was given, and still holds.
-  void OnCall(int connection, std::shared_ptr<ControlStream> call);
+  // `connection` is the tag that the call has.
+  void OnCall(const std::string& connection, std::shared_ptr<ControlStream> call);
 
  private:
   class Visit;
@@ -58,8 +58,7 @@ class PeerListener {
   std::unique_ptr<driver::Acceptor> acceptor_;
   // By age.
   std::map<uint64_t, std::shared_ptr<Visit>> visits_;
-  // The visit that last gave gRPC each descriptor number.
-  std::map<int, uint64_t> by_connection_;
+  std::map<std::string, uint64_t> visits_by_tag_;
   uint64_t last_visit_ = 0;
 
   driver::Clock::time_point log_period_end_;

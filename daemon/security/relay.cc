@@ -91,12 +91,18 @@ Relay::Progress Relay::Carry(End& from, End& to) {
   thread_local std::vector<char> room(kLoadBytes);
   const bool inward = &to == &grpc_;
   absl::string_view bytes = to.unsent;
+  std::string tagged;
   if (bytes.empty() && from.readable) {
     ASSIGN_OR_RETURN(const size_t size,
                      inward ? Receive(absl::MakeSpan(room))
                             : OfSocket(recv(from.socket, room.data(), room.size(), 0)));
     from.readable = size != 0;
     bytes = {room.data(), size};
+    if (inward && tagger_ && size != 0) {
+      bytes = tagged = tagger_->Pass(bytes);
+      // The tagger holds back the start of a frame's header.
+      if (bytes.empty()) return size;
+    }
   }
   if (bytes.empty()) return 0;
   // If gRPC has gone, its last words are still to be carried out, and their end ends the relay.

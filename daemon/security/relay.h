@@ -1,6 +1,6 @@
 // Carries one connection between its socket and gRPC.
 //
-// gRPC 1.51 cannot choose a source address, bound or close single connections, put TLS on a socket
+// gRPC cannot choose a source address, bound or close single connections, put TLS on a socket
 // that it is given, or say why a handshake failed. So it gets one end of a socket pair instead, and
 // a subclass serves the real socket.
 
@@ -8,10 +8,12 @@
 #define NPULINK_DAEMON_SECURITY_RELAY_H_
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "absl/strings/string_view.h"
 #include "absl/types/span.h"
+#include "daemon/security/call_tagger.h"
 #include "driver/runtime/event_loop.h"
 
 namespace npulink::daemon {
@@ -28,6 +30,10 @@ class Relay {
   };
 
   virtual ~Relay() = default;
+
+  // This is for a connection that the daemon has accepted, before it has opened. The result is the
+  // tag that its calls will have.
+  const std::string& TagCalls() { return tagger_.emplace().tag(); }
 
  protected:
   // Bytes moved, or 0 if the socket is not ready. kCancelled if the other side has hung up.
@@ -72,6 +78,7 @@ class Relay {
   Events events_;
   State state_ = State::kOpening;
   base::UniqueFd pair_end_;
+  std::optional<CallTagger> tagger_;
   End outside_;
   End grpc_;
   driver::Timer next_turn_;

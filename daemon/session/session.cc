@@ -14,6 +14,7 @@
 #include "daemon/process/log.h"
 #include "proto/base/mapping.h"
 #include "proto/base/status_macros.h"
+#include "proto/ipc/descriptors.h"
 
 namespace npulink::daemon {
 namespace {
@@ -45,7 +46,7 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Attach(
     const Context& context, uint32_t id, const v1::AttachRequest& request,
     std::unique_ptr<DescriptorSocket> descriptor_socket, std::vector<base::UniqueFd> descriptors,
     driver::Callback on_exit) {
-  if (descriptors.size() != 3) return NoDescriptors();
+  if (descriptors.size() != 2 && descriptors.size() != 3) return NoDescriptors();
   ASSIGN_OR_RETURN(std::shared_ptr<ipc::SessionRing> ring, MapRing(descriptors[0].get()));
 
   std::unique_ptr<Session> session(new Session(context, std::move(descriptor_socket)));
@@ -65,11 +66,18 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Attach(
   owner.has_ended = [self = session.get()] { return self->HasEnded(); };
   if (request.program().size() <= kMaxProgramBytes) session->program_ = request.program();
 
-  session->pidfd_ = std::move(descriptors[2]);
-  ASSIGN_OR_RETURN(
-      session->pidfd_watch_,
-      context.control.WatchFd(session->pidfd_.get(), EPOLLIN,
-                              [exit = std::move(on_exit)](uint32_t) mutable { exit(); }));
+  session->on_exit_ = std::move(on_exit);
+  if (descriptors.size() == 3) {
+    session->pidfd_ = std::move(descriptors[2]);
+    ASSIGN_OR_RETURN(
+        session->pidfd_watch_,
+        context.control.WatchFd(session->pidfd_.get(), EPOLLIN, [self = session.get()](uint32_t) {
+          std::exchange(self->on_exit_, nullptr)();
+        }));
+  } else {
+    session->locked_ring_ = std::move(descriptors[0]);
+    session->WatchLock();
+  }
   session->ring_server_ = RingServer::Open(
       context.data_plane.NextLoop(), std::move(descriptors[1]),
       {std::move(ring), owner.resources, owner.channels, context.peers.self()->path()},
@@ -135,7 +143,14 @@ Fence Session::AfterEarlier(Fence fence) {
   return step;
 }
 
+void Session::WatchLock() {
+  constexpr std::chrono::seconds kPeriod{1};
+  lock_timer_ = context_.control.After(
+      kPeriod, [this] { HasEnded() ? std::exchange(on_exit_, nullptr)() : WatchLock(); });
+}
+
 bool Session::HasEnded() const {
+  if (locked_ring_.valid() && !ipc::IsLocked(locked_ring_.get())) return true;
   std::array<pollfd, 2> signs = {
       {{pidfd_.get(), POLLIN, 0}, {descriptor_socket_->socket(), POLLRDHUP, 0}}};
   return poll(signs.data(), signs.size(), 0) > 0;

@@ -87,16 +87,22 @@ class Session {
   void Dismantle(std::shared_ptr<Endpoint> endpoint, const absl::Status& notice,
                  const Fence& fence);
 
+  void WatchLock();
+
   const Context context_;
   // The endpoints share this, since the channels of a large one are closed after the session's end.
   const std::shared_ptr<Owner> owner_ = std::make_shared<Owner>();
   Charge charge_;
   std::string program_;
   bool returning_ = false;
-  // The pidfd tells of death although a forked child holds the socket; the socket tells of exec.
+  // The pidfd, or else the lock, tells of death although a forked child holds the socket; the
+  // socket tells of exec.
   std::unique_ptr<DescriptorSocket> descriptor_socket_;
   base::UniqueFd pidfd_;
   driver::EventLoop::Watch pidfd_watch_;
+  base::UniqueFd locked_ring_;
+  driver::Timer lock_timer_;
+  driver::Callback on_exit_;
   std::shared_ptr<RingServer> ring_server_;
   Segments segments_;
   std::weak_ptr<Revocable> last_release_;

@@ -23,12 +23,8 @@ set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
 set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS_POLICY ">=")
 
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
-# The extension modules fit one minor version of Python.
-find_package(Python3 REQUIRED COMPONENTS Interpreter)
-math(EXPR next_minor "${Python3_VERSION_MINOR} + 1")
-string(JOIN ", " CPACK_DEBIAN_PACKAGE_DEPENDS
-  "python3 (>= 3.${Python3_VERSION_MINOR}~)" "python3 (<< 3.${next_minor})"
-  "systemd | systemd-standalone-sysusers | systemd-sysusers")
+set(CPACK_DEBIAN_PACKAGE_DEPENDS
+    "python3 (>= 3.10~), systemd | systemd-standalone-sysusers | systemd-sysusers")
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "ibverbs-providers, python3-numpy")
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS "libabsl-dev, pkgconf")
 

@@ -67,7 +67,8 @@ absl::StatusOr<std::shared_ptr<Nic>> Nic::OpenFor(const std::string& ip) {
   const Owned<ibv_device*> devices(ibv_get_device_list(&count));
   if (devices == nullptr || count == 0) {
     return absl::UnavailableError(
-        "this machine shows no RDMA device; load the NIC's RDMA driver, install ibverbs-providers, "
+        "this machine shows no RDMA device; load the NIC's RDMA driver, install ibverbs-providers "
+        "(rdma-core 32 or later), "
         "and give a container /dev/infiniband");
   }
   std::string tried;

@@ -1,5 +1,6 @@
 #include "proto/ipc/descriptors.h"
 
+#include <fcntl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
@@ -125,6 +126,21 @@ absl::StatusOr<std::optional<Parcel>> ReceiveParcel(int socket, bool has_room) {
     return absl::UnavailableError("the socket was closed");
   parcel.whole = labelled && (envelope.message.msg_flags & MSG_CTRUNC) == 0;
   return parcel;
+}
+
+absl::Status LockWhileAlive(int memfd) {
+  struct flock lock {
+    .l_type = F_WRLCK
+  };
+  if (fcntl(memfd, F_SETLK, &lock) == 0) return absl::OkStatus();
+  return absl::ErrnoToStatus(errno, "cannot lock the task ring's memory");
+}
+
+bool IsLocked(int memfd) {
+  struct flock lock {
+    .l_type = F_WRLCK
+  };
+  return fcntl(memfd, F_GETLK, &lock) != 0 || lock.l_type != F_UNLCK;
 }
 
 }  // namespace npulink::ipc

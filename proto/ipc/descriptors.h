@@ -1,9 +1,9 @@
 // The daemon's two Unix sockets, and the parcels of descriptors that the second one takes.
 //
 // A client sends a parcel, then names it in a gRPC call. Its first parcel holds the ring memory, a
-// doorbell (an eventfd) and its own pidfd, under its session token. Each later one holds a
-// segment's memfd, under the segment's id. The daemon never writes to this socket, so either side
-// learns of the other's end by its closing.
+// doorbell (an eventfd) and, if it can have one, its own pidfd, under its session token. Each later
+// one holds a segment's memfd, under the segment's id. The daemon never writes to this socket, so
+// either side learns of the other's end by its closing.
 
 #ifndef NPULINK_PROTO_IPC_DESCRIPTORS_H_
 #define NPULINK_PROTO_IPC_DESCRIPTORS_H_
@@ -45,6 +45,11 @@ absl::Status SendParcel(int socket, uint64_t label, absl::Span<const int> descri
 // Empty if none is waiting; an error if the sender has gone or sent something else. It closes no
 // descriptor. Without `has_room` the kernel drops them all.
 absl::StatusOr<std::optional<Parcel>> ReceiveParcel(int socket, bool has_room);
+
+// A client without a pidfd shows that it lives by a POSIX lock on its ring's memfd. No child
+// inherits such a lock, and it needs no shared pid namespace.
+absl::Status LockWhileAlive(int memfd);
+bool IsLocked(int memfd);
 
 }  // namespace npulink::ipc
 

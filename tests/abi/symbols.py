@@ -9,10 +9,8 @@ LISTS = Path(__file__).with_name("symbols")
 
 # How the lists spell some types, and what they leave out.
 _SHORTER = [
-    (r"absl::\w+::(?=[A-Z]|string_view)", "absl::"),
     (r"std::__cxx11::basic_string<char, std::char_traits<char>, std::allocator<char> >",
      "std::string"),
-    (r"std::chrono::duration<long, std::ratio<1l, 1000l> >", "std::chrono::milliseconds"),
     (r" >", ">"),
 ]
 

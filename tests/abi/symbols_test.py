@@ -25,6 +25,19 @@ def test_a_library_exports_what_its_list_says(library):
         [*differences, "If that is meant: cmake --build build --target update_symbols"])
 
 
+@pytest.mark.parametrize("library", [*LIBRARIES, *sorted((BUILD / "lib/python3").rglob("*.so"))],
+                         ids=lambda library: f"{library.parent.name}/{library.name}")
+def test_a_client_library_needs_only_the_c_runtime(library):
+    if not (BUILD / "libbundled_abseil.a").exists():
+        pytest.skip("this build links the system's Abseil and Protobuf")
+    allowed = r"ld-linux.*|lib(c|m|gcc_s|npulink|npulink_cann)"
+    if library.stem in ("libcann_hixl", "libllm_datadist", "libmetadef"):
+        allowed += r"|libstdc\+\+"
+    needed = re.findall(r"Shared library: \[(.+?)\.so",
+                        run("readelf", "--dynamic", library, LC_ALL="C").stdout)
+    assert [name for name in needed if not re.fullmatch(allowed, name)] == []
+
+
 def test_every_list_has_its_library():
     assert set(symbols.LISTS.iterdir()) <= set(map(symbols.list_of, LIBRARIES))
 
@@ -43,7 +56,7 @@ def test_internals_are_tied_to_the_release(library):
         if "_PRIVATE_" in version:
             assert version == f"NPULINK_PRIVATE_{release}" and "npulink" in name
         else:
-            assert not re.search(r"npulink::(internal|ipc|cann|v1)::", name)
+            assert not re.search("npulink::|npulink_private|absl::|google::|nghttp2", name)
 
 
 def test_a_library_of_another_release_is_refused_at_load(tmp_path):

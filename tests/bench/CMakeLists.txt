@@ -1,8 +1,8 @@
 add_library(npulink_echo OBJECT echo.cc)
-target_link_libraries(npulink_echo PUBLIC npulink_test_support PkgConfig::GRPC)
+target_link_libraries(npulink_echo PUBLIC npulink_test_support dep_grpc)
 
 add_executable(control_bench control_bench.cc)
-target_link_libraries(control_bench PRIVATE npulink_echo hcomm acl_rt absl::str_format)
+target_link_libraries(control_bench PRIVATE npulink_echo hcomm acl_rt)
 set_target_properties(control_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 add_dependencies(control_bench npulinkd)
 # Only that it works: no test judges a time.
@@ -14,7 +14,7 @@ set_target_properties(hand_over_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJ
 add_dependencies(hand_over_bench npulinkd)
 
 add_executable(config_bench config_bench.cc)
-target_link_libraries(config_bench PRIVATE npulink_config absl::str_format)
+target_link_libraries(config_bench PRIVATE npulink_config)
 target_include_directories(config_bench SYSTEM PRIVATE ${RAPIDJSON_INCLUDE_DIR})
 # RapidJSON's bare parse is compiled here, and must be as well optimised as the reader.
 target_compile_options(config_bench PRIVATE -O2)
@@ -22,7 +22,7 @@ set_target_properties(config_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT
 add_test(NAME "config_bench:It runs" COMMAND config_bench 4)
 
 add_library(python_bench_cpp MODULE python_bench_cpp.cc)
-target_link_libraries(python_bench_cpp PRIVATE npulink)
+target_link_libraries(python_bench_cpp PRIVATE npulink dep_abseil)
 target_include_directories(python_bench_cpp PRIVATE ${PROJECT_SOURCE_DIR})
 target_compile_options(python_bench_cpp PRIVATE -O2)
 set_target_properties(python_bench_cpp PROPERTIES

@@ -7,7 +7,7 @@
 namespace npulink::test {
 namespace {
 
-using internal::Mailbox;
+using extension::Mailbox;
 using Texts = std::vector<std::string>;
 
 void RestartFarDaemon(Pair& pair) {

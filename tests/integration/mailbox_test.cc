@@ -8,7 +8,7 @@
 namespace npulink::test {
 namespace {
 
-using internal::Mailbox;
+using extension::Mailbox;
 using Notes = std::vector<std::string>;
 
 TEST_CASE("Notes arrive in order, in both directions, and are taken once") {

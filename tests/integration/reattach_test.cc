@@ -17,7 +17,7 @@ TEST_CASE("After a restart of either daemon or both, memory, caches, names and l
   const Pool source(pair.far, SmallModel(), memory, 7);
   const Pool destination(pair.near, SmallModel(), memory, 7);
   source.Write(kOffered);
-  REQUIRE_OK(internal::Mailbox(*pair.far.endpoint).Publish("model", "7"));
+  REQUIRE_OK(extension::Mailbox(*pair.far.endpoint).Publish("model", "7"));
 
   for (const int restarted : {1, 2, 3, 3}) {
     CAPTURE(restarted);
@@ -36,7 +36,7 @@ TEST_CASE("After a restart of either daemon or both, memory, caches, names and l
           .ok();
     }));
     CHECK(destination.Holds(kClaimed));
-    CHECK(Unwrap(internal::Mailbox(*pair.near.endpoint).LookUp(kFar, "model", kPatience)) == "7");
+    CHECK(Unwrap(extension::Mailbox(*pair.near.endpoint).LookUp(kFar, "model", kPatience)) == "7");
   }
   const Party newcomer(pair.cluster[0], {.cluster_id = 9});
   CHECK(Unwrap(newcomer.endpoint->LinkTo(pair.far_name, kPatience)) == kFar);

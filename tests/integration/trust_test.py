@@ -171,6 +171,8 @@ def test_a_node_that_is_removed_loses_its_links_until_it_is_listed_again(site, t
     kept = Link(site, zero, one).open()
     ended = Link(site, *((removed, one) if removed_one_dials else (one, removed)), port=7001).open()
     site.flags(1, knows=[0, 1])
+    # From here on it may call by itself, and a link then shares that call's wait.
+    began = time.monotonic()
     reload(one)
     assert peers(one) == [(0, True)] and kept.carries()
     assert [(link["state"], "removed from" in link["reason"]) for link in one.report("links")] == [
@@ -179,7 +181,6 @@ def test_a_node_that_is_removed_loses_its_links_until_it_is_listed_again(site, t
         ended.carries()
 
     link = Link(site, removed, one, port=7002)
-    began = time.monotonic()
     refusal = link.refusal()
     # It waited to hear of the node.
     assert time.monotonic() - began > 0.7

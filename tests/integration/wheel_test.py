@@ -1,27 +1,18 @@
-"""The wheel: what it holds, how pip installs it, and how its packages behave in a process."""
+"""The manylinux wheel: what it holds, and how its packages behave in a process."""
 
-import base64
-import csv
-import hashlib
-import shutil
-import subprocess
-import sys
+import platform
+import re
 import zipfile
 from pathlib import Path
 
 import pytest
 
-from npulink_testing import BUILD, Cluster, run
-from wheel_support import PACKAGES, Environment, call_back_end, git_url
+from npulink_testing import SOURCE, Cluster, Daemon, run
+from wheel_support import (
+    PACKAGES, Environment, build_c_example, build_wheel, needs_micromamba, succeed)
 
-THIS_BUILD = f"--config-settings=build-dir={BUILD}"
-
-
-def build_wheel(folder, **settings):
-    finished = call_back_end("build_wheel", folder, {"build-dir": str(BUILD), **settings})
-    assert finished.returncode == 0, finished.stderr
-    [built] = folder.glob("*.whl")
-    return built
+pytestmark = needs_micromamba
+TAG = f"manylinux_2_28_{platform.machine()}"
 
 
 @pytest.fixture(scope="module")
@@ -43,29 +34,23 @@ def cluster(installed):
         yield started
 
 
-def test_record_lists_every_file_with_its_hash(wheel):
-    with zipfile.ZipFile(wheel) as archive:
-        *names, record = archive.namelist()
-        expected = [[record, "", ""]]
-        for name in names:
-            data = archive.read(name)
-            digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=")
-            expected.append([name, f"sha256={digest.decode()}", str(len(data))])
-        assert record.endswith(".dist-info/RECORD")
-        assert sorted(csv.reader(archive.read(record).decode().splitlines())) == sorted(expected)
+def test_auditwheel_agrees_with_the_tag(wheel):
+    assert wheel.name.endswith(f"-cp310-abi3-{TAG}.whl")
+    verdict = succeed(SOURCE / ".cache/wheel-tools/bin/auditwheel", "show", wheel)
+    [oldest] = re.findall(r'platform tag: "manylinux_2_(\d+)_', " ".join(verdict.split()))
+    assert int(oldest) <= 28
 
 
-def test_wheel_holds_types_and_each_library_once(wheel):
-    paths = [Path(name) for name in zipfile.ZipFile(wheel).namelist()]
-    assert sorted(path.parent.name for path in paths if path.name == "py.typed") == PACKAGES
-    assert sorted({path.parent.name for path in paths if path.suffix == ".pyi"}) == PACKAGES
-    libraries = [path.name for path in paths if path.match("lib*.so*")]
-    assert "libnpulink_proto.so.0" in libraries
+def test_wheel_holds_types_notices_and_each_library_once(wheel):
+    sizes = {Path(file.filename): file.file_size for file in zipfile.ZipFile(wheel).infolist()}
+    assert sorted(path.parent.name for path in sizes if path.name == "py.typed") == PACKAGES
+    assert sorted({path.parent.name for path in sizes if path.suffix == ".pyi"}) == PACKAGES
+    assert {"libabsl-dev", "libgrpc++-dev", "libssl-dev", "libstdc++6"} <= {
+        path.stem for path in sizes if path.parent.name == "licenses"}
+    libraries = [path.name for path in sizes if path.match("lib*.so.*")]
+    assert "libnpulink.so.1" in libraries
     assert len(libraries) == len({name.partition(".")[0] for name in libraries})
-
-
-def test_packing_again_gives_the_same_bytes(wheel, tmp_path):
-    assert build_wheel(tmp_path).read_bytes() == wheel.read_bytes()
+    assert sum(size for path, size in sizes.items() if ".so" in path.suffixes) < 15_000_000
 
 
 def test_wheel_installs_transfers_and_uninstalls(wheel, tmp_path):
@@ -80,23 +65,15 @@ def test_wheel_installs_transfers_and_uninstalls(wheel, tmp_path):
     assert environment.files() == before
 
 
-def test_git_url_installs(tmp_path):
-    environment = Environment(tmp_path / "venv")
-    environment.pip("install", "--no-index", THIS_BUILD, git_url(tmp_path / "repository"))
-    environment.check_transfer()
-
-
-def test_sdist_installs(tmp_path):
-    assert call_back_end("build_sdist", tmp_path).returncode == 0
-    [sdist] = tmp_path.glob("*.tar.gz")
-    environment = Environment(tmp_path / "venv")
-    environment.pip("install", "--no-index", THIS_BUILD, sdist)
-    environment.python("-c", "import " + ", ".join(PACKAGES))
-
-
 def test_demo_runs_from_the_wheel(installed):
     finished = run(installed.bin / "npulink", "demo", "--pool-mib", "64", timeout=120)
     assert finished.returncode == 0, finished.stderr
+
+
+def test_a_c_program_builds_against_the_wheel(installed, tmp_path):
+    program = build_c_example(installed.prefix(), tmp_path / "hand_over")
+    with Daemon(programs=installed.bin) as daemon:
+        assert run(program, daemon=daemon).stdout == "6 of 6 blocks are right\n"
 
 
 @pytest.mark.parametrize("scenario", ["theirs_first", "ours_first", "spawn",
@@ -118,37 +95,6 @@ def test_vendors_acl_comes_first(installed):
 
 
 def test_acl_can_be_left_out(tmp_path):
-    names = zipfile.ZipFile(build_wheel(tmp_path, acl="no")).namelist()
+    names = zipfile.ZipFile(build_wheel(tmp_path, "--no-acl")).namelist()
     assert "npulink/__init__.py" in names
     assert not [name for name in names if "dist-packages" in name or name.endswith(".pth")]
-
-
-@pytest.mark.parametrize("settings, advice", [
-    ({"builddir": "build"}, "it takes build-dir=FOLDER"),
-    ({"acl": "maybe"}, "acl=yes or acl=no"),
-    ({"build-dir": ["one", "two"]}, "at most once"),
-    ({"build-dir": "docs"}, "holds no finished build")])
-def test_bad_settings_are_explained(tmp_path, settings, advice):
-    finished = call_back_end("build_wheel", tmp_path, settings)
-    assert finished.returncode == 1
-    assert advice in finished.stderr and "Traceback" not in finished.stderr
-
-
-@pytest.mark.parametrize("tools", [[], ["cmake"]])
-def test_missing_tools_are_explained(tmp_path, tools):
-    for tool in tools:
-        (tmp_path / tool).symlink_to(str(shutil.which(tool)))
-    finished = call_back_end("build_wheel", tmp_path, PATH=tmp_path)
-    assert finished.returncode == 1
-    assert "deploy/install-packages build" in finished.stderr and "ninja-build" in finished.stderr
-
-
-def test_installed_prefix_holds_the_packages(tmp_path):
-    subprocess.run(["cmake", "--install", BUILD, "--component", "Unspecified", "--prefix",
-                    tmp_path], check=True, capture_output=True)
-    packages = tmp_path / "lib/python3/dist-packages"
-    assert sorted(path.parent.name for path in packages.glob("*/py.typed")) == PACKAGES
-    with Cluster(programs=tmp_path / "bin") as nodes:
-        finished = run(sys.executable, Path(__file__).with_name("wheel_user.py"), "plain", tmp_path,
-                       nodes[0].socket, nodes[1].socket, PYTHONPATH=packages)
-    assert finished.returncode == 0, finished.stderr

@@ -4,17 +4,20 @@ The sockets are those of the nodes 127.0.0.1 and 127.0.0.2. What a scenario impo
 part of it.
 """
 
+import concurrent.futures
 import contextlib
 import importlib
 import multiprocessing
 import os
 import random
+import re
 import sys
+import tempfile
 from pathlib import Path
 
 SCENARIO, PREFIX, PREFILL_SOCKET, DECODE_SOCKET = sys.argv[1:]
 OURS = ["npulink", "llm_datadist", "hixl", "acl"]
-THEIRS = ["grpc", "torch"]
+THEIRS = ["grpc", "google.protobuf.empty_pb2", "torch"]
 PREFILL = "127.0.0.1:26000"
 BLOCKS, BLOCK_BYTES = 8, 4096
 DATA = random.Random(1).randbytes(BLOCKS * BLOCK_BYTES)
@@ -86,28 +89,56 @@ def check_libraries():
     ours = [file for file in files if file.name.startswith("libnpulink")]
     assert all(file.is_relative_to(PREFIX) for file in ours), ours
     assert sorted(file.name.partition(".")[0] for file in ours) == [
-        "libnpulink", "libnpulink_cann", "libnpulink_proto"]
+        "libnpulink", "libnpulink_cann"]
     assert all(Path(str(sys.modules[name].__file__)).is_relative_to(PREFIX) for name in OURS)
+
+
+def across_nodes():
+    with prefill():
+        decode()
 
 
 def plain():
     load(OURS)
-    with prefill():
-        decode()
+    across_nodes()
     use_vendor_packages()
     check_libraries()
 
 
+def readme_hand_over():
+    readme = (Path(__file__).parents[2] / "README.md").read_text()
+    os.environ["NPULINK_SOCKET"] = PREFILL_SOCKET
+    exec(re.findall(r"```python\n(.*?)```", readme, re.DOTALL)[0], {})
+    os.environ["NPULINK_SOCKET"] = DECODE_SOCKET
+
+
+@contextlib.contextmanager
+def own_grpc_server():
+    """Gives a function that checks that the server answers."""
+    grpc = importlib.import_module("grpc")
+    echo = grpc.unary_unary_rpc_method_handler(lambda request, _: request)
+    server = grpc.server(concurrent.futures.ThreadPoolExecutor(1),
+                         [grpc.method_handlers_generic_handler("test", {"Echo": echo})])
+    with tempfile.TemporaryDirectory() as folder:
+        server.add_insecure_port(f"unix:{folder}/echo")
+        server.start()
+        with grpc.insecure_channel(f"unix:{folder}/echo") as channel:
+            yield lambda: channel.unary_unary("/test/Echo")(b"hello", timeout=30) == b"hello"
+        server.stop(None).wait()
+
+
 def beside_grpc_and_torch():
-    grpc, torch = map(importlib.import_module, THEIRS)
-    with grpc.insecure_channel(f"unix:{PREFILL_SOCKET}") as channel, prefill():
+    grpc, _, torch = map(importlib.import_module, THEIRS)
+    with (own_grpc_server() as answers, grpc.insecure_channel(f"unix:{PREFILL_SOCKET}") as channel,
+          prefill()):
         check_health = channel.unary_unary("/grpc.health.v1.Health/Check")
         serving = b"\x08\x01"
-        assert check_health(b"", timeout=30) == serving
+        assert answers() and check_health(b"", timeout=30) == serving
         tensor = torch.zeros(BLOCKS, BLOCK_BYTES, dtype=torch.uint8)
         pull_into(tensor)
         assert tensor.numpy().tobytes() == DATA and tensor.sum() == sum(DATA)
-        assert check_health(b"", timeout=30) == serving
+        readme_hand_over()
+        assert answers() and check_health(b"", timeout=30) == serving
     plain()
 
 
@@ -118,6 +149,11 @@ def theirs_first():
 
 def ours_first():
     plain()
+    beside_grpc_and_torch()
+
+
+def in_given_order():
+    load(os.environ["IMPORT_ORDER"].split())
     beside_grpc_and_torch()
 
 

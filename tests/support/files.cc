@@ -50,6 +50,10 @@ std::vector<std::string> ListFolder(const std::string& path) {
 
 std::string SourcePath(const std::string& relative) { return NPULINK_SOURCE_DIR "/" + relative; }
 
-std::string BuildPath(const std::string& relative) { return NPULINK_BINARY_DIR "/" + relative; }
+std::string BuildPath(const std::string& relative) {
+  // ThreadSanitizer cannot follow gRPC, so its tests take their daemons from another build.
+  const char* const other = secure_getenv("NPULINK_TEST_BUILD");
+  return std::string(other != nullptr ? other : NPULINK_BINARY_DIR) + "/" + relative;
+}
 
 }  // namespace npulink::test

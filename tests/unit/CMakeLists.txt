@@ -9,9 +9,14 @@ npulink_add_test(driver_test
           driver/memory_directory_test.cc driver/roce_test.cc driver/tcp_test.cc
           driver/transport_contract_test.cc
   LIBRARIES npulink_driver CORE)
-npulink_add_test(client_test SOURCES client_memory_test.cc LIBRARIES npulink)
+set(client_memory address_set.cc region_table.cc span_allocator.cc)
+list(TRANSFORM client_memory PREPEND ${PROJECT_SOURCE_DIR}/client/core/memory/)
+npulink_add_test(client_test SOURCES client_memory_test.cc ${client_memory}
+  LIBRARIES npulink npulink_proto CORE)
 npulink_add_test(daemon_core_test
   SOURCES daemon/address_space_test.cc daemon/channel_state_test.cc daemon/data_plane_test.cc
           daemon/open_reads_test.cc daemon/overlap_test.cc daemon/ring_layout_test.cc
           daemon/stream_scheduler_test.cc
   LIBRARIES npulink_data_plane CORE)
+npulink_add_test(security_test SOURCES daemon/call_tagger_test.cc
+  LIBRARIES npulink_security dep_http2 CORE)

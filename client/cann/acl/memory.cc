@@ -21,7 +21,7 @@ absl::StatusOr<void*> Allocate(Placement placement, size_t size) {
   ASSIGN_OR_RETURN(const Session session, Session::Default());
   int device = kHostMemory;
   if (placement == Placement::kCurrentDevice) {
-    RETURN_IF_ERROR(internal::CheckCallAvailable(session, kAddressableDevices));
+    RETURN_IF_ERROR(extension::CheckCallAvailable(session, kAddressableDevices));
     ASSIGN_OR_RETURN(device, cann::CurrentDevice());
   }
   absl::StatusOr<void*> memory = session.Allocate(device, size);
@@ -44,7 +44,7 @@ absl::StatusOr<uint64_t> AllocationOf(const void* memory, size_t count) {
   ASSIGN_OR_RETURN(const Session session, Session::Default());
   // Made once, since this is on the path of every copy.
   static const std::string& addressable = *new std::string(kAddressableDevices);
-  RETURN_IF_ERROR(internal::CheckCallAvailable(session, addressable));
+  RETURN_IF_ERROR(extension::CheckCallAvailable(session, addressable));
   ASSIGN_OR_RETURN(const uint64_t allocation, session.AllocationOf(memory, count));
   if (allocation != kOrdinary) return allocation;
   const auto address = reinterpret_cast<uintptr_t>(memory);

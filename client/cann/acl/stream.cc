@@ -57,10 +57,10 @@ absl::Status SynchronizeStream(aclrtStream handle, int32_t milliseconds) {
 
 absl::Status SetFailureMode(aclrtStream handle, uint64_t number) {
   ASSIGN_OR_RETURN(const Session session, Session::Default());
-  RETURN_IF_ERROR(internal::CheckCallAvailable(session, "aclrtSetStreamFailureMode"));
+  RETURN_IF_ERROR(extension::CheckCallAvailable(session, "aclrtSetStreamFailureMode"));
   if (handle == nullptr) {
     RETURN_IF_ERROR(Meaning(
-        internal::CheckCallAvailable(session, "aclrtSetStreamFailureMode on the default stream"),
+        extension::CheckCallAvailable(session, "aclrtSetStreamFailureMode on the default stream"),
         absl::StatusCode::kUnimplemented, ACL_ERROR_RT_PARAM_INVALID));
   }
   ASSIGN_OR_RETURN(const StreamRef record, FindStream(handle));

@@ -26,14 +26,14 @@ absl::Status CheckDevice(int device) {
 
 absl::Status SelectDevice(int device) {
   RETURN_IF_ERROR(CheckDevice(device));
-  RETURN_IF_ERROR(internal::SelectRuntimeDevice(*Session::Default(), device));
+  RETURN_IF_ERROR(extension::SelectRuntimeDevice(*Session::Default(), device));
   Runtime::Get().contexts.Select(device);
   return absl::OkStatus();
 }
 
 absl::StatusOr<int> CurrentDevice() {
   if (const absl::StatusOr<Session> session = Session::Default(); session.ok()) {
-    if (const std::optional<int> device = internal::RuntimeDevice(*session)) return *device;
+    if (const std::optional<int> device = extension::RuntimeDevice(*session)) return *device;
   }
   ASSIGN_OR_RETURN(const auto record, Runtime::Get().contexts.Current());
   return record->device();

@@ -19,7 +19,7 @@ using llm_datadist::IpInfo;
 
 absl::Status CheckOffered(const std::string& call) {
   ASSIGN_OR_RETURN(const npulink::Session session, npulink::Session::Default());
-  return internal::CheckCallAvailable(session, call);
+  return extension::CheckCallAvailable(session, call);
 }
 
 BatchResult Refused(const absl::Status& reason) {

@@ -15,7 +15,7 @@
 namespace npulink::datadist {
 namespace {
 
-using internal::Mailbox;
+using extension::Mailbox;
 
 // With two endpoints to an instance, this label tells whether two links lead to the same one.
 constexpr char kInstanceLabel[] = "instance";

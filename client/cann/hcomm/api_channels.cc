@@ -118,7 +118,7 @@ absl::Status CreateChannels(EndpointHandle endpointHandle, int engine,
 
 absl::StatusOr<std::vector<ChannelStatus>> StatusesOf(absl::Span<const ChannelHandle> handles) {
   ASSIGN_OR_RETURN(const Session session, Attached());
-  RETURN_IF_ERROR(internal::CheckCallAvailable(session, "HcommChannelGetStatus"));
+  RETURN_IF_ERROR(extension::CheckCallAvailable(session, "HcommChannelGetStatus"));
   ASSIGN_OR_RETURN(const int device, CallersDevice());
   // The daemon refuses a slot's earlier holders.
   RETURN_IF_ERROR(ChannelTable::Shared().CheckSlots(device, handles));

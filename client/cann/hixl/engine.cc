@@ -154,13 +154,13 @@ absl::Status Engine::SendNotify(const std::string& remote, const ::hixl::NotifyD
                      notify.notify_msg.GetLength(), "; each may have ", kMaxNotifyTextBytes));
   }
   ASSIGN_OR_RETURN(const uint64_t cluster_id, connections_.Find(remote));
-  return internal::Mailbox(*dialler_).SendNote(cluster_id, NoteOf(notify), timeout);
+  return extension::Mailbox(*dialler_).SendNote(cluster_id, NoteOf(notify), timeout);
 }
 
 absl::StatusOr<std::vector<::hixl::NotifyDesc>> Engine::TakeNotifies() {
   std::vector<::hixl::NotifyDesc> notifies;
   if (!listener_) return notifies;
-  ASSIGN_OR_RETURN(const auto notes, internal::Mailbox(*listener_).TakeNotes());
+  ASSIGN_OR_RETURN(const auto notes, extension::Mailbox(*listener_).TakeNotes());
   notifies.reserve(notes.size());
   for (const std::string& note : notes) notifies.push_back(NotifyOf(note));
   return notifies;

@@ -6,12 +6,12 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "client/core/api/boundary.h"
 #include "client/core/api/private.h"
 #include "proto/base/status_macros.h"
 #include "proto/kv_layout.h"
 
-namespace npulink {
-namespace internal {
+namespace npulink::internal {
 namespace {
 
 template <typename... Parts>
@@ -19,16 +19,18 @@ absl::Status BadOption(const Parts&... parts) {
   return absl::InvalidArgumentError(absl::StrCat(parts...));
 }
 
-v1::KvLayout ToMessage(const KvLayout& layout) {
+absl::StatusOr<v1::KvLayout> ToMessage(const npulink_kv_layout* given) {
+  ASSIGN_OR_RETURN(const auto layout, Read(given));
+  RETURN_IF_ERROR(CheckFlags(layout.flags, NPULINK_LAYOUT_HEADS_FIRST));
   v1::KvLayout message;
   message.set_layers(layout.layers);
   message.set_tensors_per_layer(layout.tensors_per_layer);
   message.set_kv_heads(layout.kv_heads);
   message.set_head_size(layout.head_size);
-  message.set_element_type(layout.element_type);
+  message.set_element_type(std::string(View(layout.element_type)));
   message.set_element_bytes(layout.element_bytes);
   message.set_block_tokens(layout.block_tokens);
-  message.set_heads_first(layout.heads_first);
+  message.set_heads_first((layout.flags & NPULINK_LAYOUT_HEADS_FIRST) != 0);
   message.set_tp_size(layout.tp_size);
   message.set_tp_rank(layout.tp_rank);
   return message;
@@ -54,33 +56,59 @@ absl::Status CheckFit(const v1::KvLayout& layout, const RegionTable::CacheShape&
 // Fills in the key and the layouts of the terms, and gives the selection that goes with them.
 template <typename Options, typename Terms>
 absl::StatusOr<std::vector<Blocks>> DescribeCaches(const Options& options,
-                                                   const RegionTable& regions, uint32_t endpoint,
-                                                   Terms& terms) {
-  terms.set_key(options.key);
-  for (const KvCache& cache : options.caches) *terms.add_layouts() = ToMessage(cache.layout);
+                                                   const npulink_endpoint& endpoint, Terms& terms) {
+  terms.set_key(std::string(View(options.key)));
+  ASSIGN_OR_RETURN(const auto blocks, ArrayAt(options.blocks, options.block_count));
+  std::vector<uint64_t> ids;
+  RETURN_IF_ERROR(ReadEach(options.caches, options.cache_count, [&](const npulink_kv_cache& cache) {
+    ids.push_back(cache.id);
+    return Give(ToMessage(cache.layout), terms.add_layouts());
+  }));
   RETURN_IF_ERROR(kv::CheckHandOver(terms.key(), terms.layouts()));
 
   std::vector<Blocks> selection;
-  for (const auto& [id, layout] : options.caches) {
-    if (std::ranges::count(options.caches, id, &KvCache::id) > 1) {
+  for (const uint64_t id : ids) {
+    if (std::ranges::count(ids, id) > 1) {
       return BadOption("caches lists cache ", id, " twice");
     }
-    const auto shape = regions.ShapeOf(endpoint, id);
+    const auto shape = endpoint.impl->regions().ShapeOf(endpoint.id, id);
     if (!shape) return absl::NotFoundError(absl::StrCat("cache ", id, " is not registered"));
     RETURN_IF_ERROR(CheckFit(terms.layouts(static_cast<int>(selection.size())), *shape));
-    for (const uint64_t block : options.blocks) {
+    for (const uint64_t block : blocks) {
       if (block < shape->blocks) continue;
       return absl::OutOfRangeError(
           absl::StrCat("blocks names block ", block, ", but the cache has ", shape->blocks));
     }
     selection.push_back({.cache = id,
                          .tensor_count = static_cast<uint32_t>(shape->tensors),
-                         .indices = options.blocks,
+                         .indices = blocks,
                          .length = shape->block_bytes,
                          .all_tensors = true,
                          .whole_blocks = true});
   }
   return selection;
+}
+
+// Fills in the rest of a claim's terms.
+absl::Status DescribeClaim(const npulink_claim_options& options, v1::ClaimTerms& terms) {
+  ASSIGN_OR_RETURN(const auto sources, ArrayAt(options.sources, options.source_count));
+  ASSIGN_OR_RETURN(const auto links, ArrayAt(options.links, options.link_count));
+  if (!links.empty() && links.size() != sources.size()) {
+    return BadOption("links must be empty, or as long as sources");
+  }
+  for (size_t rank = 0; rank < sources.size(); ++rank) {
+    v1::ClaimTerms::Source& source = *terms.add_sources();
+    source.set_cluster_id(sources[rank]);
+    if (!links.empty()) source.set_link(links[rank]);
+  }
+  terms.set_skipped_blocks(options.skipped_blocks);
+  terms.set_checksum((options.flags & NPULINK_CLAIM_CHECKSUM) != 0);
+  RETURN_IF_ERROR(kv::CheckClaim(terms));
+  std::vector<uint64_t> sorted(options.blocks, options.blocks + options.block_count);
+  std::ranges::sort(sorted);
+  const auto twice = std::ranges::adjacent_find(sorted);
+  return twice == sorted.end() ? absl::OkStatus()
+                               : BadOption("blocks lists block ", *twice, " twice");
 }
 
 absl::StatusOr<Deadline> DeadlineFor(const char* name, std::chrono::milliseconds time) {
@@ -92,11 +120,11 @@ absl::StatusOr<Deadline> DeadlineFor(const char* name, std::chrono::milliseconds
 class OfferState final : public OperationState {
  public:
   OfferState(const std::shared_ptr<SessionImpl>& owner, uint32_t endpoint,
-             const OfferOptions& options)
+             const v1::OfferTerms& terms)
       : OperationState(owner),
         live_keys_(owner->offered_keys()),
-        key_(endpoint, options.key),
-        layers_(options.caches[0].layout.layers) {}
+        key_(endpoint, terms.key()),
+        layers_(terms.layouts(0).layers()) {}
 
   uint64_t id() const { return id_; }
 
@@ -144,73 +172,84 @@ class OfferState final : public OperationState {
 
 }  // namespace
 
-std::string CanonicalElementType(const std::string& name) { return kv::CanonicalElementType(name); }
-
-absl::StatusOr<std::string> FormatOf(const KvLayout& layout, const RegionTable::CacheShape& shape) {
-  const v1::KvLayout message = ToMessage(layout);
+absl::StatusOr<std::string> FormatOf(const npulink_kv_layout* layout,
+                                     const RegionTable::CacheShape& shape) {
+  ASSIGN_OR_RETURN(const v1::KvLayout message, ToMessage(layout));
   RETURN_IF_ERROR(kv::CheckLayout(message));
   RETURN_IF_ERROR(CheckFit(message, shape));
   return kv::FormatOf(message);
 }
 
-absl::StatusOr<std::shared_ptr<OperationState>> StartOffer(
-    const std::shared_ptr<SessionImpl>& session, uint32_t endpoint, const OfferOptions& options) {
-  v1::OfferTerms terms;
-  ASSIGN_OR_RETURN(const std::vector<Blocks> blocks,
-                   DescribeCaches(options, session->regions(), endpoint, terms));
-  ASSIGN_OR_RETURN(const Deadline deadline, DeadlineFor("lease", options.lease));
-  const auto offer = std::make_shared<OfferState>(session, endpoint, options);
-  terms.set_id(offer->id());
-  terms.set_ready_layers(options.ready_layers.value_or(options.caches[0].layout.layers));
-  RETURN_IF_ERROR(offer->CheckReady(terms.ready_layers()));
+extern "C" {
 
-  const std::string message = terms.SerializeAsString();
-  RETURN_IF_ERROR(offer->Open({.kind = ipc::TaskKind::kOffer,
-                               .endpoint = endpoint,
-                               .first = Selection(absl::MakeConstSpan(blocks)),
-                               .second = absl::string_view(message)},
-                              deadline));
-  return offer;
+npulink_error* npulink_endpoint_start_offer(npulink_endpoint* endpoint,
+                                            const npulink_offer_options* options,
+                                            npulink_operation** offer) {
+  return Serve({endpoint, offer}, [&] {
+    RETURN_IF_ERROR(endpoint->CheckOpen());
+    RETURN_IF_ERROR(endpoint->impl->resources().TakeLostName(endpoint->id));
+    ASSIGN_OR_RETURN(const auto given, Read(options));
+    RETURN_IF_ERROR(CheckFlags(given.flags, NPULINK_OFFER_LAYER_BY_LAYER));
+    v1::OfferTerms terms;
+    ASSIGN_OR_RETURN(const std::vector<Blocks> blocks, DescribeCaches(given, *endpoint, terms));
+    ASSIGN_OR_RETURN(const Deadline deadline, DeadlineFor("lease", milliseconds(given.lease_ms)));
+
+    const auto state = std::make_shared<OfferState>(endpoint->impl, endpoint->id, terms);
+    auto started = std::make_unique<npulink_operation>(npulink_operation{state});
+    terms.set_id(state->id());
+    terms.set_ready_layers((given.flags & NPULINK_OFFER_LAYER_BY_LAYER) != 0
+                               ? given.ready_layers
+                               : terms.layouts(0).layers());
+    RETURN_IF_ERROR(state->CheckReady(terms.ready_layers()));
+    const std::string message = terms.SerializeAsString();
+    RETURN_IF_ERROR(state->Open({.kind = ipc::TaskKind::kOffer,
+                                 .endpoint = endpoint->id,
+                                 .first = Selection(absl::MakeConstSpan(blocks)),
+                                 .second = absl::string_view(message)},
+                                deadline));
+    *offer = started.release();
+    return absl::OkStatus();
+  });
 }
 
-absl::StatusOr<std::shared_ptr<OperationState>> StartClaim(
-    const std::shared_ptr<SessionImpl>& session, uint32_t endpoint, const ClaimOptions& options) {
-  v1::ClaimTerms terms;
-  ASSIGN_OR_RETURN(const std::vector<Blocks> blocks,
-                   DescribeCaches(options, session->regions(), endpoint, terms));
-  if (!options.links.empty() && options.links.size() != options.sources.size()) {
-    return BadOption("links must be empty, or as long as sources");
-  }
-  for (size_t rank = 0; rank < options.sources.size(); ++rank) {
-    v1::ClaimTerms::Source& source = *terms.add_sources();
-    source.set_cluster_id(options.sources[rank]);
-    if (!options.links.empty()) source.set_link(static_cast<uint64_t>(options.links[rank]));
-  }
-  terms.set_skipped_blocks(options.skipped_blocks);
-  terms.set_checksum(options.checksum);
-  RETURN_IF_ERROR(kv::CheckClaim(terms));
-  std::vector<uint64_t> sorted = options.blocks;
-  std::ranges::sort(sorted);
-  if (const auto twice = std::ranges::adjacent_find(sorted); twice != sorted.end()) {
-    return BadOption("blocks lists block ", *twice, " twice");
-  }
-  ASSIGN_OR_RETURN(const Deadline deadline, DeadlineFor("timeout", options.timeout));
+npulink_error* npulink_endpoint_start_claim(npulink_endpoint* endpoint,
+                                            const npulink_claim_options* options,
+                                            npulink_operation** claim) {
+  return Serve({endpoint, claim}, [&] {
+    RETURN_IF_ERROR(endpoint->CheckOpen());
+    ASSIGN_OR_RETURN(const auto given, Read(options));
+    RETURN_IF_ERROR(CheckFlags(given.flags, NPULINK_CLAIM_CHECKSUM));
+    v1::ClaimTerms terms;
+    ASSIGN_OR_RETURN(const std::vector<Blocks> blocks, DescribeCaches(given, *endpoint, terms));
+    RETURN_IF_ERROR(DescribeClaim(given, terms));
+    ASSIGN_OR_RETURN(const Deadline deadline,
+                     DeadlineFor("timeout", milliseconds(given.timeout_ms)));
 
-  const auto claim = std::make_shared<OperationState>(session);
-  const std::string message = terms.SerializeAsString();
-  const base::Lock lock(session->tasks());
-  // The first source stands for them all where the queue is shared out.
-  RETURN_IF_ERROR(claim->Begin({ipc::TaskKind::kClaim, endpoint, options.sources[0],
-                                Selection(absl::MakeConstSpan(blocks)), absl::string_view(message)},
-                               deadline, Deadline()));
-  return claim;
+    auto started = std::make_unique<npulink_operation>(
+        npulink_operation{std::make_shared<OperationState>(endpoint->impl)});
+    const std::string message = terms.SerializeAsString();
+    const base::Lock lock(endpoint->impl->tasks());
+    // The first source stands for them all where the queue is shared out.
+    RETURN_IF_ERROR(
+        started->state->Begin({ipc::TaskKind::kClaim, endpoint->id, given.sources[0],
+                               Selection(absl::MakeConstSpan(blocks)), absl::string_view(message)},
+                              deadline, Deadline()));
+    *claim = started.release();
+    return absl::OkStatus();
+  });
 }
 
-}  // namespace internal
-
-absl::Status Offer::SetReady(uint32_t layers) const {
-  RETURN_IF_ERROR(internal::CheckNotForked());
-  return static_cast<internal::OfferState&>(state()).SetReady(layers);
+npulink_error* npulink_offer_set_ready(npulink_operation* offer, uint32_t layers) {
+  return Serve({offer}, [&] {
+    auto* const state = dynamic_cast<OfferState*>(offer->state.get());
+    return state != nullptr ? state->SetReady(layers) : BadOption("the operation is no offer");
+  });
 }
 
-}  // namespace npulink
+void npulink_private_element_type(npulink_text name, npulink_private_sink sink, void* texts) {
+  sink(texts, detail::Text(kv::CanonicalElementType(std::string(View(name)))));
+}
+
+}  // extern "C"
+
+}  // namespace npulink::internal

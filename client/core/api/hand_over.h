@@ -3,21 +3,16 @@
 #ifndef NPULINK_CLIENT_CORE_API_HAND_OVER_H_
 #define NPULINK_CLIENT_CORE_API_HAND_OVER_H_
 
-#include <memory>
 #include <string>
 
-#include "client/core/api/operation_state.h"
-#include "npulink/hand_over.h"
+#include "client/core/memory/region_table.h"
+#include "npulink/npulink.h"
 
 namespace npulink::internal {
 
 // Gives the text by which daemons compare the contents of two caches, if the layout fits the cache.
-absl::StatusOr<std::string> FormatOf(const KvLayout& layout, const RegionTable::CacheShape& shape);
-
-absl::StatusOr<std::shared_ptr<OperationState>> StartOffer(
-    const std::shared_ptr<SessionImpl>& session, uint32_t endpoint, const OfferOptions& options);
-absl::StatusOr<std::shared_ptr<OperationState>> StartClaim(
-    const std::shared_ptr<SessionImpl>& session, uint32_t endpoint, const ClaimOptions& options);
+absl::StatusOr<std::string> FormatOf(const npulink_kv_layout* layout,
+                                     const RegionTable::CacheShape& shape);
 
 }  // namespace npulink::internal
 

@@ -1,100 +1,50 @@
-#include "npulink/operation.h"
+// The C API's calls on an operation.
 
 #include <algorithm>
-#include <utility>
 
-#include "client/core/api/operation_state.h"
-#include "client/core/base/fork_guard.h"
-#include "proto/base/status_macros.h"
+#include "client/core/api/boundary.h"
 
-namespace npulink {
-namespace internal {
+namespace npulink::internal {
 
-OperationState::OperationState(const std::shared_ptr<SessionImpl>& session)
-    : TimedTask(session->tasks()), session_(session), thread_(session->completion_thread()) {}
+extern "C" {
 
-absl::Status OperationState::Begin(const TaskSpec& spec, Deadline deadline, Deadline patience) {
-  RETURN_IF_ERROR(thread_.Start());
-  RETURN_IF_ERROR(Start(spec, deadline, patience));
-  thread_.Watch(shared_from_this());
-  return absl::OkStatus();
-}
-
-std::optional<absl::Status> OperationState::Await(Deadline deadline) {
-  if (const base::Lock lock(mutex_); result_) return result_;
-  // The caller reads the completions itself, which spares the result a change of thread.
-  if (const std::shared_ptr<SessionImpl> held = session()) {
-    const base::Lock lock(ring_);
-    ring_.Await(deadline, [this] { return !running(); });
-  }
-  base::Lock lock(mutex_);
-  while (!result_ && Clock::now() < deadline) ended_.wait_until(lock, deadline);
-  return result_;
-}
-
-void OperationState::RequestCancel() {
-  const std::shared_ptr<SessionImpl> held = session();
-  if (held == nullptr) return;
-  const base::Lock lock(ring_);
-  thread_.Cancel(shared_from_this());
-}
-
-void OperationState::AddHandler(Handler handler) {
-  const std::shared_ptr<SessionImpl> held = session();
-  base::Lock lock(mutex_);
-  if (result_) {
-    const absl::Status result = *result_;
-    lock.unlock();
-    return handler(result);
-  }
-  handlers_.push_back(std::move(handler));
-  if (held == nullptr || std::exchange(wants_notice_, true)) return;
-  ++ring_.shared().notices_wanted;
-  lock.unlock();
-  // The daemon may have posted the completion before it could know that a notice is wanted.
-  const base::Lock read_completions(ring_);
-}
-
-void OperationState::OnEnd(absl::Status result, const ipc::Task* /*task*/) {
-  const std::shared_ptr<OperationState> self = shared_from_this();
-  thread_.Forget(*this);
-  const base::Lock lock(mutex_);
-  result_ = result;
-  ended_.notify_all();
-  if (wants_notice_) --ring_.shared().notices_wanted;
-  if (handlers_.empty()) return;
-  thread_.Post([handlers = std::exchange(handlers_, {}), result = std::move(result)] {
-    for (const Handler& handler : handlers) handler(result);
-  });
-}
-
-}  // namespace internal
-
-std::optional<absl::Status> Operation::Await(std::chrono::milliseconds patience) const {
-  if (internal::InForkedChild()) return internal::CheckNotForked();
+bool npulink_operation_await(npulink_operation* operation, int64_t patience_ms,
+                             npulink_error** result) {
   // No operation lasts longer.
-  constexpr std::chrono::milliseconds kLongest(uint64_t{2} << 32);
-  return state_->Await(internal::Clock::now() + std::clamp(patience, {}, kLongest));
+  constexpr int64_t kLongestMs = int64_t{2} << 32;
+  bool ended = true;
+  *result = Serve({operation}, [&] {
+    const milliseconds patience(std::clamp<int64_t>(patience_ms, 0, kLongestMs));
+    std::optional<absl::Status> outcome = operation->state->Await(Clock::now() + patience);
+    ended = outcome.has_value();
+    return std::move(outcome).value_or(absl::OkStatus());
+  });
+  return ended;
 }
 
-absl::Status Operation::Wait() const {
-  while (true) {
-    if (auto result = Await(std::chrono::milliseconds::max())) return *std::move(result);
+npulink_error* npulink_operation_wait(npulink_operation* operation) {
+  npulink_error* result = nullptr;
+  while (!npulink_operation_await(operation, NPULINK_FOREVER, &result)) {
   }
+  return result;
 }
 
-absl::Status Operation::Cancel() const {
-  RequestCancel();
-  return Wait();
+void npulink_operation_request_cancel(npulink_operation* operation) {
+  if (operation != nullptr && !InForkedChild()) operation->state->RequestCancel();
 }
 
-void Operation::RequestCancel() const {
-  if (!internal::InForkedChild()) state_->RequestCancel();
+void npulink_operation_on_end(npulink_operation* operation, npulink_handler handler, void* data) {
+  const detail::Error refusal(Serve({operation}, [&] {
+    operation->state->AddHandler([handler, data](const absl::Status& result) {
+      handler(data, detail::ToError(result).get());
+    });
+    return absl::OkStatus();
+  }));
+  if (refusal != nullptr) handler(data, refusal.get());
 }
 
-void Operation::OnEnd(std::function<void(const absl::Status&)> handler) const {
-  if (internal::InForkedChild()) return handler(internal::CheckNotForked());
-  state_->AddHandler(std::move(handler));
-}
+void npulink_operation_release(npulink_operation* operation) { delete operation; }
 
-}  // namespace npulink
+}  // extern "C"
+
+}  // namespace npulink::internal

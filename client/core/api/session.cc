@@ -1,116 +1,146 @@
-#include "npulink/session.h"
-
 #include <algorithm>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "client/core/api/boundary.h"
 #include "client/core/api/private.h"
-#include "client/core/base/fork_guard.h"
-#include "client/core/session/session_impl.h"
 #include "npulink/v1/operator.pb.h"
 #include "proto/base/mutex.h"
-#include "proto/base/status_macros.h"
 
-namespace npulink {
+namespace npulink::internal {
 namespace {
 
-// Beyond any machine, and far from where sums of sizes overflow.
+// This is beyond any machine, and far from where sums of sizes overflow.
 constexpr size_t kLargestAllocation = size_t{1} << 46;
+
+absl::StatusOr<npulink_session*> NewSession(absl::string_view socket, bool is_default) {
+  ASSIGN_OR_RETURN(auto impl, SessionImpl::Open(std::string(socket)));
+  std::vector<npulink_device> devices;
+  for (const DeviceInfo& device : impl->connection().devices().list()) {
+    devices.push_back({device.id, device.physical_id, device.total_bytes});
+  }
+  return new npulink_session{std::move(impl), std::move(devices), is_default};
+}
 
 }  // namespace
 
-absl::StatusOr<Session> Session::Attach(const std::string& socket) {
-  RETURN_IF_ERROR(internal::CheckNotForked());
-  internal::ArmForkGuard();
-  ASSIGN_OR_RETURN(auto impl, internal::SessionImpl::Open(socket));
-  return Session(std::move(impl));
+extern "C" {
+
+npulink_error* npulink_session_attach(npulink_text socket, npulink_session** session) {
+  return Serve({session}, [&] {
+    ArmForkGuard();
+    return Give(NewSession(View(socket), /*is_default=*/false), session);
+  });
 }
 
-absl::StatusOr<Session> Session::Default() {
-  RETURN_IF_ERROR(internal::CheckNotForked());
-  // Before the lock is taken, so that no child ever waits for it.
-  internal::ArmForkGuard();
-  static base::Mutex mutex;
-  static const Session* session = nullptr;
-  const base::Lock lock(mutex);
-  if (session == nullptr) {
-    ASSIGN_OR_RETURN(Session attached, Attach());
-    session = new Session(std::move(attached));
-  }
-  return *session;
+npulink_error* npulink_session_default(npulink_session** session) {
+  return Serve({session}, [&] {
+    // This comes before the lock is taken, so that no child ever waits for it.
+    ArmForkGuard();
+    static base::Mutex mutex;
+    static npulink_session* shared = nullptr;
+    const base::Lock lock(mutex);
+    if (shared == nullptr) RETURN_IF_ERROR(Give(NewSession("", /*is_default=*/true), &shared));
+    *session = shared;
+    return absl::OkStatus();
+  });
 }
 
-Session::Session(std::shared_ptr<internal::SessionImpl> impl) : impl_(std::move(impl)) {}
-
-const std::vector<DeviceInfo>& Session::devices() const {
-  return impl_->connection().devices().list();
+void npulink_session_release(npulink_session* session) {
+  if (session != nullptr && !session->is_default) delete session;
 }
 
-const std::string& Session::soc_name() const { return impl_->connection().soc_name(); }
-
-struct internal::SessionAccess {
-  static const SessionImpl& Of(const Session& session) { return *session.impl_; }
-};
-
-absl::Status internal::CheckCallAvailable(const Session& session, const std::string& vendor_call) {
-  const auto& refusals = SessionAccess::Of(session).connection().refusals();
-  const auto refusal = refusals.find(vendor_call);
-  return refusal == refusals.end() ? absl::OkStatus() : absl::UnimplementedError(refusal->second);
+const npulink_device* npulink_session_devices(const npulink_session* session, size_t* count) {
+  *count = session->devices.size();
+  return session->devices.data();
 }
 
-absl::Status internal::SelectRuntimeDevice(const Session& session, int device) {
-  return SessionAccess::Of(session).connection().exporter().SelectDevice(device);
+const char* npulink_session_soc_name(const npulink_session* session) {
+  return session->impl->connection().soc_name().c_str();
 }
 
-std::optional<int> internal::RuntimeDevice(const Session& session) {
-  return SessionAccess::Of(session).connection().exporter().CurrentDevice();
+npulink_error* npulink_session_allocate(npulink_session* session, int device, size_t bytes,
+                                        void** address) {
+  return Serve({session, address}, [&] {
+    ASSIGN_OR_RETURN(device, session->impl->connection().devices().NodeId(device));
+    if (bytes == 0) return absl::InvalidArgumentError("cannot allocate 0 bytes");
+    if (bytes > kLargestAllocation) {
+      return absl::ResourceExhaustedError(
+          absl::StrCat("cannot allocate ", bytes, " bytes: no device has that much memory"));
+    }
+    return Give(session->impl->resources().Allocate(device, bytes), address);
+  });
 }
 
-absl::StatusOr<void*> Session::Allocate(int device, size_t bytes) const {
-  RETURN_IF_ERROR(internal::CheckNotForked());
-  ASSIGN_OR_RETURN(device, impl_->connection().devices().NodeId(device));
-  if (bytes == 0) return absl::InvalidArgumentError("cannot allocate 0 bytes");
-  if (bytes > kLargestAllocation) {
-    return absl::ResourceExhaustedError(
-        absl::StrCat("cannot allocate ", bytes, " bytes: no device has that much memory"));
-  }
-  return impl_->resources().Allocate(device, bytes);
+npulink_error* npulink_session_free(npulink_session* session, void* address) {
+  return Serve({session}, [&] { return session->impl->resources().Free(address); });
 }
 
-absl::StatusOr<uint64_t> Session::FreeBytes(int device) const {
-  RETURN_IF_ERROR(internal::CheckNotForked());
-  ASSIGN_OR_RETURN(device, impl_->connection().devices().NodeId(device));
-  ASSIGN_OR_RETURN(const auto daemon, impl_->connection().AwaitDaemon(internal::Clock::now() +
-                                                                      internal::kControlTimeout));
-  v1::GetStatusResponse status;
-  RETURN_IF_ERROR(daemon->control().Call(v1::GetStatusRequest(), status));
-  for (const v1::DeviceInfo& known : status.node().devices()) {
-    if (known.id() == device) return known.free_bytes();
-  }
-  return absl::InvalidArgumentError(absl::StrCat("there is no device ", device));
+npulink_error* npulink_session_free_bytes(npulink_session* session, int device, uint64_t* bytes) {
+  return Serve({session, bytes}, [&] {
+    const SessionConnection& connection = session->impl->connection();
+    ASSIGN_OR_RETURN(device, connection.devices().NodeId(device));
+    ASSIGN_OR_RETURN(const auto daemon, connection.AwaitDaemon(Clock::now() + kControlTimeout));
+    v1::GetStatusResponse status;
+    RETURN_IF_ERROR(daemon->control().Call(v1::GetStatusRequest(), status));
+    for (const v1::DeviceInfo& known : status.node().devices()) {
+      if (known.id() != device) continue;
+      *bytes = known.free_bytes();
+      return absl::OkStatus();
+    }
+    return absl::InvalidArgumentError(absl::StrCat("there is no device ", device));
+  });
 }
 
-absl::Status Session::Free(void* address) const {
-  RETURN_IF_ERROR(internal::CheckNotForked());
-  return impl_->resources().Free(address);
+npulink_error* npulink_session_allocation_of(npulink_session* session, const void* address,
+                                             size_t bytes, uint64_t* allocation) {
+  return Serve({session, allocation}, [&] {
+    const Range range{reinterpret_cast<uintptr_t>(address), bytes};
+    return Give(session->impl->resources().AllocationOf(range), allocation);
+  });
 }
 
-absl::StatusOr<uint64_t> Session::AllocationOf(const void* address, size_t bytes) const {
-  RETURN_IF_ERROR(internal::CheckNotForked());
-  return impl_->resources().AllocationOf({reinterpret_cast<uintptr_t>(address), bytes});
+npulink_error* npulink_session_await_channels(npulink_session* session, const uint64_t* channels,
+                                              size_t count, int64_t patience_ms,
+                                              uint8_t* statuses) {
+  return Serve({session}, [&] {
+    ASSIGN_OR_RETURN(const auto ids, ArrayAt(reinterpret_cast<const ChannelId*>(channels), count));
+    RETURN_IF_ERROR(ArrayAt(statuses, count).status());
+    const milliseconds patience(std::clamp<int64_t>(patience_ms, 0, UINT32_MAX));
+    ASSIGN_OR_RETURN(const auto found, session->impl->channels().Await(ids, patience));
+    std::ranges::transform(found, statuses,
+                           [](ChannelStatus each) { return static_cast<uint8_t>(each); });
+    return absl::OkStatus();
+  });
 }
 
-absl::StatusOr<std::vector<ChannelStatus>> Session::AwaitChannels(
-    absl::Span<const ChannelId> channels, std::chrono::milliseconds patience) const {
-  RETURN_IF_ERROR(internal::CheckNotForked());
-  using std::chrono::milliseconds;
-  return impl_->channels().Await(channels,
-                                 std::clamp(patience, milliseconds(0), milliseconds(UINT32_MAX)));
+npulink_error* npulink_session_close_channels(npulink_session* session, const uint64_t* channels,
+                                              size_t count) {
+  return Serve({session}, [&] {
+    ASSIGN_OR_RETURN(const auto ids, ArrayAt(reinterpret_cast<const ChannelId*>(channels), count));
+    return session->impl->channels().Close(ids);
+  });
 }
 
-absl::Status Session::CloseChannels(absl::Span<const ChannelId> channels) const {
-  RETURN_IF_ERROR(internal::CheckNotForked());
-  return impl_->channels().Close(channels);
+npulink_error* npulink_private_check_not_forked() { return Serve({}, absl::OkStatus); }
+
+npulink_error* npulink_private_check_call(npulink_session* session, npulink_text vendor_call) {
+  const auto& refusals = session->impl->connection().refusals();
+  const auto refusal = refusals.find(std::string(View(vendor_call)));
+  if (refusal == refusals.end()) return nullptr;
+  return npulink_error_new(NPULINK_UNIMPLEMENTED, detail::Text(refusal->second));
 }
 
-}  // namespace npulink
+npulink_error* npulink_private_select_device(npulink_session* session, int device) {
+  return Serve({}, [&] { return session->impl->connection().exporter().SelectDevice(device); });
+}
+
+bool npulink_private_current_device(npulink_session* session, int* device) {
+  const std::optional<int> current = session->impl->connection().exporter().CurrentDevice();
+  if (current) *device = *current;
+  return current.has_value();
+}
+
+}  // extern "C"
+
+}  // namespace npulink::internal

@@ -1,4 +1,4 @@
-// The gRPC connection to the node's daemon. Only control.cc includes gRPC.
+// The gRPC connection to the node's daemon.
 
 #ifndef NPULINK_CLIENT_CORE_CONTROL_CONTROL_H_
 #define NPULINK_CLIENT_CORE_CONTROL_CONTROL_H_
@@ -12,10 +12,12 @@
 #include "absl/status/statusor.h"
 
 namespace google::protobuf {
-class Message;
+class MessageLite;
 }
 
 namespace npulink::internal {
+
+class GrpcChannel;
 
 inline constexpr std::chrono::milliseconds kControlTimeout{10'000};
 
@@ -31,24 +33,24 @@ class Control {
   const std::string& socket() const { return socket_; }
 
   // Calls the one method of npulink.v1 that takes this type of request. Thread-safe.
-  absl::Status Call(const google::protobuf::Message& request, google::protobuf::Message& response,
+  absl::Status Call(const google::protobuf::MessageLite& request,
+                    google::protobuf::MessageLite& response,
                     std::chrono::milliseconds timeout = kControlTimeout) const;
 
   // The same for a method that streams its responses. Calls `on_response` whenever `response` holds
   // the next one, until that returns false or the daemon ends the call.
-  absl::Status Watch(const google::protobuf::Message& request, google::protobuf::Message& response,
+  absl::Status Watch(const google::protobuf::MessageLite& request,
+                     google::protobuf::MessageLite& response,
                      const std::function<bool()>& on_response) const;
 
-  // Those of Call that are under way give kCancelled, and so do all later ones. Thread-safe.
+  // Calls that are under way give kCancelled, and so do all later ones. Thread-safe.
   void CancelCalls();
 
  private:
-  struct Stub;
-
-  Control(std::string socket, std::unique_ptr<Stub> stub);
+  Control(std::string socket, std::unique_ptr<GrpcChannel> channel);
 
   std::string socket_;
-  std::unique_ptr<Stub> stub_;
+  std::unique_ptr<GrpcChannel> channel_;
 };
 
 }  // namespace npulink::internal

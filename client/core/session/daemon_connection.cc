@@ -45,16 +45,16 @@ absl::Status EarlierCallUnanswered() {
 
 absl::StatusOr<std::shared_ptr<const DaemonConnection>> DaemonConnection::Connect(
     const std::string& socket) {
-  std::unique_ptr<Control> control;
-  {
-    // gRPC starts its threads here.
-    const base::SignalsBlocked blocked;
-    ASSIGN_OR_RETURN(control, Control::Connect(socket));
-  }
+  ASSIGN_OR_RETURN(std::unique_ptr<Control> control, Control::Connect(socket));
   absl::StatusOr<base::UniqueFd> descriptors =
       ipc::ConnectUnix(ipc::DescriptorSocketPath(control->socket()), SOCK_SEQPACKET);
   if (!descriptors.ok()) {
     const absl::Status& failure = descriptors.status();
+    if (absl::IsResourceExhausted(failure)) {
+      return absl::ResourceExhaustedError(
+          absl::StrCat("cannot reach npulinkd's second socket (", failure.message(),
+                       "); raise this process's limits, such as `ulimit -n`"));
+    }
     return absl::Status(
         absl::IsNotFound(failure) ? absl::StatusCode::kUnavailable : failure.code(),
         absl::StrCat("cannot reach npulinkd's second socket (", failure.message(),

@@ -35,7 +35,7 @@ class DaemonConnection {
   const Control& control() const { return *control_; }
   // Calls a method in this session's name.
   template <typename Request>
-  absl::Status Call(Request& request, google::protobuf::Message& response,
+  absl::Status Call(Request& request, google::protobuf::MessageLite& response,
                     std::chrono::milliseconds timeout = kControlTimeout) const {
     request.set_session(token_);
     absl::Status status = Explain(control_->Call(request, response, timeout));
@@ -45,7 +45,7 @@ class DaemonConnection {
 
   // The same, as one step of what may be a long clean-up.
   template <typename Request>
-  absl::Status CallToRelease(Request& request, google::protobuf::Message& response,
+  absl::Status CallToRelease(Request& request, google::protobuf::MessageLite& response,
                              std::chrono::milliseconds timeout) const {
     return cleanup_budget_.Bound(timeout, [&](Deadline deadline) {
       if (Clock::now() >= deadline && !HasEnded()) return EarlierCallUnanswered();

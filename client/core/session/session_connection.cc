@@ -62,11 +62,16 @@ SessionConnection::SessionConnection(std::string socket, const SharedRing& ring,
 
 absl::StatusOr<v1::AttachResponse> SessionConnection::Attach(const DaemonConnection& daemon,
                                                              bool returning) const {
-  const base::UniqueFd self(static_cast<int>(syscall(SYS_pidfd_open, getpid(), 0)));
-  if (!self.valid()) {
-    return absl::ErrnoToStatus(errno, "cannot open a pidfd, which needs Linux 5.3 or later");
+  // Linux has pidfds from 5.3, and a container's profile may forbid them.
+  constexpr long kPidfdOpen = 434;
+  const base::UniqueFd self(static_cast<int>(syscall(kPidfdOpen, getpid(), 0)));
+  std::vector<int> descriptors = {ring_.memory_fd(), ring_.doorbell_fd()};
+  if (self.valid()) {
+    descriptors.push_back(self.get());
+  } else {
+    RETURN_IF_ERROR(ipc::LockWhileAlive(ring_.memory_fd()));
   }
-  RETURN_IF_ERROR(daemon.SendForAttach({ring_.memory_fd(), ring_.doorbell_fd(), self.get()}));
+  RETURN_IF_ERROR(daemon.SendForAttach(descriptors));
 
   v1::AttachRequest request;
   request.set_protocol_version(ipc::kClientProtocolVersion);

@@ -46,7 +46,7 @@ class SessionConnection {
   absl::StatusOr<std::shared_ptr<const DaemonConnection>> AwaitDaemon(Deadline deadline) const;
 
   template <typename Request>
-  absl::Status Call(Request& request, google::protobuf::Message& response,
+  absl::Status Call(Request& request, google::protobuf::MessageLite& response,
                     std::chrono::milliseconds timeout) const {
     const Deadline deadline = Clock::now() + timeout;
     ASSIGN_OR_RETURN(const std::shared_ptr<const DaemonConnection> current, AwaitDaemon(deadline));

@@ -3,7 +3,6 @@
 #ifndef NPULINK_ENDPOINT_H_
 #define NPULINK_ENDPOINT_H_
 
-#include <atomic>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
@@ -23,11 +22,6 @@
 #include "npulink/session.h"
 
 namespace npulink {
-
-namespace internal {
-class Mailbox;
-struct TaskSpec;
-}  // namespace internal
 
 struct EndpointOptions {
   int device = 0;
@@ -98,12 +92,12 @@ class Endpoint {
   Endpoint(const Endpoint&) = delete;
   Endpoint& operator=(const Endpoint&) = delete;
   // Closes it, unless that has been done.
-  ~Endpoint();
+  ~Endpoint() { npulink_endpoint_release(handle_); }
 
   // Forces its links and channels closed, frees its name, and fences and unregisters its memory.
   // Calls that are under way fail, and so do later ones. Every call of this, from whichever thread,
   // returns only when the memory is fenced, or else with kDataLoss.
-  absl::Status Close();
+  absl::Status Close() { return detail::Take(npulink_endpoint_close(handle_)); }
 
   // Takes another name, or none. Refused while the endpoint has a link in any state.
   absl::Status Rename(const std::string& name);
@@ -169,23 +163,223 @@ class Endpoint {
   absl::StatusOr<Offer> StartOffer(const OfferOptions& options);
   absl::StatusOr<Operation> StartClaim(const ClaimOptions& options);
 
+  // The C API's handle lasts as long as this.
+  npulink_endpoint* handle() const { return handle_; }
+
  private:
-  friend class Stream;
-  friend class internal::Mailbox;
+  explicit Endpoint(npulink_endpoint* handle) : handle_(handle) {}
 
-  Endpoint(std::shared_ptr<internal::SessionImpl> impl, uint32_t id, bool last_piece_wins);
-
-  absl::Status CheckOpen() const;
-  absl::Status Run(internal::TaskSpec transfer, std::chrono::milliseconds timeout,
-                   std::string* reply = nullptr);
-  absl::StatusOr<Operation> Start(internal::TaskSpec transfer, const StartOptions& options);
-
-  std::shared_ptr<internal::SessionImpl> impl_;
-  uint32_t id_;
-  // Those that all its transfers have.
-  uint8_t task_flags_;
-  std::atomic<bool> closed_ = false;
+  npulink_endpoint* const handle_;
 };
+
+namespace detail {
+
+inline npulink_target ToC(const Target& target) {
+  return {std::visit([](auto id) { return static_cast<uint64_t>(id); }, target),
+          std::holds_alternative<ChannelId>(target)};
+}
+
+inline std::vector<npulink_link_target> ToC(absl::Span<const LinkTarget> targets) {
+  std::vector<npulink_link_target> list;
+  list.reserve(targets.size());
+  for (const LinkTarget& target : targets) {
+    list.push_back({sizeof(npulink_link_target), target.cluster_id, Text(target.name),
+                    static_cast<uint64_t>(target.link)});
+  }
+  return list;
+}
+
+}  // namespace detail
+
+inline absl::StatusOr<std::unique_ptr<Endpoint>> Endpoint::Open(const Session& session,
+                                                                const EndpointOptions& options) {
+  const npulink_endpoint_options given{
+      sizeof(given), options.cluster_id, detail::Text(options.name), options.device,
+      detail::Flag(options.last_piece_wins, NPULINK_ENDPOINT_LAST_PIECE_WINS)};
+  npulink_endpoint* handle = nullptr;
+  if (auto* error = npulink_endpoint_open(session.handle(), &given, &handle))
+    return detail::Take(error);
+  return std::unique_ptr<Endpoint>(new Endpoint(handle));
+}
+
+inline absl::Status Endpoint::Rename(const std::string& name) {
+  return detail::Take(npulink_endpoint_rename(handle_, detail::Text(name)));
+}
+
+inline absl::Status Endpoint::RegisterCache(uint64_t id, const CacheLayout& layout) {
+  const npulink_kv_layout contents =
+      layout.contents ? detail::ToC(*layout.contents) : npulink_kv_layout();
+  const npulink_cache_layout given{
+      sizeof(given),
+      layout.tensors.data(),
+      layout.tensors.size(),
+      layout.blocks,
+      layout.block_bytes,
+      layout.block_stride,
+      layout.contents ? &contents : nullptr,
+      detail::Flag(!layout.remote_accessible, NPULINK_CACHE_OFFERS_ONLY)};
+  return detail::Take(npulink_endpoint_register_cache(handle_, id, &given));
+}
+
+inline absl::StatusOr<RegionId> Endpoint::RegisterRegion(void* address, size_t bytes) {
+  return detail::Get<RegionId, uint64_t>(npulink_endpoint_register_region, handle_, address, bytes);
+}
+
+inline absl::Status Endpoint::UnregisterCache(uint64_t id) {
+  return detail::Take(npulink_endpoint_unregister_cache(handle_, id));
+}
+
+inline absl::Status Endpoint::UnregisterRegion(RegionId id) {
+  return detail::Take(npulink_endpoint_unregister_region(handle_, static_cast<uint64_t>(id)));
+}
+
+inline std::vector<LinkResult> Endpoint::LinkAll(absl::Span<const LinkTarget> targets,
+                                                 std::chrono::milliseconds timeout) {
+  std::vector<npulink_link_result> given(targets.size());
+  const absl::Status status = detail::Take(npulink_endpoint_link(
+      handle_, detail::ToC(targets).data(), targets.size(), timeout.count(), given.data()));
+  std::vector<LinkResult> results;
+  results.reserve(given.size());
+  for (const npulink_link_result& result : given) {
+    results.push_back({status.ok() ? detail::Take(result.error) : status, result.cluster_id,
+                       ChannelId{result.link}});
+  }
+  return results;
+}
+
+inline std::vector<absl::Status> Endpoint::Link(absl::Span<const LinkTarget> targets,
+                                                std::chrono::milliseconds timeout) {
+  std::vector<absl::Status> statuses;
+  statuses.reserve(targets.size());
+  for (LinkResult& result : LinkAll(targets, timeout)) statuses.push_back(std::move(result.status));
+  return statuses;
+}
+
+inline absl::StatusOr<uint64_t> Endpoint::LinkTo(const std::string& name,
+                                                 std::chrono::milliseconds timeout) {
+  const LinkTarget target{0, name, {}};
+  const LinkResult result = LinkAll({&target, 1}, timeout)[0];
+  if (result.status.ok() || absl::IsAlreadyExists(result.status)) return result.cluster_id;
+  return result.status;
+}
+
+inline absl::StatusOr<ChannelId> Endpoint::Resolve(Target target,
+                                                   std::chrono::milliseconds timeout) {
+  return detail::Get<ChannelId, uint64_t>(npulink_endpoint_resolve, handle_, detail::ToC(target),
+                                          timeout.count());
+}
+
+inline std::vector<absl::Status> Endpoint::Unlink(absl::Span<const LinkTarget> targets,
+                                                  UnlinkMode mode,
+                                                  std::chrono::milliseconds timeout) {
+  std::vector<npulink_error*> errors(targets.size());
+  const absl::Status status = detail::Take(
+      npulink_endpoint_unlink(handle_, detail::ToC(targets).data(), targets.size(),
+                              mode == UnlinkMode::kForce, timeout.count(), errors.data()));
+  std::vector<absl::Status> results;
+  results.reserve(errors.size());
+  for (npulink_error* error : errors) results.push_back(status.ok() ? detail::Take(error) : status);
+  return results;
+}
+
+inline absl::StatusOr<std::vector<ChannelId>> Endpoint::OpenChannels(
+    absl::Span<const ChannelOptions> channels, std::chrono::milliseconds timeout) {
+  std::vector<npulink_channel_options> given;
+  given.reserve(channels.size());
+  for (const ChannelOptions& each : channels) {
+    given.push_back(
+        {sizeof(npulink_channel_options), detail::Text(each.key), detail::Text(each.remote_ip),
+         each.regions ? reinterpret_cast<const uint64_t*>(each.regions->data()) : nullptr,
+         each.regions ? each.regions->size() : 0, each.signals,
+         detail::Flag(each.dials, NPULINK_CHANNEL_DIALS) |
+             detail::Flag(each.holds_cluster_id, NPULINK_CHANNEL_HOLDS_CLUSTER_ID) |
+             detail::Flag(each.regions.has_value(), NPULINK_CHANNEL_ONLY_REGIONS)});
+  }
+  std::vector<ChannelId> ids(channels.size());
+  if (auto* error =
+          npulink_endpoint_open_channels(handle_, given.data(), given.size(), timeout.count(),
+                                         reinterpret_cast<uint64_t*>(ids.data()))) {
+    return detail::Take(error);
+  }
+  return ids;
+}
+
+inline absl::Status Endpoint::CheckRemote(ChannelId channel, Range range,
+                                          std::chrono::milliseconds timeout) {
+  return detail::Take(npulink_endpoint_check_remote(
+      handle_, static_cast<uint64_t>(channel), {range.address, range.length}, timeout.count()));
+}
+
+inline absl::Status Endpoint::Pull(Target target, const Selection& remote_source,
+                                   const Selection& local_destination,
+                                   std::chrono::milliseconds timeout) {
+  const detail::CTransfer transfer(remote_source, local_destination, timeout);
+  return detail::Take(npulink_endpoint_pull(handle_, detail::ToC(target), transfer.get()));
+}
+
+inline absl::Status Endpoint::Push(Target target, const Selection& local_source,
+                                   const Selection& remote_destination,
+                                   std::chrono::milliseconds timeout) {
+  const detail::CTransfer transfer(local_source, remote_destination, timeout);
+  return detail::Take(npulink_endpoint_push(handle_, detail::ToC(target), transfer.get()));
+}
+
+inline absl::Status Endpoint::Copy(const Selection& source, const Selection& destination,
+                                   std::chrono::milliseconds timeout) {
+  return detail::Take(
+      npulink_endpoint_copy(handle_, detail::CTransfer(source, destination, timeout).get()));
+}
+
+inline absl::StatusOr<Operation> Endpoint::StartPull(Target target, const Selection& remote_source,
+                                                     const Selection& local_destination,
+                                                     const StartOptions& options) {
+  const detail::CTransfer transfer(remote_source, local_destination, options.timeout,
+                                   detail::Flag(options.checksum, NPULINK_TRANSFER_CHECKSUM));
+  return detail::Get<Operation, npulink_operation*>(npulink_endpoint_start_pull, handle_,
+                                                    detail::ToC(target), transfer.get());
+}
+
+inline absl::StatusOr<Operation> Endpoint::StartPush(Target target, const Selection& local_source,
+                                                     const Selection& remote_destination,
+                                                     const StartOptions& options) {
+  const detail::CTransfer transfer(local_source, remote_destination, options.timeout,
+                                   detail::Flag(options.checksum, NPULINK_TRANSFER_CHECKSUM));
+  return detail::Get<Operation, npulink_operation*>(npulink_endpoint_start_push, handle_,
+                                                    detail::ToC(target), transfer.get());
+}
+
+inline absl::StatusOr<Offer> Endpoint::StartOffer(const OfferOptions& options) {
+  const detail::KvCaches caches(options.caches);
+  const npulink_offer_options given{
+      sizeof(given),
+      detail::Text(options.key),
+      caches.list.data(),
+      caches.list.size(),
+      options.blocks.data(),
+      options.blocks.size(),
+      options.lease.count(),
+      options.ready_layers.value_or(0),
+      detail::Flag(options.ready_layers.has_value(), NPULINK_OFFER_LAYER_BY_LAYER)};
+  return detail::Get<Offer, npulink_operation*>(npulink_endpoint_start_offer, handle_, &given);
+}
+
+inline absl::StatusOr<Operation> Endpoint::StartClaim(const ClaimOptions& options) {
+  const detail::KvCaches caches(options.caches);
+  const npulink_claim_options given{sizeof(given),
+                                    detail::Text(options.key),
+                                    options.sources.data(),
+                                    options.sources.size(),
+                                    reinterpret_cast<const uint64_t*>(options.links.data()),
+                                    options.links.size(),
+                                    caches.list.data(),
+                                    caches.list.size(),
+                                    options.blocks.data(),
+                                    options.blocks.size(),
+                                    options.skipped_blocks,
+                                    options.timeout.count(),
+                                    detail::Flag(options.checksum, NPULINK_CLAIM_CHECKSUM)};
+  return detail::Get<Operation, npulink_operation*>(npulink_endpoint_start_claim, handle_, &given);
+}
 
 }  // namespace npulink
 

@@ -90,12 +90,45 @@ class Offer : public Operation {
  public:
   // Lets claims read the first `layers` layers. It never takes one back, and does nothing to an
   // offer that has ended.
-  absl::Status SetReady(uint32_t layers) const;
+  absl::Status SetReady(uint32_t layers) const {
+    return detail::Take(npulink_offer_set_ready(handle(), layers));
+  }
 
- private:
-  friend class Endpoint;
-  explicit Offer(std::shared_ptr<internal::OperationState> state) : Operation(std::move(state)) {}
+  // Takes the handle over.
+  explicit Offer(npulink_operation* handle) : Operation(handle) {}
 };
+
+namespace detail {
+
+inline npulink_kv_layout ToC(const KvLayout& layout) {
+  return {sizeof(npulink_kv_layout),
+          Text(layout.element_type),
+          layout.element_bytes,
+          layout.layers,
+          layout.tensors_per_layer,
+          layout.kv_heads,
+          layout.head_size,
+          layout.block_tokens,
+          layout.tp_size,
+          layout.tp_rank,
+          Flag(layout.heads_first, NPULINK_LAYOUT_HEADS_FIRST)};
+}
+
+// It borrows from the caches that it was made of.
+struct KvCaches {
+  explicit KvCaches(const std::vector<KvCache>& caches) {
+    layouts.reserve(caches.size());
+    for (const KvCache& cache : caches) {
+      list.push_back(
+          {sizeof(npulink_kv_cache), cache.id, &layouts.emplace_back(ToC(cache.layout))});
+    }
+  }
+
+  std::vector<npulink_kv_layout> layouts;
+  std::vector<npulink_kv_cache> list;
+};
+
+}  // namespace detail
 
 }  // namespace npulink
 

@@ -37,16 +37,12 @@
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "npulink/channel.h"
+#include "npulink/detail/c_api.h"
 
 namespace npulink {
 
-namespace internal {
-class SessionImpl;
-struct SessionAccess;
-}  // namespace internal
-
 // Stands for host memory where a device id is due.
-inline constexpr int kHostMemory = -1;
+inline constexpr int kHostMemory = NPULINK_HOST_MEMORY;
 
 struct DeviceInfo {
   int id = 0;
@@ -66,8 +62,8 @@ class Session {
   static absl::StatusOr<Session> Default();
 
   // Those of the node; or those that $ASCEND_RT_VISIBLE_DEVICES lists, numbered from 0.
-  const std::vector<DeviceInfo>& devices() const;
-  const std::string& soc_name() const;
+  const std::vector<DeviceInfo>& devices() const { return state_->devices; }
+  const std::string& soc_name() const { return state_->soc_name; }
 
   // Memory that the daemon moves without a staging copy, aligned to 64 bytes. On the ascend
   // driver, the CPU cannot address device memory.
@@ -92,15 +88,76 @@ class Session {
   // An unknown id is fine.
   absl::Status CloseChannels(absl::Span<const ChannelId> channels) const;
 
+  // The C API's handle lasts as long as any copy of this.
+  npulink_session* handle() const { return state_->handle.get(); }
+
  private:
-  friend class Context;
-  friend class Endpoint;
-  friend struct internal::SessionAccess;
+  struct State {
+    std::unique_ptr<npulink_session, void (*)(npulink_session*)> handle;
+    std::vector<DeviceInfo> devices;
+    std::string soc_name;
+  };
 
-  explicit Session(std::shared_ptr<internal::SessionImpl> impl);
+  explicit Session(npulink_session* handle);
 
-  std::shared_ptr<internal::SessionImpl> impl_;
+  std::shared_ptr<const State> state_;
 };
+
+inline Session::Session(npulink_session* handle) {
+  State state{{handle, npulink_session_release}, {}, npulink_session_soc_name(handle)};
+  size_t count = 0;
+  const npulink_device* const devices = npulink_session_devices(handle, &count);
+  for (const npulink_device& device : absl::MakeConstSpan(devices, count)) {
+    state.devices.push_back({device.id, device.physical_id, device.total_bytes});
+  }
+  state_ = std::make_shared<const State>(std::move(state));
+}
+
+inline absl::StatusOr<Session> Session::Attach(const std::string& socket) {
+  npulink_session* handle = nullptr;
+  if (auto* error = npulink_session_attach(detail::Text(socket), &handle))
+    return detail::Take(error);
+  return Session(handle);
+}
+
+inline absl::StatusOr<Session> Session::Default() {
+  npulink_session* handle = nullptr;
+  if (auto* error = npulink_session_default(&handle)) return detail::Take(error);
+  static const Session* const session = new Session(handle);
+  return *session;
+}
+
+inline absl::StatusOr<void*> Session::Allocate(int device, size_t bytes) const {
+  return detail::Get<void*>(npulink_session_allocate, handle(), device, bytes);
+}
+
+inline absl::StatusOr<uint64_t> Session::FreeBytes(int device) const {
+  return detail::Get<uint64_t>(npulink_session_free_bytes, handle(), device);
+}
+
+inline absl::Status Session::Free(void* address) const {
+  return detail::Take(npulink_session_free(handle(), address));
+}
+
+inline absl::StatusOr<uint64_t> Session::AllocationOf(const void* address, size_t bytes) const {
+  return detail::Get<uint64_t>(npulink_session_allocation_of, handle(), address, bytes);
+}
+
+inline absl::StatusOr<std::vector<ChannelStatus>> Session::AwaitChannels(
+    absl::Span<const ChannelId> channels, std::chrono::milliseconds patience) const {
+  std::vector<ChannelStatus> statuses(channels.size());
+  if (auto* error = npulink_session_await_channels(
+          handle(), reinterpret_cast<const uint64_t*>(channels.data()), channels.size(),
+          patience.count(), reinterpret_cast<uint8_t*>(statuses.data()))) {
+    return detail::Take(error);
+  }
+  return statuses;
+}
+
+inline absl::Status Session::CloseChannels(absl::Span<const ChannelId> channels) const {
+  return detail::Take(npulink_session_close_channels(
+      handle(), reinterpret_cast<const uint64_t*>(channels.data()), channels.size()));
+}
 
 }  // namespace npulink
 

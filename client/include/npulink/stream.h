@@ -25,12 +25,6 @@
 
 namespace npulink {
 
-namespace internal {
-class ContextState;
-class EventState;
-class StreamState;
-}  // namespace internal
-
 // As a time-out: wait for as long as the daemon lives.
 inline constexpr std::chrono::milliseconds kForever = std::chrono::milliseconds::max();
 
@@ -52,7 +46,7 @@ struct TaskFailure {
 };
 
 // Tells a task's failure from that of the call which reported it.
-std::optional<TaskFailure> FailedTask(const absl::Status& status);
+inline std::optional<TaskFailure> FailedTask(const absl::Status& status);
 
 class Event;
 class Stream;
@@ -75,14 +69,18 @@ class Context {
   // Runs on a thread of the library, once for each task that fails and before that is reported.
   void OnFailure(std::function<void(const absl::Status&)> handler) const;
 
-  bool operator==(const Context& other) const { return state_ == other.state_; }
+  bool operator==(const Context& other) const {
+    return npulink_context_equal(handle(), other.handle());
+  }
+
+  // The C API's handle lasts as long as any copy of this.
+  npulink_context* handle() const { return handle_.get(); }
+
+  // Takes the handle over.
+  explicit Context(npulink_context* handle) : handle_(handle, npulink_context_release) {}
 
  private:
-  friend class Event;
-  friend class Stream;
-  explicit Context(std::shared_ptr<internal::ContextState> state) : state_(std::move(state)) {}
-
-  std::shared_ptr<internal::ContextState> state_;
+  std::shared_ptr<npulink_context> handle_;
 };
 
 // A point in a stream. Each Record moves it; a wait is for the latest Record before it was asked.
@@ -94,12 +92,14 @@ class Event {
   // When the stream got there, or nothing if it has not yet.
   absl::StatusOr<std::optional<std::chrono::steady_clock::time_point>> Query() const;
 
- private:
-  friend class Context;
-  friend class Stream;
-  explicit Event(std::shared_ptr<internal::EventState> state) : state_(std::move(state)) {}
+  // The C API's handle lasts as long as any copy of this.
+  npulink_event* handle() const { return handle_.get(); }
 
-  std::shared_ptr<internal::EventState> state_;
+  // Takes the handle over.
+  explicit Event(npulink_event* handle) : handle_(handle, npulink_event_release) {}
+
+ private:
+  std::shared_ptr<npulink_event> handle_;
 };
 
 // The other end of a transfer.
@@ -187,12 +187,204 @@ class Stream {
   // that has begun runs to its end. The stream stays usable. A silent daemon gets two seconds.
   absl::Status Abort() const;
 
- private:
-  friend class Context;
-  explicit Stream(std::shared_ptr<internal::StreamState> state) : state_(std::move(state)) {}
+  // The C API's handle lasts as long as any copy of this.
+  npulink_stream* handle() const { return handle_.get(); }
 
-  std::shared_ptr<internal::StreamState> state_;
+  // Takes the handle over.
+  explicit Stream(npulink_stream* handle) : handle_(handle, npulink_stream_release) {}
+
+ private:
+  std::shared_ptr<npulink_stream> handle_;
 };
+
+namespace detail {
+
+class CReduction {
+ public:
+  explicit CReduction(const std::optional<Reduction>& reduction) {
+    if (reduction) {
+      value_ = {static_cast<uint8_t>(reduction->operation),
+                static_cast<uint8_t>(reduction->element)};
+    }
+  }
+
+  const npulink_reduction* get() const { return value_ ? &*value_ : nullptr; }
+
+ private:
+  std::optional<npulink_reduction> value_;
+};
+
+template <typename Function>
+absl::Status QueueTransfer(Function function, const Stream& stream, const Remote& remote,
+                           const Selection& source, const Selection& destination,
+                           const TransferOptions& options) {
+  const CTransfer transfer(source, destination, options.timeout,
+                           Flag(options.overlap, NPULINK_TRANSFER_OVERLAP) |
+                               Flag(options.chained, NPULINK_TRANSFER_CHAINED));
+  return Take(function(stream.handle(), remote.endpoint.handle(), ToC(remote.target),
+                       transfer.get(), CReduction(options.reduction).get()));
+}
+
+}  // namespace detail
+
+inline std::optional<TaskFailure> FailedTask(const absl::Status& status) {
+  npulink_task_failure failure{};
+  if (!npulink_error_failed_task(detail::ToError(status).get(), &failure)) return std::nullopt;
+  return TaskFailure{static_cast<TaskFailure::Kind>(failure.kind), failure.stream, failure.task};
+}
+
+inline absl::StatusOr<Context> Context::Create(const Session& session, int device) {
+  return detail::Get<Context, npulink_context*>(npulink_context_create, session.handle(), device);
+}
+
+inline int Context::device() const { return npulink_context_device(handle()); }
+
+inline Stream Context::default_stream() const {
+  return Stream(npulink_context_default_stream(handle()));
+}
+
+inline absl::StatusOr<Stream> Context::CreateStream(int priority) const {
+  return detail::Get<Stream, npulink_stream*>(npulink_context_create_stream, handle(), priority);
+}
+
+inline Event Context::CreateEvent() const { return Event(npulink_context_create_event(handle())); }
+
+inline absl::Status Context::Synchronize(std::chrono::milliseconds timeout) const {
+  return detail::Take(npulink_context_synchronize(handle(), timeout.count()));
+}
+
+inline absl::Status Context::Recover() const {
+  return detail::Take(npulink_context_recover(handle()));
+}
+
+inline void Context::OnFailure(std::function<void(const absl::Status&)> handler) const {
+  using Handler = decltype(handler);
+  if (handler == nullptr) return npulink_context_on_failure(handle(), nullptr, nullptr, nullptr);
+  const auto run = [](void* data, const npulink_error* error) noexcept {
+    (*static_cast<Handler*>(data))(detail::ToStatus(error));
+  };
+  npulink_context_on_failure(handle(), run, new Handler(std::move(handler)),
+                             detail::Dispose<Handler>);
+}
+
+inline Context Event::context() const { return Context(npulink_event_context(handle())); }
+
+inline absl::Status Event::Synchronize(std::chrono::milliseconds timeout) const {
+  return detail::Take(npulink_event_synchronize(handle(), timeout.count()));
+}
+
+inline absl::StatusOr<std::optional<std::chrono::steady_clock::time_point>> Event::Query() const {
+  using Time = std::chrono::steady_clock::time_point;
+  bool reached = false;
+  int64_t time_ns = 0;
+  if (auto* error = npulink_event_query(handle(), &reached, &time_ns)) return detail::Take(error);
+  return reached ? std::optional(Time(std::chrono::nanoseconds(time_ns))) : std::nullopt;
+}
+
+inline uint32_t Stream::id() const { return npulink_stream_id(handle()); }
+
+inline int Stream::priority() const { return npulink_stream_priority(handle()); }
+
+inline Context Stream::context() const { return Context(npulink_stream_context(handle())); }
+
+inline absl::Status Stream::SetFailureMode(FailureMode mode) const {
+  return detail::Take(npulink_stream_set_failure_mode(handle(), static_cast<int>(mode)));
+}
+
+inline absl::StatusOr<FailureMode> Stream::failure_mode() const {
+  return detail::Get<FailureMode, int>(npulink_stream_failure_mode, handle());
+}
+
+inline absl::Status Stream::Copy(void* destination, const void* source, size_t bytes,
+                                 std::optional<Reduction> reduction) const {
+  return detail::Take(npulink_stream_copy(handle(), destination, source, bytes,
+                                          detail::CReduction(reduction).get()));
+}
+
+inline absl::Status Stream::Fill(void* destination, uint8_t value, size_t bytes) const {
+  return detail::Take(npulink_stream_fill(handle(), destination, value, bytes));
+}
+
+inline absl::Status Stream::WriteValue(uint64_t* word, uint64_t value) const {
+  return detail::Take(npulink_stream_write_value(handle(), word, value));
+}
+
+inline absl::Status Stream::AddValue(uint64_t* word, uint64_t value) const {
+  return detail::Take(npulink_stream_add_value(handle(), word, value));
+}
+
+inline absl::Status Stream::WaitValue(const uint64_t* word, Comparison comparison, uint64_t value,
+                                      std::chrono::milliseconds timeout) const {
+  return detail::Take(npulink_stream_wait_value(handle(), word, static_cast<int>(comparison), value,
+                                                timeout.count()));
+}
+
+inline absl::Status Stream::Pull(const Remote& remote, const Selection& remote_source,
+                                 const Selection& local_destination,
+                                 const TransferOptions& options) const {
+  return detail::QueueTransfer(npulink_stream_pull, *this, remote, remote_source, local_destination,
+                               options);
+}
+
+inline absl::Status Stream::Push(const Remote& remote, const Selection& local_source,
+                                 const Selection& remote_destination,
+                                 const TransferOptions& options) const {
+  return detail::QueueTransfer(npulink_stream_push, *this, remote, local_source, remote_destination,
+                               options);
+}
+
+inline absl::Status Stream::Signal(const Endpoint& endpoint, ChannelId channel,
+                                   uint32_t index) const {
+  return detail::Take(
+      npulink_stream_signal(handle(), endpoint.handle(), static_cast<uint64_t>(channel), index));
+}
+
+inline absl::Status Stream::WaitSignal(const Endpoint& endpoint, ChannelId channel, uint32_t index,
+                                       std::chrono::milliseconds timeout) const {
+  return detail::Take(npulink_stream_wait_signal(
+      handle(), endpoint.handle(), static_cast<uint64_t>(channel), index, timeout.count()));
+}
+
+inline absl::Status Stream::Record(const Event& event) const {
+  return detail::Take(npulink_stream_record(handle(), event.handle()));
+}
+
+inline absl::Status Stream::Wait(const Event& event) const {
+  return detail::Take(npulink_stream_wait(handle(), event.handle()));
+}
+
+inline absl::Status Stream::Call(std::function<absl::Status()> function) const {
+  if (function == nullptr) return Defer(nullptr);
+  return Defer([call = std::move(function)](const Resume& resume) mutable {
+    // What the function holds is released before the stream goes on.
+    absl::Status result = std::exchange(call, nullptr)();
+    resume(std::move(result));
+  });
+}
+
+inline absl::Status Stream::Defer(std::function<void(Resume)> function) const {
+  using Function = decltype(function);
+  if (function == nullptr)
+    return detail::Take(npulink_stream_defer(handle(), nullptr, nullptr, nullptr));
+  const auto run = [](void* data, npulink_resume* resume) noexcept {
+    const std::shared_ptr<npulink_resume> held(resume, npulink_resume_release);
+    (*static_cast<Function*>(data))([held](const absl::Status& result) {
+      npulink_resume_finish(held.get(), detail::ToError(result).get());
+    });
+  };
+  return detail::Take(npulink_stream_defer(handle(), run, new Function(std::move(function)),
+                                           detail::Dispose<Function>));
+}
+
+inline absl::Status Stream::Synchronize(std::chrono::milliseconds timeout) const {
+  return detail::Take(npulink_stream_synchronize(handle(), timeout.count()));
+}
+
+inline absl::StatusOr<bool> Stream::Query() const {
+  return detail::Get<bool>(npulink_stream_query, handle());
+}
+
+inline absl::Status Stream::Abort() const { return detail::Take(npulink_stream_abort(handle())); }
 
 }  // namespace npulink
 

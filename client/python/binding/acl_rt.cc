@@ -1,18 +1,16 @@
 // The module acl.rt. acl/rt.pyi has its types.
 
-#include <pybind11/pybind11.h>
-
 #include <algorithm>
 #include <cstdint>
 #include <limits>
+#include <map>
 #include <string>
 #include <type_traits>
 #include <utility>
 
 #include "acl/acl.h"
 #include "client/python/binding/interpreter.h"
-
-namespace py = pybind11;
+#include "client/python/binding/module.h"
 
 namespace npulink::python {
 namespace {
@@ -37,26 +35,17 @@ struct Int {
 };
 
 }  // namespace
-}  // namespace npulink::python
 
 template <>
-struct pybind11::detail::type_caster<npulink::python::Int> {
-  PYBIND11_TYPE_CASTER(npulink::python::Int, const_name("int"));
-
-  bool load(handle source, bool /*convert*/) {
-    const auto number = reinterpret_steal<object>(PyNumber_Index(source.ptr()));
-    if (!number) {
-      PyErr_Clear();
-      return false;
-    }
+struct Convert<Int> {
+  static Int From(PyObject* object) {
     int overflow = 0;
-    value.value = PyLong_AsLongLongAndOverflow(number.ptr(), &overflow);
-    if (overflow != 0) value.value = overflow > 0 ? INT64_MAX : INT64_MIN;
-    return true;
+    const int64_t value =
+        PyLong_AsLongLongAndOverflow(Object::Take(PyNumber_Index(object)).get(), &overflow);
+    return {overflow == 0 ? value : overflow > 0 ? INT64_MAX : INT64_MIN};
   }
 };
 
-namespace npulink::python {
 namespace {
 
 template <typename>
@@ -84,67 +73,68 @@ Result Unlocked(Result (*function)(Parameters...), Arguments... arguments) {
 // These three define a Python function for a C function that takes only numbers and handles, and
 // whose result pointer is absent, first or last.
 template <typename Result, typename... Inputs>
-void Plain(py::module_& module, const char* name, Result (*function)(Inputs...)) {
-  module.def(name, [function](IntFor<Inputs>... inputs) {
+void Plain(const Object& module, const char* name, Result (*function)(Inputs...)) {
+  Define(module, name, [function](IntFor<Inputs>... inputs) {
     return Unlocked(function, inputs.template As<Inputs>()...);
   });
 }
 
 template <typename Output, typename... Inputs>
-void ResultFirst(py::module_& module, const char* name, aclError (*function)(Output*, Inputs...)) {
-  module.def(name, [function](IntFor<Inputs>... inputs) {
+void ResultFirst(const Object& module, const char* name, aclError (*function)(Output*, Inputs...)) {
+  Define(module, name, [function](IntFor<Inputs>... inputs) {
     Output output{};
     const aclError code = Unlocked(function, &output, inputs.template As<Inputs>()...);
-    return py::make_tuple(ToPython(output), code);
+    return std::tuple(ToPython(output), code);
   });
 }
 
 template <typename Output>
-void ResultLast(py::module_& module, const char* name, aclError (*function)(void*, Output*)) {
-  module.def(name, [function](Int handle) {
+void ResultLast(const Object& module, const char* name, aclError (*function)(void*, Output*)) {
+  Define(module, name, [function](Int handle) {
     Output output{};
     const aclError code = Unlocked(function, handle.As<void*>(), &output);
-    return py::make_tuple(ToPython(output), code);
+    return std::tuple(ToPython(output), code);
   });
 }
 
 // A message may have been cut in the middle of a character.
-py::object TextOrNone(const char* text) {
-  return text == nullptr ? py::none() : py::bytes(text).attr("decode")("utf-8", "replace");
+Object TextOrNone(const char* text) {
+  return text == nullptr ? Object() : Object::Bytes(text).Attribute("decode")("utf-8", "replace");
 }
 
 // Takes over both references. There is no caller to raise an exception in.
 void CallAndRelease(PyObject* function, PyObject* argument) {
-  PyObject* const result = PyObject_CallOneArg(function, argument);
+  PyObject* const result = PyObject_CallFunctionObjArgs(function, argument, nullptr);
   if (result == nullptr) PyErr_WriteUnraisable(function);
   Py_XDECREF(result);
   Py_DECREF(function);
   Py_DECREF(argument);
 }
 
-aclError LaunchCallback(const py::function& function, const py::object& data, Int type,
-                        Int stream) {
+aclError LaunchCallback(const Object& function, const Object& data, Int type, Int stream) {
+  if (PyCallable_Check(function.get()) == 0)
+    Raise(PyExc_TypeError, "the callback must be callable");
   const aclrtCallback run = [](void* pair) {
     WithLock([&] {
       PyObject* const callee = Py_NewRef(PyTuple_GetItem(static_cast<PyObject*>(pair), 0));
       PyObject* const argument = Py_NewRef(PyTuple_GetItem(static_cast<PyObject*>(pair), 1));
-      Py_DECREF(pair);
+      Py_DECREF(static_cast<PyObject*>(pair));
       CallAndRelease(callee, argument);
     });
   };
-  const py::handle pair = py::make_tuple(function, data).release();
-  const aclError code = Unlocked(aclrtLaunchCallback, run, pair.ptr(),
-                                 type.As<aclrtCallbackBlockType>(), stream.As<void*>());
-  if (code != ACL_SUCCESS) pair.dec_ref();
+  PyObject* const pair = Object::Of(std::pair(function, data)).release();
+  const aclError code = Unlocked(aclrtLaunchCallback, run, pair, type.As<aclrtCallbackBlockType>(),
+                                 stream.As<void*>());
+  if (code != ACL_SUCCESS) Py_DECREF(pair);
   return code;
 }
 
 // Guarded by the interpreter lock.
 PyObject* exception_callback = nullptr;
 
-aclError SetExceptionCallback(const py::object& function) {
-  if (!function.is_none() && PyCallable_Check(function.ptr()) == 0) {
-    throw py::type_error("the callback must be callable, or None");
+aclError SetExceptionCallback(const Object& function) {
+  if (!function.is_none() && PyCallable_Check(function.get()) == 0) {
+    Raise(PyExc_TypeError, "the callback must be callable, or None");
   }
   const aclrtExceptionInfoCallback run = [](aclrtExceptionInfo* info) {
     WithLock([&] {
@@ -152,8 +142,8 @@ aclError SetExceptionCallback(const py::object& function) {
       CallAndRelease(Py_NewRef(exception_callback), PyLong_FromVoidPtr(info));
     });
   };
-  const auto previous = py::reinterpret_steal<py::object>(
-      std::exchange(exception_callback, function.is_none() ? nullptr : Py_NewRef(function.ptr())));
+  Py_XDECREF(
+      std::exchange(exception_callback, function.is_none() ? nullptr : Py_NewRef(function.get())));
   return aclrtSetExceptionInfoCallback(function.is_none() ? nullptr : run);
 }
 
@@ -174,15 +164,14 @@ const char* MemberOf(aclrtStreamAttr attribute) {
   return nullptr;
 }
 
-aclError SetStreamAttribute(Int stream, Int number, const py::dict& members) {
+aclError SetStreamAttribute(Int stream, Int number, const Object& members) {
   const auto attribute = number.As<aclrtStreamAttr>();
   const char* const member = MemberOf(attribute);
-  const bool given = member != nullptr && members.contains(member);
+  if (!PyDict_Check(members.get())) Raise(PyExc_TypeError, "the value must be a dict");
+  const bool given = member != nullptr && PyMapping_HasKeyString(members.get(), member) != 0;
   aclrtStreamAttrValue value{};
   if (given) {
-    py::detail::make_caster<Int> caster;
-    if (!caster.load(members[member], true)) throw py::type_error("the value must be an int");
-    const Int content = py::detail::cast_op<Int>(caster);
+    const Int content = members[member].As<Int>();
     if (attribute == ACL_STREAM_ATTR_FAILURE_MODE) {
       value.failureMode = content.As<uint64_t>();
     } else {
@@ -193,35 +182,33 @@ aclError SetStreamAttribute(Int stream, Int number, const py::dict& members) {
                   given || member == nullptr ? &value : nullptr);
 }
 
-py::tuple GetStreamAttribute(Int stream, Int number) {
+auto GetStreamAttribute(Int stream, Int number) {
   const auto attribute = number.As<aclrtStreamAttr>();
   aclrtStreamAttrValue value{};
   const aclError code = Unlocked(aclrtGetStreamAttribute, stream.As<void*>(), attribute, &value);
-  const py::dict members;
+  std::map<std::string, uint64_t> members;
   if (code == ACL_SUCCESS) {
     members[MemberOf(attribute)] =
         attribute == ACL_STREAM_ATTR_FAILURE_MODE ? value.failureMode : value.reserve[0];
   }
-  return py::make_tuple(members, code);
+  return std::tuple(members, code);
 }
 
-py::tuple GetMemInfo(Int attribute) {
+auto GetMemInfo(Int attribute) {
   size_t free = 0;
   size_t total = 0;
   const aclError code = Unlocked(aclrtGetMemInfo, attribute.As<aclrtMemAttr>(), &free, &total);
-  return py::make_tuple(free, total, code);
+  return std::tuple(free, total, code);
 }
 
-}  // namespace
-
-PYBIND11_MODULE(rt, m) {
-  py::module_::import("atexit").attr("register")(py::cpp_function(StopCallbacks));
+void DefineRt(const Object& m) {
+  StopCallbacksAtExit();
 
   // The package itself offers these.
-  m.def("_init", [](const std::string& path) { return Unlocked(aclInit, path.c_str()); });
+  Define(m, "_init", [](const std::string& path) { return Unlocked(aclInit, path.c_str()); });
   Plain(m, "_finalize", aclFinalize);
-  m.def("_get_soc_name", [] { return TextOrNone(Unlocked(aclrtGetSocName)); });
-  m.def("_get_recent_err_msg", [] { return TextOrNone(aclGetRecentErrMsg()); });
+  Define(m, "_get_soc_name", [] { return TextOrNone(Unlocked(aclrtGetSocName)); });
+  Define(m, "_get_recent_err_msg", [] { return TextOrNone(aclGetRecentErrMsg()); });
 
   Plain(m, "set_device", aclrtSetDevice);
   Plain(m, "reset_device", aclrtResetDevice);
@@ -246,8 +233,8 @@ PYBIND11_MODULE(rt, m) {
   Plain(m, "stream_wait_event", aclrtStreamWaitEvent);
   ResultLast(m, "stream_query", aclrtStreamQuery);
   ResultLast(m, "stream_get_id", aclrtStreamGetId);
-  m.def("set_stream_attribute", SetStreamAttribute);
-  m.def("get_stream_attribute", GetStreamAttribute);
+  Define(m, "set_stream_attribute", SetStreamAttribute);
+  Define(m, "get_stream_attribute", GetStreamAttribute);
 
   ResultFirst(m, "create_event", aclrtCreateEvent);
   ResultFirst(m, "create_event_with_flag", aclrtCreateEventWithFlag);
@@ -266,21 +253,25 @@ PYBIND11_MODULE(rt, m) {
   Plain(m, "memcpy_async", aclrtMemcpyAsync);
   Plain(m, "memset", aclrtMemset);
   Plain(m, "memset_async", aclrtMemsetAsync);
-  m.def("get_mem_info", GetMemInfo);
+  Define(m, "get_mem_info", GetMemInfo);
 
-  m.def("launch_callback", LaunchCallback);
+  Define(m, "launch_callback", LaunchCallback);
   Plain(m, "subscribe_report", aclrtSubscribeReport);
   Plain(m, "unsubscribe_report", aclrtUnSubscribeReport);
   Plain(m, "process_report", aclrtProcessReport);
 
   Plain(m, "get_last_error", aclrtGetLastError);
   Plain(m, "peek_at_last_error", aclrtPeekAtLastError);
-  m.def("set_exception_info_callback", SetExceptionCallback);
+  Define(m, "set_exception_info_callback", SetExceptionCallback);
   Plain(m, "get_task_id_from_exception_info", aclrtGetTaskIdFromExceptionInfo);
   Plain(m, "get_stream_id_from_exception_info", aclrtGetStreamIdFromExceptionInfo);
   Plain(m, "get_thread_id_from_exception_info", aclrtGetThreadIdFromExceptionInfo);
   Plain(m, "get_device_id_from_exception_info", aclrtGetDeviceIdFromExceptionInfo);
   Plain(m, "get_error_code_from_exception_info", aclrtGetErrorCodeFromExceptionInfo);
 }
+
+}  // namespace
+
+PyMODINIT_FUNC PyInit_rt() { return NewModule("acl.rt", DefineRt); }
 
 }  // namespace npulink::python

@@ -10,6 +10,8 @@
 #include <exception>
 #include <thread>
 
+#include "client/python/binding/module.h"
+
 namespace npulink::python {
 namespace {
 
@@ -56,11 +58,15 @@ void WithLock(absl::FunctionRef<void()> body) {
   });
 }
 
-void StopCallbacks() {
-  callbacks_stopped = true;
-  WithoutLock([] {
-    while (entering > 0) std::this_thread::sleep_for(std::chrono::milliseconds(1));
-  });
+void StopCallbacksAtExit() {
+  const auto stop = [](PyObject* /*arguments*/) {
+    callbacks_stopped = true;
+    WithoutLock([] {
+      while (entering > 0) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    });
+    return Object();
+  };
+  Object::Import("atexit").Attribute("register")(NewFunction("stop_callbacks", stop));
 }
 
 }  // namespace npulink::python

@@ -13,12 +13,12 @@ namespace npulink::python {
 // For a thread that holds the lock. `body` must not touch Python.
 void WithoutLock(absl::FunctionRef<void()> body);
 
-// For any thread that does not hold it. Does nothing after StopCallbacks. While `body` runs Python
+// For any thread. It does nothing once Python has begun to exit. While `body` runs Python
 // code, it must own nothing with a destructor.
 void WithLock(absl::FunctionRef<void()> body);
 
-// A module that uses WithLock registers this with Python's atexit.
-void StopCallbacks();
+// A module that uses WithLock calls this when it is imported.
+void StopCallbacksAtExit();
 
 }  // namespace npulink::python
 

@@ -1,8 +1,5 @@
 // The module llm_datadist._engine. llm_datadist/_engine.pyi has its types.
 
-#include <pybind11/pybind11.h>
-#include <pybind11/stl.h>
-
 #include <chrono>
 #include <cstdint>
 #include <map>
@@ -20,9 +17,8 @@
 #include "client/cann/datadist/engine.h"
 #include "client/cann/datadist/options.h"
 #include "client/python/binding/interpreter.h"
+#include "client/python/binding/module.h"
 #include "proto/base/status_macros.h"
-
-namespace py = pybind11;
 
 namespace npulink::python {
 namespace {
@@ -48,11 +44,10 @@ datadist::Route RouteOf(const RoutePair& pair) { return {pair.first, ChannelId{p
 void Check(const absl::Status& status, Step step = Step::kOther) {
   if (status.ok()) return;
   cann::SetLastError("llm_datadist", status.message());
-  const py::object error = py::module_::import("llm_datadist.status")
-                               .attr("_from_engine")(datadist::VendorCode(status, step),
-                                                     py::bytes(std::string(status.message())));
-  PyErr_SetObject(py::type::handle_of(error).ptr(), error.ptr());
-  throw py::error_already_set();
+  Object::Import("llm_datadist.status")
+      .Attribute("_from_engine")(datadist::VendorCode(status, step),
+                                 Object::Bytes(status.message()))
+      .Throw();
 }
 
 datadist::Options OptionsOf(const TextOptions& texts) {
@@ -73,16 +68,16 @@ std::vector<llm_datadist::IpInfo> IpInfosOf(const Addresses& addresses) {
 }
 
 // An engine that Close can take away while other threads use it.
-class Instance {
+class ClosableEngine {
  public:
-  Instance(uint64_t cluster_id, const TextOptions& options) {
+  ClosableEngine(uint64_t cluster_id, const TextOptions& options) {
     absl::Status status;
     WithoutLock([&] { status = Open(cluster_id, options); });
     Check(status, Step::kOpen);
   }
-  Instance(const Instance&) = delete;
-  Instance& operator=(const Instance&) = delete;
-  ~Instance() {
+  ClosableEngine(const ClosableEngine&) = delete;
+  ClosableEngine& operator=(const ClosableEngine&) = delete;
+  ~ClosableEngine() {
     // A forked child's copy belongs to its parent, and may have been caught in mid-change.
     if (!Session::Default().ok()) std::ignore = engine_.release();
   }
@@ -141,11 +136,11 @@ class Instance {
   std::unique_ptr<Engine> engine_;
 };
 
-using Class = py::class_<Instance>;
+using EngineClass = Class<ClosableEngine>;
 
 // Unlinks if `force` is given.
-py::tuple RunBatch(Instance& self, const std::vector<Cluster>& clusters, int32_t timeout_ms,
-                   std::optional<bool> force) {
+auto RunBatch(ClosableEngine& self, const std::vector<Cluster>& clusters, int32_t timeout_ms,
+              std::optional<bool> force) {
   std::vector<llm_datadist::ClusterInfo> infos;
   infos.reserve(clusters.size());
   for (const auto& [id, local, remote] : clusters) {
@@ -158,105 +153,109 @@ py::tuple RunBatch(Instance& self, const std::vector<Cluster>& clusters, int32_t
     return absl::OkStatus();
   });
   if (!result.causes.empty()) cann::SetLastError("llm_datadist", result.causes);
-  return py::make_tuple(result.code, result.codes, py::bytes(result.causes));
+  return std::tuple(result.code, result.codes, Object::Bytes(result.causes));
 }
 
-void DefineLinks(Class& type) {
-  type.def("listen", [](Instance& self, const TextOptions& options) {
+void DefineLinks(EngineClass& type) {
+  type.Method("listen", [](ClosableEngine& self, const TextOptions& options) {
     const absl::StatusOr<std::string> name = datadist::ParseListenName(OptionsOf(options));
     Check(name.status());
     self.Run([&](Engine& engine) { return engine.links().Listen(*name); }, Step::kListen);
   });
-  type.def("link", [](Instance& self, const std::vector<Cluster>& clusters, int32_t timeout_ms) {
-    return RunBatch(self, clusters, timeout_ms, std::nullopt);
-  });
-  type.def("unlink", &RunBatch);
-  type.def("resolve", [](Instance& self, uint64_t cluster_id) {
+  type.Method("link",
+              [](ClosableEngine& self, const std::vector<Cluster>& clusters, int32_t timeout_ms) {
+                return RunBatch(self, clusters, timeout_ms, std::nullopt);
+              });
+  type.Method("unlink", &RunBatch);
+  type.Method("resolve", [](ClosableEngine& self, uint64_t cluster_id) {
     return static_cast<uint64_t>(self.Get([&](Engine& engine) {
       return engine.links().Resolve(cluster_id, engine.transfer_timeout());
     }));
   });
 
   using Member = std::tuple<uint64_t, std::string, std::string, bool>;
-  type.def("join_group", [](Instance& self, const std::vector<Member>& others, uint32_t seconds) {
-    std::vector<datadist::Groups::Member> members;
-    members.reserve(others.size());
-    for (const auto& [id, key, ip, dials] : others) members.push_back({id, {key, ip, dials}});
-    return self.Get(
-        [&](Engine& engine) {
-          return engine.links().groups().Join(members, std::chrono::seconds(seconds));
-        },
-        Step::kLink);
-  });
-  type.def("group_status", [](Instance& self, uint64_t id) {
+  type.Method("join_group",
+              [](ClosableEngine& self, const std::vector<Member>& others, uint32_t seconds) {
+                std::vector<datadist::Groups::Member> members;
+                members.reserve(others.size());
+                for (const auto& [id, key, ip, dials] : others)
+                  members.push_back({id, {key, ip, dials}});
+                return self.Get(
+                    [&](Engine& engine) {
+                      return engine.links().groups().Join(members, std::chrono::seconds(seconds));
+                    },
+                    Step::kLink);
+              });
+  type.Method("group_status", [](ClosableEngine& self, uint64_t id) {
     return static_cast<int>(
         self.Get([&](Engine& engine) { return engine.links().groups().StatusOf(id); }));
   });
-  type.def("leave_group", [](Instance& self, uint64_t id) {
+  type.Method("leave_group", [](ClosableEngine& self, uint64_t id) {
     self.Run([&](Engine& engine) { return engine.links().groups().Leave(id); });
   });
 }
 
-void DefineCaches(Class& type) {
-  type.def("register", [](Instance& self, const Shape& shape, const Numbers& addresses,
-                          bool remote_accessible) {
+void DefineCaches(EngineClass& type) {
+  type.Method("register", [](ClosableEngine& self, const Shape& shape, const Numbers& addresses,
+                             bool remote_accessible) {
     return self
         .Get([&](Engine& engine) {
           return engine.caches().Register(ShapeOf(shape), addresses, remote_accessible);
         })
         ->id;
   });
-  type.def("borrow", [](Instance& self, const Shape& shape, const Numbers& addresses) {
+  type.Method("borrow", [](ClosableEngine& self, const Shape& shape, const Numbers& addresses) {
     return self
         .Get([&](Engine& engine) { return engine.caches().Borrow(ShapeOf(shape), addresses); })
         ->id;
   });
-  type.def("unregister", [](Instance& self, int64_t id) {
+  type.Method("unregister", [](ClosableEngine& self, int64_t id) {
     self.Run([&](Engine& engine) { return engine.caches().Unregister(id); });
   });
-  type.def("allocate", [](Instance& self, const Shape& shape, bool on_host) {
+  type.Method("allocate", [](ClosableEngine& self, const Shape& shape, bool on_host) {
     const datadist::LocalCachePtr cache = self.Get([&](Engine& engine) {
       return engine.caches().Allocate(ShapeOf(shape), on_host ? kHostMemory : engine.device());
     });
     return std::pair(cache->id, cache->tensors);
   });
-  type.def("deallocate", [](Instance& self, int64_t id) {
+  type.Method("deallocate", [](ClosableEngine& self, int64_t id) {
     self.Run([&](Engine& engine) { return engine.caches().Deallocate(id); });
   });
-  type.def("copy_row", [](Instance& self, int64_t from, uint64_t from_row, int64_t to,
-                          uint64_t to_row, uint64_t offset, Size bytes) {
+  type.Method("copy_row", [](ClosableEngine& self, int64_t from, uint64_t from_row, int64_t to,
+                             uint64_t to_row, uint64_t offset, Size bytes) {
     self.Run([&](Engine& engine) {
       return engine.CopyRow({from, from_row}, {to, to_row}, offset, bytes);
     });
   });
-  type.def("copy_blocks", [](Instance& self, int64_t from, const Numbers& from_blocks, int64_t to,
-                             const Numbers& to_blocks) {
+  type.Method("copy_blocks", [](ClosableEngine& self, int64_t from, const Numbers& from_blocks,
+                                int64_t to, const Numbers& to_blocks) {
     self.Run([&](Engine& engine) {
       return engine.CopyBlocks(from, to, from_blocks, {&to_blocks, 1});
     });
   });
 }
 
-void DefineLabels(Class& type) {
-  type.def("publish", [](Instance& self, const std::string& name, const std::string& value) {
-    self.Run([&](Engine& engine) { return engine.links().Publish(name, value); });
-  });
-  type.def("retract", [](Instance& self, const std::string& name) {
+void DefineLabels(EngineClass& type) {
+  type.Method("publish",
+              [](ClosableEngine& self, const std::string& name, const std::string& value) {
+                self.Run([&](Engine& engine) { return engine.links().Publish(name, value); });
+              });
+  type.Method("retract", [](ClosableEngine& self, const std::string& name) {
     self.Run([&](Engine& engine) { return engine.links().Retract(name); });
   });
-  type.def("take_consumed", [](Instance& self) {
+  type.Method("take_consumed", [](ClosableEngine& self) {
     return self.Get([](Engine& engine) { return engine.links().TakeConsumed(); });
   });
-  type.def("look_up", [](Instance& self, const RoutePair& route, const std::string& name) {
+  type.Method("look_up", [](ClosableEngine& self, const RoutePair& route, const std::string& name) {
     absl::StatusOr<std::string> value;
     self.Run([&](Engine& engine) {
       value = engine.links().LookUp(RouteOf(route), name, engine.transfer_timeout());
       return absl::IsNotFound(value.status()) ? absl::OkStatus() : value.status();
     });
-    return value.ok() ? py::object(py::bytes(*value)) : py::none();
+    return value.ok() ? Object::Bytes(*value) : Object();
   });
-  type.def("consume", [](Instance& self, const RoutePair& route, const std::string& name,
-                         const std::string& value) {
+  type.Method("consume", [](ClosableEngine& self, const RoutePair& route, const std::string& name,
+                            const std::string& value) {
     self.Run([&](Engine& engine) {
       return engine.links().Consume(RouteOf(route), name, value, engine.transfer_timeout());
     });
@@ -265,21 +264,23 @@ void DefineLabels(Class& type) {
 
 // Defines a method of Engine that takes a transfer, with block lists as Python's lists.
 template <typename... Arguments>
-void DefineTransfer(Class& type, const char* name,
+void DefineTransfer(EngineClass& type, const char* name,
                     absl::Status (Engine::*method)(const Transfer&, Arguments...)) {
-  type.def(name, [method](Instance& self, const Transfer& transfer,
-                          const std::conditional_t<std::is_same_v<Arguments, datadist::BlockList>,
-                                                   Numbers, Arguments>&... arguments) {
-    self.Run([&](Engine& engine) { return (engine.*method)(transfer, arguments...); });
-  });
+  type.Method(name,
+              [method](ClosableEngine& self, const Transfer& transfer,
+                       const std::conditional_t<std::is_same_v<Arguments, datadist::BlockList>,
+                                                Numbers, Arguments>&... arguments) {
+                self.Run([&](Engine& engine) { return (engine.*method)(transfer, arguments...); });
+              });
 }
 
 // The first layer and the last of the source, those of the destination, the tensors of a layer, and
 // whether the source has no other layers.
 using LayerTuple = std::tuple<int32_t, int32_t, int32_t, int32_t, uint32_t, bool>;
 
-Transfer MakeTransfer(int64_t local_cache, const RoutePair& route, int64_t remote_cache,
-                      const LayerTuple& layers, Numbers addresses) {
+std::unique_ptr<Transfer> MakeTransfer(int64_t local_cache, const RoutePair& route,
+                                       int64_t remote_cache, const LayerTuple& layers,
+                                       Numbers addresses) {
   const auto& [from, from_last, to, to_last, per_layer, whole_source] = layers;
   Transfer transfer{local_cache,
                     RouteOf(route),
@@ -287,24 +288,24 @@ Transfer MakeTransfer(int64_t local_cache, const RoutePair& route, int64_t remot
                     {{from, from_last}, {to, to_last}, per_layer, whole_source},
                     std::move(addresses)};
   Check(datadist::CheckLayers(transfer.layers));
-  return transfer;
+  return std::make_unique<Transfer>(std::move(transfer));
 }
 
-}  // namespace
-
-PYBIND11_MODULE(_engine, module) {
-  module.def("tensor_bytes", [](const Shape& shape) {
+void DefineEngine(const Object& module) {
+  Define(module, "tensor_bytes", [](const Shape& shape) {
     const datadist::CacheShape cache = ShapeOf(shape);
     const auto geometry = datadist::Geometry::Of(cache.shape, cache.type);
     Check(geometry.status());
     return geometry->tensor_bytes();
   });
-  py::class_<Transfer>(module, "Transfer", py::module_local()).def(py::init(&MakeTransfer));
+  Class<Transfer>(module, "Transfer").Constructor(&MakeTransfer);
 
-  Class type(module, "Engine", py::module_local());
-  type.def(py::init<uint64_t, const TextOptions&>());
-  type.def("close", &Instance::Close);
-  type.def("check_usable", &Instance::CheckUsable);
+  EngineClass type(module, "Engine");
+  type.Constructor([](uint64_t cluster_id, const TextOptions& options) {
+    return std::make_unique<ClosableEngine>(cluster_id, options);
+  });
+  type.Method("close", [](ClosableEngine& self) { self.Close(); });
+  type.Method("check_usable", [](const ClosableEngine& self) { self.CheckUsable(); });
   DefineLinks(type);
   DefineCaches(type);
   DefineLabels(type);
@@ -315,5 +316,9 @@ PYBIND11_MODULE(_engine, module) {
   DefineTransfer(type, "push_blocks", &Engine::PushBlocks);
   DefineTransfer(type, "push_pieces", &Engine::PushPieces);
 }
+
+}  // namespace
+
+PyMODINIT_FUNC PyInit__engine() { return NewModule("llm_datadist._engine", DefineEngine); }
 
 }  // namespace npulink::python

@@ -1,8 +1,6 @@
 // The module npulink._core. npulink/_core.pyi has its types, and the package checks its arguments.
 // No thread of the library ever runs Python code.
 
-#include <pybind11/pybind11.h>
-#include <pybind11/stl.h>
 #include <sys/eventfd.h>
 
 #include <cerrno>
@@ -21,8 +19,6 @@
 #include "npulink/endpoint.h"
 #include "proto/base/mutex.h"
 #include "proto/base/unique_fd.h"
-
-namespace py = pybind11;
 
 namespace npulink::python {
 namespace {
@@ -82,7 +78,7 @@ class ClosableEndpoint {
     auto operation = Call(body);
     if (PyErr_CheckSignals() == 0) return operation;
     WithoutLock([&] { operation.Cancel().IgnoreError(); });
-    throw py::error_already_set();
+    throw Raised();
   }
 
   // The endpoint is dropped only once it is fenced, so every caller until then waits for that.
@@ -101,65 +97,60 @@ class ClosableEndpoint {
   std::shared_ptr<Endpoint> endpoint_;
 };
 
-KvLayout ToLayout(const py::dict& fields) {
-  return {.layers = fields["layers"].cast<uint32_t>(),
-          .tensors_per_layer = fields["tensors_per_layer"].cast<uint32_t>(),
-          .kv_heads = fields["kv_heads"].cast<uint32_t>(),
-          .head_size = fields["head_size"].cast<uint32_t>(),
-          .element_type = fields["element_type"].cast<std::string>(),
-          .element_bytes = fields["element_bytes"].cast<uint32_t>(),
-          .block_tokens = fields["block_tokens"].cast<uint32_t>(),
-          .heads_first = fields["heads_first"].cast<bool>(),
-          .tp_size = fields["tp_size"].cast<uint32_t>(),
-          .tp_rank = fields["tp_rank"].cast<uint32_t>()};
+KvLayout ToLayout(const Object& fields) {
+  return {.layers = fields["layers"].As<uint32_t>(),
+          .tensors_per_layer = fields["tensors_per_layer"].As<uint32_t>(),
+          .kv_heads = fields["kv_heads"].As<uint32_t>(),
+          .head_size = fields["head_size"].As<uint32_t>(),
+          .element_type = fields["element_type"].As<std::string>(),
+          .element_bytes = fields["element_bytes"].As<uint32_t>(),
+          .block_tokens = fields["block_tokens"].As<uint32_t>(),
+          .heads_first = fields["heads_first"].As<bool>(),
+          .tp_size = fields["tp_size"].As<uint32_t>(),
+          .tp_rank = fields["tp_rank"].As<uint32_t>()};
 }
 
 // Reads pairs of a cache's id and the fields of its layout.
-std::vector<KvCache> ToCaches(const std::vector<std::pair<uint64_t, py::dict>>& entries) {
+std::vector<KvCache> ToCaches(const std::vector<std::pair<uint64_t, Object>>& entries) {
   std::vector<KvCache> caches;
   caches.reserve(entries.size());
   for (const auto& [id, fields] : entries) caches.push_back({id, ToLayout(fields)});
   return caches;
 }
 
-void DefineOperations(py::module_& module) {
-  py::class_<CompletionQueue, std::shared_ptr<CompletionQueue>>(module, "CompletionQueue")
-      .def(py::init())
-      .def("fileno", &CompletionQueue::fd)
-      .def("take", &CompletionQueue::Take);
+using SharedQueue = std::shared_ptr<CompletionQueue>;
 
-  py::class_<Operation>(module, "Operation")
-      .def("ends_within",
-           [](const Operation& self, uint32_t patience_ms) {
-             OrRaise(internal::CheckNotForked());
-             const auto await = [&] { return self.Await(milliseconds(patience_ms)).has_value(); };
-             return patience_ms == 0 ? await() : Unlocked(await);
-           })
-      .def("error",
-           [](const Operation& self) {
-             OrRaise(internal::CheckNotForked());
-             return ErrorFor(self.Await({}).value_or(absl::OkStatus()));
-           })
-      .def("cancel",
-           [](const Operation& self) {
-             if (!internal::InForkedChild()) WithoutLock([&] { self.Cancel().IgnoreError(); });
-           })
-      .def("request_cancel",
-           [](const Operation& self) { WithoutLock([&] { self.RequestCancel(); }); })
-      .def("post_end",
-           [](const Operation& self, std::shared_ptr<CompletionQueue> queue, uint64_t token) {
-             self.OnEnd([to = std::move(queue), token](const absl::Status&) { to->Post(token); });
-           });
+void DefineOperations(const Object& module) {
+  Class<SharedQueue>(module, "CompletionQueue")
+      .Constructor(
+          [] { return std::make_unique<SharedQueue>(std::make_shared<CompletionQueue>()); })
+      .Method("fileno", [](const SharedQueue& self) { return self->fd(); })
+      .Method("take", [](const SharedQueue& self) { return self->Take(); });
 
-  py::class_<Offer, Operation>(module, "Offer")
-      .def("set_ready", [](const Offer& self, uint32_t layers) {
-        OrRaise(internal::CheckNotForked());
-        OrRaise(Unlocked([&] { return self.SetReady(layers); }));
-      });
+  Class<Operation> type(module, "Operation");
+  type.Method("ends_within", [](const Operation& self, uint32_t patience_ms) {
+    OrRaise(extension::CheckNotForked());
+    const auto await = [&] { return self.Await(milliseconds(patience_ms)).has_value(); };
+    return patience_ms == 0 ? await() : Unlocked(await);
+  });
+  type.Method("error", [](const Operation& self) {
+    OrRaise(extension::CheckNotForked());
+    return ErrorFor(self.Await({}).value_or(absl::OkStatus()));
+  });
+  type.Method("cancel",
+              [](const Operation& self) { WithoutLock([&] { self.Cancel().IgnoreError(); }); });
+  type.Method("request_cancel",
+              [](const Operation& self) { WithoutLock([&] { self.RequestCancel(); }); });
+  type.Method("post_end", [](const Operation& self, const SharedQueue& queue, uint64_t token) {
+    self.OnEnd([queue, token](const absl::Status&) { queue->Post(token); });
+  });
+  type.Method("set_ready", [](const Operation& self, uint32_t layers) {
+    OrRaise(Unlocked([&] { return detail::Take(npulink_offer_set_ready(self.handle(), layers)); }));
+  });
 }
 
 void Register(const ClosableEndpoint& self, uint64_t id, const Numbers& addresses, uint64_t blocks,
-              uint64_t block_bytes, const std::optional<py::dict>& fields) {
+              uint64_t block_bytes, const std::optional<Object>& fields) {
   CacheLayout layout{.blocks = blocks, .block_bytes = block_bytes};
   if (fields) layout.contents = ToLayout(*fields);
   for (const uint64_t address : addresses) {
@@ -213,9 +204,9 @@ Operation StartTransfer(const ClosableEndpoint& self, bool push, PeerIds peer,
   });
 }
 
-Offer StartOffer(const ClosableEndpoint& self, std::string key,
-                 const std::vector<std::pair<uint64_t, py::dict>>& caches, Numbers blocks,
-                 uint32_t lease_ms, std::optional<uint32_t> ready_layers) {
+Operation StartOffer(const ClosableEndpoint& self, std::string key,
+                     const std::vector<std::pair<uint64_t, Object>>& caches, Numbers blocks,
+                     uint32_t lease_ms, std::optional<uint32_t> ready_layers) {
   const OfferOptions options{.key = std::move(key),
                              .caches = ToCaches(caches),
                              .blocks = std::move(blocks),
@@ -226,7 +217,7 @@ Offer StartOffer(const ClosableEndpoint& self, std::string key,
 
 Operation StartClaim(const ClosableEndpoint& self, std::string key,
                      const std::vector<PeerIds>& sources,
-                     const std::vector<std::pair<uint64_t, py::dict>>& caches, Numbers blocks,
+                     const std::vector<std::pair<uint64_t, Object>>& caches, Numbers blocks,
                      uint64_t skipped_blocks, uint32_t timeout_ms, bool checksum) {
   ClaimOptions options{.key = std::move(key),
                        .caches = ToCaches(caches),
@@ -241,26 +232,31 @@ Operation StartClaim(const ClosableEndpoint& self, std::string key,
   return self.Start([&](Endpoint& endpoint) { return endpoint.StartClaim(options); });
 }
 
-}  // namespace
-
-PYBIND11_MODULE(_core, module) {
-  module.def("in_forked_child", &internal::InForkedChild);
-  module.def("canonical_element_type", &internal::CanonicalElementType);
-  py::class_<Session>(module, "Session").def(py::init([](const std::string& socket) {
-    return OrRaise(Unlocked([&] { return Session::Attach(socket); }));
-  }));
+void DefineCore(const Object& module) {
+  Define(module, "in_forked_child", &extension::InForkedChild);
+  Define(module, "canonical_element_type", &extension::CanonicalElementType);
+  Class<Session>(module, "Session").Constructor([](const std::string& socket) {
+    return std::make_unique<Session>(OrRaise(Unlocked([&] { return Session::Attach(socket); })));
+  });
   DefineMemory(module);
   DefineOperations(module);
-  py::class_<ClosableEndpoint>(module, "Endpoint")
-      .def(py::init<const Session&, int, uint64_t, const std::string&>())
-      .def("close", &ClosableEndpoint::Close)
-      .def("register", &Register)
-      .def("unregister", &ClosableEndpoint::Unregister)
-      .def("link", &Link)
-      .def("unlink", &Unlink)
-      .def("transfer", &StartTransfer)
-      .def("offer", &StartOffer)
-      .def("claim", &StartClaim);
+  Class<ClosableEndpoint>(module, "Endpoint")
+      .Constructor(
+          [](const Session& session, int device, uint64_t cluster_id, const std::string& name) {
+            return std::make_unique<ClosableEndpoint>(session, device, cluster_id, name);
+          })
+      .Method("close", [](ClosableEndpoint& self) { self.Close(); })
+      .Method("register", &Register)
+      .Method("unregister", [](const ClosableEndpoint& self, uint64_t id) { self.Unregister(id); })
+      .Method("link", &Link)
+      .Method("unlink", &Unlink)
+      .Method("transfer", &StartTransfer)
+      .Method("offer", &StartOffer)
+      .Method("claim", &StartClaim);
 }
+
+}  // namespace
+
+PyMODINIT_FUNC PyInit__core() { return NewModule("npulink._core", DefineCore); }
 
 }  // namespace npulink::python

@@ -1,7 +1,6 @@
 #include "client/python/binding/native_memory.h"
 
 #include <dlpack/dlpack.h>
-#include <pybind11/stl.h>
 
 #include <cstdint>
 #include <memory>
@@ -9,10 +8,9 @@
 #include <utility>
 #include <vector>
 
+#include "client/python/binding/buffer_protocol.h"
 #include "client/python/binding/native_call.h"
 #include "npulink/session.h"
-
-namespace py = pybind11;
 
 namespace npulink::python {
 namespace {
@@ -26,21 +24,52 @@ struct Memory {
   std::vector<int64_t> shape;
   std::string format;
   DLDataType type{};
+  // These are in bytes.
+  std::vector<int64_t> strides;
 };
 
-Memory NewMemory(const Session& session, size_t bytes, std::vector<int64_t> shape,
-                 std::string format, uint8_t type_code, uint8_t bits) {
+std::unique_ptr<Memory> NewMemory(const Session& session, size_t bytes, std::vector<int64_t> shape,
+                                  std::string format, uint8_t type_code, uint8_t bits) {
   void* const start = OrRaise(Unlocked([&] { return session.Allocate(kHostMemory, bytes); }));
   // DLPack lets a view end on any thread, and after the interpreter.
   const auto release = [session](void* address) {
-    const auto free = [&] { session.Free(address).IgnoreError(); };
-    if (Py_IsInitialized() != 0 && PyGILState_Check() != 0) return WithoutLock(free);
-    free();
+    bool freed = false;
+    const auto free = [&] {
+      session.Free(address).IgnoreError();
+      freed = true;
+    };
+    if (Py_IsInitialized() != 0) WithLock([&] { WithoutLock(free); });
+    if (!freed) free();
   };
-  return {{start, release}, std::move(shape), std::move(format), {type_code, bits, 1}};
+  std::vector<int64_t> strides(shape.size(), bits / 8);
+  for (size_t axis = shape.size(); axis-- > 1;) strides[axis - 1] = strides[axis] * shape[axis];
+  return std::make_unique<Memory>(Memory{{start, release},
+                                         std::move(shape),
+                                         std::move(format),
+                                         {type_code, bits, 1},
+                                         std::move(strides)});
 }
 
-py::capsule ToCapsule(const Memory& memory) {
+int GetBuffer(PyObject* self, Py_buffer* view, int flags) try {
+  view->obj = nullptr;
+  Memory& memory = Class<Memory>::From(self);
+  const auto wants = [flags](int part) { return (flags & part) == part; };
+  if (wants(kBufferColumnMajor) && memory.shape.size() > 1)
+    Raise(PyExc_BufferError, "the tensor is in row-major order");
+  *view = {.buf = memory.start.get(),
+           .obj = Py_NewRef(self),
+           .len = memory.shape[0] * memory.strides[0],
+           .itemsize = memory.strides.back(),
+           .ndim = wants(kBufferShape) ? static_cast<int>(memory.shape.size()) : 1,
+           .format = wants(kBufferFormat) ? memory.format.data() : nullptr,
+           .shape = wants(kBufferShape) ? memory.shape.data() : nullptr,
+           .strides = wants(kBufferStrides) ? memory.strides.data() : nullptr};
+  return 0;
+} catch (const Raised&) {
+  return -1;
+}
+
+Object ToCapsule(const Memory& memory) {
   struct Export {
     Memory memory;
     DLManagedTensor managed{};
@@ -54,12 +83,12 @@ py::capsule ToCapsule(const Memory& memory) {
                     .shape = exported->memory.shape.data()},
       .manager_ctx = exported,
       .deleter = [](DLManagedTensor* self) { delete static_cast<Export*>(self->manager_ctx); }};
-  return py::capsule(&exported->managed, kUnusedCapsule, [](PyObject* capsule) {
+  return Object::Take(PyCapsule_New(&exported->managed, kUnusedCapsule, [](PyObject* capsule) {
     if (PyCapsule_IsValid(capsule, kUnusedCapsule) == 0) return;
     auto* const unused =
         static_cast<DLManagedTensor*>(PyCapsule_GetPointer(capsule, kUnusedCapsule));
     unused->deleter(unused);
-  });
+  }));
 }
 
 // Another library's tensor, which stays in place while this lives.
@@ -72,16 +101,16 @@ struct Loan {
   int type_code = -1;
   bool writable = true;
   bool contiguous = true;
-  py::object keeper;
+  Object keeper;
 };
 
-Loan BorrowBuffer(const py::object& tensor) {
+Loan BorrowBuffer(const Object& tensor) {
   auto view = std::make_unique<Py_buffer>();
-  if (PyObject_GetBuffer(tensor.ptr(), view.get(), PyBUF_RECORDS_RO) != 0) {
+  if (PyObject_GetBuffer(tensor.get(), view.get(), kBufferStrides | kBufferFormat) != 0) {
     // NumPy has no format for the types that other packages add to it, such as bfloat16.
     PyErr_Clear();
-    if (PyObject_GetBuffer(tensor.ptr(), view.get(), PyBUF_STRIDED_RO) != 0) {
-      throw py::error_already_set();
+    if (PyObject_GetBuffer(tensor.get(), view.get(), kBufferStrides) != 0) {
+      throw Raised();
     }
   }
   Loan loan{.address = reinterpret_cast<uintptr_t>(view->buf),
@@ -90,10 +119,11 @@ Loan BorrowBuffer(const py::object& tensor) {
             .format = view->format == nullptr ? "" : view->format,
             .writable = view->readonly == 0,
             .contiguous = PyBuffer_IsContiguous(view.get(), 'C') != 0};
-  loan.keeper = py::capsule(view.release(), [](void* pointer) {
-    const std::unique_ptr<Py_buffer> ended(static_cast<Py_buffer*>(pointer));
+  loan.keeper = Object::Take(PyCapsule_New(view.release(), nullptr, [](PyObject* capsule) {
+    const std::unique_ptr<Py_buffer> ended(
+        static_cast<Py_buffer*>(PyCapsule_GetPointer(capsule, nullptr)));
     PyBuffer_Release(ended.get());
-  });
+  }));
   return loan;
 }
 
@@ -108,9 +138,9 @@ bool IsRowMajor(const DLTensor& tensor) {
 }
 
 // The capsule stays unused, so its own end returns the tensor.
-Loan BorrowCapsule(const py::object& capsule) {
-  const void* const managed = PyCapsule_GetPointer(capsule.ptr(), kUnusedCapsule);
-  if (managed == nullptr) throw py::error_already_set();
+Loan BorrowCapsule(const Object& capsule) {
+  const void* const managed = PyCapsule_GetPointer(capsule.get(), kUnusedCapsule);
+  if (managed == nullptr) throw Raised();
   const DLTensor& tensor = static_cast<const DLManagedTensor*>(managed)->dl_tensor;
   return {.address = reinterpret_cast<uintptr_t>(tensor.data) + tensor.byte_offset,
           .shape = {tensor.shape, tensor.shape + tensor.ndim},
@@ -122,29 +152,24 @@ Loan BorrowCapsule(const py::object& capsule) {
 
 }  // namespace
 
-void DefineMemory(py::module_& module) {
-  py::class_<Memory>(module, "Memory", py::buffer_protocol())
-      .def(py::init(&NewMemory))
-      .def("_capsule", &ToCapsule)
-      .def_buffer([](const Memory& memory) {
-        const py::ssize_t item_bytes = memory.type.bits / 8;
-        const std::vector<py::ssize_t> shape(memory.shape.begin(), memory.shape.end());
-        return py::buffer_info(memory.start.get(), item_bytes, memory.format, std::ssize(shape),
-                               shape, py::detail::c_strides(shape, item_bytes));
-      });
+template <>
+struct Convert<Loan> {
+  static Object To(const Loan& loan) {
+    return Object::Import("npulink._tensors")
+        .Attribute("Loan")(loan.address, loan.shape, loan.item_bytes, loan.format, loan.type_code,
+                           loan.writable, loan.contiguous, loan.keeper);
+  }
+};
 
-  py::class_<Loan>(module, "Loan")
-      .def_readonly("address", &Loan::address)
-      .def_readonly("shape", &Loan::shape)
-      .def_readonly("item_bytes", &Loan::item_bytes)
-      .def_readonly("format", &Loan::format)
-      .def_readonly("type_code", &Loan::type_code)
-      .def_readonly("writable", &Loan::writable)
-      .def_readonly("contiguous", &Loan::contiguous);
-  module.def("has_buffer",
-             [](const py::object& tensor) { return PyObject_CheckBuffer(tensor.ptr()) != 0; });
-  module.def("borrow_buffer", &BorrowBuffer);
-  module.def("borrow_capsule", &BorrowCapsule);
+void DefineMemory(const Object& module) {
+  StopCallbacksAtExit();
+  Class<Memory>(module, "Memory", {{kGetBufferSlot, reinterpret_cast<void*>(GetBuffer)}})
+      .Constructor(&NewMemory)
+      .Method("_capsule", &ToCapsule);
+  Define(module, "has_buffer",
+         [](const Object& tensor) { return PyObject_CheckBuffer(tensor.get()) != 0; });
+  Define(module, "borrow_buffer", &BorrowBuffer);
+  Define(module, "borrow_capsule", &BorrowCapsule);
 }
 
 }  // namespace npulink::python

@@ -3,11 +3,11 @@
 #ifndef NPULINK_CLIENT_PYTHON_BINDING_NATIVE_MEMORY_H_
 #define NPULINK_CLIENT_PYTHON_BINDING_NATIVE_MEMORY_H_
 
-#include <pybind11/pybind11.h>
+#include "client/python/binding/object.h"
 
 namespace npulink::python {
 
-void DefineMemory(pybind11::module_& module);
+void DefineMemory(const Object& module);
 
 }  // namespace npulink::python
 

@@ -1,4 +1,5 @@
 from npulink._errors import Error
+from npulink._tensors import Loan
 
 _Caches = list[tuple[int, dict[str, object]]]
 # A peer's cluster id, and its link or else 0 for any.
@@ -20,16 +21,6 @@ class Memory:
     def _capsule(self) -> object: ...
 
 
-class Loan:
-    address: int
-    shape: list[int]
-    item_bytes: int
-    format: str
-    type_code: int
-    writable: bool
-    contiguous: bool
-
-
 def has_buffer(tensor: object, /) -> bool: ...
 def borrow_buffer(tensor: object, /) -> Loan: ...
 def borrow_capsule(capsule: object, /) -> Loan: ...
@@ -46,9 +37,6 @@ class Operation:
     def cancel(self) -> None: ...
     def request_cancel(self) -> None: ...
     def post_end(self, queue: CompletionQueue, token: int, /) -> None: ...
-
-
-class Offer(Operation):
     def set_ready(self, layers: int, /) -> None: ...
 
 
@@ -67,7 +55,7 @@ class Endpoint:
                  checksum: bool, /) -> Operation: ...
 
     def offer(self, key: bytes, caches: _Caches, blocks: list[int], lease_ms: int,
-              ready_layers: int | None, /) -> Offer: ...
+              ready_layers: int | None, /) -> Operation: ...
 
     def claim(self, key: bytes, sources: list[_Peer], caches: _Caches, blocks: list[int],
               skipped_blocks: int, timeout_ms: int, checksum: bool, /) -> Operation: ...

@@ -19,7 +19,7 @@ from npulink._tensors import Tensor
 _T = TypeVar("_T")
 _Self = TypeVar("_Self", bound="Endpoint")
 _Blocks = Iterable[SupportsIndex]
-_Loans = list[_core.Loan]
+_Loans = list[_tensors.Loan]
 
 _TIMEOUT = 30.0
 

@@ -49,7 +49,7 @@ class KvLayout:
 
 
 def describe(layout: KvLayout, tensors: Sequence[object],
-             loans: Sequence[_core.Loan]) -> dict[str, object]:
+             loans: Sequence[_tensors.Loan]) -> dict[str, object]:
     """The fields for the library. Refuses tensors that hold something else."""
     if len(loans) != layout.layers * layout.tensors_per_layer:
         raise InvalidArgumentError(

@@ -162,7 +162,7 @@ class Claim(Transfer):
 class Offer(Operation[Outcome]):
     """Prefill's end of a hand-over. Waiting for it gives the outcome; any frees the blocks."""
 
-    _native: _core.Offer
+    _native: _core.Operation
 
     def set_ready(self, layers: int) -> None:
         """Lets claims read the first so many layers."""

@@ -26,6 +26,20 @@ class ElementType(NamedTuple):
     code: int
 
 
+class Loan(NamedTuple):
+    """Another library's tensor, which stays in place while this lives."""
+
+    address: int
+    shape: list[int]
+    item_bytes: int
+    # The buffer protocol gives a format, and DLPack a code.
+    format: str
+    type_code: int
+    writable: bool
+    contiguous: bool
+    keeper: object
+
+
 # Where a protocol lacks the type, it shows unsigned integers of that size.
 ELEMENT_TYPES = {
     "int8": ElementType(1, "b", _INT), "uint8": ElementType(1, "B", _UINT),
@@ -91,7 +105,7 @@ def is_tensor(candidate: object) -> bool:
     return _core.has_buffer(candidate) or hasattr(candidate, "__dlpack__")
 
 
-def borrow(name: str, tensor: Any) -> _core.Loan:
+def borrow(name: str, tensor: Any) -> Loan:
     """Refuses a tensor that transfers cannot use in place."""
     if not is_tensor(tensor):
         raise TypeError(f"{name} is a {type(tensor).__name__}, which has neither the buffer "
@@ -120,11 +134,11 @@ def borrow(name: str, tensor: Any) -> _core.Loan:
     return loan
 
 
-def block_bytes(loan: _core.Loan) -> int:
+def block_bytes(loan: Loan) -> int:
     return math.prod(loan.shape[1:]) * loan.item_bytes
 
 
-def float_type(tensor: object, loan: _core.Loan) -> str | None:
+def float_type(tensor: object, loan: Loan) -> str | None:
     """None for integers, which often stand in for a type that their library lacks."""
     # The protocols lack some types that a tensor's own library has.
     named = type_name(getattr(tensor, "dtype", ""))
