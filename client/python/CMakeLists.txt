@@ -72,6 +72,9 @@ npulink_add_python_package(npulink EXTENSION _core
   SOURCES binding/native.cc binding/native_memory.cc
   LIBRARIES npulink dlpack::dlpack)
 
+if(SKBUILD)
+  install(FILES _npulink_programs.py DESTINATION ${SKBUILD_PLATLIB_DIR})
+endif()
 if(SKBUILD AND NPULINK_ACL_PACKAGE)
   file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/npulink-acl.pth "npulink.libs/${python_folder}\n")
   install(FILES ${CMAKE_CURRENT_BINARY_DIR}/npulink-acl.pth DESTINATION ${SKBUILD_PLATLIB_DIR})

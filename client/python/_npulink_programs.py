@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 def _become(name: str) -> None:
-    program = Path(__file__).parents[1] / "npulink.libs/bin" / name
+    program = Path(__file__).parent / "npulink.libs/bin" / name
     # Python ignores these, and the program would inherit that.
     for number in signal.SIGPIPE, signal.SIGXFSZ:
         signal.signal(number, signal.SIG_DFL)
