@@ -88,7 +88,8 @@ class Checker:
 
     def findings(self, files: list[Path], flags: Flags) -> list[str]:
         unit = Unit(files, self._folder)
-        options = [*flags, *self._build.shared_flags, "-Wthread-safety", "-Wno-unknown-warning-option",
+        options = [*flags, *self._build.shared_flags, "-Wthread-safety",
+                   "-Wno-unknown-warning-option",
                    *sorted({f"-iquote{file.parent.resolve()}" for file in files})]
         result = subprocess.run(
             ["clang-tidy-16", "--quiet", "--config-file=.clang-tidy",

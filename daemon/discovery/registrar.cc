@@ -83,8 +83,10 @@ void Registrar::Run() {
     if (turn % options_.members.size() == 0) pause_ *= 2;
     pause_ = std::clamp<std::chrono::milliseconds>(pause_, kShortestPause, kLongestPause);
     base::Lock lock(mutex_);
-    if (wake_.wait_for(lock, pause_ * absl::Uniform(random, 0.5, 1.0),
-                       [this] { return stopping_; })) {
+    if (wake_.wait_for(lock, pause_ * absl::Uniform(random, 0.5, 1.0), [this] {
+          mutex_.AssertHeld();
+          return stopping_;
+        })) {
       return;
     }
   }
@@ -109,8 +111,10 @@ absl::Status Registrar::Serve(const EtcdOptions::Member& member) {
   const auto period = std::chrono::milliseconds(options_.lease) / kRenewalsPerLease;
   for (auto renewal = driver::Clock::now() + period;;) {
     base::Lock lock(mutex_);
-    wake_.wait_until(lock, renewal,
-                     [this] { return stopping_ || !watch_.ok() || (changed_ && !awaits_echo_); });
+    wake_.wait_until(lock, renewal, [this] {
+      mutex_.AssertHeld();
+      return stopping_ || !watch_.ok() || (changed_ && !awaits_echo_);
+    });
     if (stopping_) break;
     RETURN_IF_ERROR(watch_);
     lock.unlock();
@@ -175,6 +179,7 @@ absl::Status Registrar::CheckAbandoned(const EtcdEntry& entry) const {
 EtcdClient::Writes Registrar::Differences() const {
   EtcdClient::Writes writes;
   const auto consider = [&](const std::string& key, const std::string& value) {
+    mutex_.AssertHeld();
     const auto found = stored_.find(key);
     if (found != stored_.end() && found->second.value == value && found->second.lease == lease_) {
       return;

@@ -56,7 +56,8 @@ class Registrar {
   absl::Status Reconcile(EtcdClient& client, const std::string& url);
   // Success if the node's key, which another lease holds, may be taken.
   absl::Status CheckAbandoned(const EtcdEntry& entry) const;
-  EtcdClient::Writes Differences() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  EtcdClient::Writes Differences() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Absorb(const std::vector<EtcdEntry>& entries, bool complete);
   void Announce(Standing standing);
 

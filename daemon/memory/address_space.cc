@@ -65,6 +65,7 @@ absl::Status AddressSpace::Add(const std::vector<std::shared_ptr<Region>>& regio
   std::vector<uint64_t> added_regions;
   std::vector<CacheKey> added_caches;
   const auto insert_all = [&]() -> absl::Status {
+    mutex_.AssertHeld();
     for (const auto& region : regions) {
       RETURN_IF_ERROR(Insert(region));
       added_regions.push_back(region->id);

@@ -81,12 +81,15 @@ class AddressSpace {
     uint64_t longest = 0;
   };
 
-  absl::Status Insert(const std::shared_ptr<Region>& region);
-  absl::Status Insert(Cache cache);
-  void Erase(uint64_t region_id, const Fence& fence);
-  const std::shared_ptr<Region>* Find(uint64_t address, uint64_t length, const Scope& scope) const;
-  absl::Status AddBlocks(const ipc::Part& part, const Scope& scope, Extents& extents) const;
-  absl::Status AddRanges(const ipc::Part& part, const Scope& scope, Extents& extents) const;
+  absl::Status Insert(const std::shared_ptr<Region>& region) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status Insert(Cache cache) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Erase(uint64_t region_id, const Fence& fence) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  const std::shared_ptr<Region>* Find(uint64_t address, uint64_t length, const Scope& scope) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status AddBlocks(const ipc::Part& part, const Scope& scope, Extents& extents) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status AddRanges(const ipc::Part& part, const Scope& scope, Extents& extents) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   mutable base::Mutex mutex_;
   absl::flat_hash_map<uint64_t, std::shared_ptr<Region>> regions_ ABSL_GUARDED_BY(mutex_);

@@ -67,7 +67,7 @@ class Devices {
     uint64_t used_bytes = 0;
   };
 
-  uint64_t FreeBytes(const Account& account) const;
+  uint64_t FreeBytes(const Account& account) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status Charge(int device, uint64_t size);
   void Refund(int device, uint64_t size);
 

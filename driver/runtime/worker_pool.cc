@@ -35,7 +35,10 @@ void WorkerPool::Stop() {
 void WorkerPool::Work() {
   for (;;) {
     base::Lock lock(mutex_);
-    changed_.wait(lock, [this] { return stopping_ || !jobs_.empty(); });
+    changed_.wait(lock, [this] {
+      mutex_.AssertHeld();
+      return stopping_ || !jobs_.empty();
+    });
     if (jobs_.empty()) return;
     Callback job = jobs_.Pop();
     lock.unlock();

@@ -1,6 +1,6 @@
 """The daemon knows a caller by its connection, whatever gRPC library the caller uses."""
 
-import grpc
+import grpc  # type: ignore[import]
 import pytest
 
 from npulink_testing import PATIENCE, Daemon

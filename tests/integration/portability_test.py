@@ -32,7 +32,8 @@ def cluster():
 
 def with_wheel(folder, wheel, version, *conda_packages):
     conda = conda_create(folder / "conda", f"python={version}", *conda_packages)
-    environment = Environment(folder / "venv", "--system-site-packages", python=conda / "bin/python")
+    environment = Environment(folder / "venv", "--system-site-packages",
+                              python=conda / "bin/python")
     succeed(environment.bin / "python", "-m", "pip", "install", "--no-index", wheel)
     return environment
 
@@ -43,7 +44,8 @@ def test_every_import_order_works(tmp_path, wheel, cluster, version, index):
     theirs = ["grpcio", "numpy", "protobuf"]
     if index == "PyPI":
         environment = with_wheel(tmp_path, wheel, version, "pip")
-        succeed(environment.bin / "python", "-m", "pip", "install", "--no-compile", "torch", *theirs)
+        succeed(environment.bin / "python", "-m", "pip", "install", "--no-compile", "torch",
+                *theirs)
     else:
         environment = with_wheel(tmp_path, wheel, version, "pip", "pytorch-cpu", *theirs)
     for order in itertools.permutations(["npulink", "grpc", "google.protobuf.empty_pb2", "torch"]):

@@ -50,6 +50,7 @@ absl::StatusOr<std::function<void()>> Reports::Take(uint64_t thread,
   base::Lock lock(mutex_);
   auto oldest = posted_.end();
   const auto settled = [&] {
+    mutex_.AssertHeld();
     oldest = std::find_if(posted_.begin(), posted_.end(),
                           [&](const Posted& posted) { return posted.thread == thread; });
     return oldest != posted_.end() ||

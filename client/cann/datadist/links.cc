@@ -28,7 +28,10 @@ absl::StatusOr<std::unique_ptr<Links>> Links::Open(const Session& session,
                                                    const EndpointOptions& options,
                                                    LinkStyle style) {
   auto links = absl::WrapUnique(new Links);
-  links->name_ = options.name;
+  {
+    const base::Lock lock(links->name_mutex_);
+    links->name_ = options.name;
+  }
   ASSIGN_OR_RETURN(links->endpoint_, Endpoint::Open(session, options));
   links->groups_ = std::make_unique<Groups>(session, *links->endpoint_);
   if (style == LinkStyle::kOnePerEnd) {

@@ -56,7 +56,10 @@ absl::Status Channel::CheckRemote(Range range) {
   const std::vector<ImportedMemory::Import> imports = endpoint().imports().Holding(range);
   {
     const base::Lock lock(mutex_);
-    const auto is_confirmed = [&](const auto& import) { return confirmed_.contains(import.id); };
+    const auto is_confirmed = [&](const auto& import) {
+      mutex_.AssertHeld();
+      return confirmed_.contains(import.id);
+    };
     if (std::ranges::any_of(imports, is_confirmed)) return absl::OkStatus();
   }
   for (const ImportedMemory::Import& import : imports) {

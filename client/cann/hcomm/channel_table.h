@@ -41,7 +41,7 @@ class ChannelTable {
  private:
   static constexpr int kFree = -1;
 
-  Entry* EntryOf(ChannelHandle handle);
+  Entry* EntryOf(ChannelHandle handle) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   mutable base::Mutex mutex_;
   std::vector<Entry> entries_ ABSL_GUARDED_BY(mutex_);

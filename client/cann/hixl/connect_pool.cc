@@ -55,6 +55,7 @@ void ConnectPool::Work() {
   base::Lock lock(mutex_);
   while (!stopping_) {
     const auto next = std::find_if(queue_.begin(), queue_.end(), [this](const Task& queued) {
+      mutex_.AssertHeld();
       return !running_.contains(queued.name);
     });
     if (next == queue_.end()) {

@@ -27,13 +27,14 @@ bool Holds(Range outer, Range inner) {
 }  // namespace
 
 absl::StatusOr<::hixl::MemHandle> Regions::Register(Range range, ::hixl::MemType type) {
-  if (type >= tables_.size()) {
+  if (type != ::hixl::MEM_DEVICE && type != ::hixl::MEM_HOST) {
     return absl::InvalidArgumentError(
         absl::StrCat("memory type ", type, " is not MEM_DEVICE or MEM_HOST"));
   }
   RETURN_IF_ERROR(CheckNoWrap(range));
   const base::Lock changing(change_mutex_);
-  if (const Region* old = Overlapping(tables_[type], range)) {
+  if (const base::Lock reading(table_mutex_);
+      const Region* old = Overlapping(tables_[type], range)) {
     if (Holds(old->range, range) && Holds(range, old->range)) return old->handle;
     return absl::InvalidArgumentError(
         absl::StrCat(Describe(range), " overlap ", Describe(old->range), ", which are registered"));

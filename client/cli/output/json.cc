@@ -40,7 +40,7 @@ void WriteValue(const Message& message, const FieldDescriptor* field, int index,
       json.Bool(NPULINK_GET(Bool));
       break;
     case FieldDescriptor::CPPTYPE_ENUM:
-      json.String(NPULINK_GET(Enum)->name());
+      json.String(std::string(NPULINK_GET(Enum)->name()));
       break;
     case FieldDescriptor::CPPTYPE_STRING:
       json.String(NPULINK_GET(String));
@@ -72,7 +72,7 @@ void WriteMessage(const Message& message, JsonWriter& json) {
 void WriteFields(const Message& message, JsonWriter& json) {
   for (int i = 0; i < message.GetDescriptor()->field_count(); ++i) {
     const FieldDescriptor* const field = message.GetDescriptor()->field(i);
-    json.Key(field->name().c_str());
+    json.Key(std::string(field->name()));
     if (!field->is_repeated()) {
       WriteValue(message, field, 0, json);
       continue;

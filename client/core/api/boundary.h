@@ -64,8 +64,9 @@ npulink_error* Serve(std::initializer_list<const void*> required, Body body) noe
 
 template <typename Value, typename Output>
 absl::Status Give(absl::StatusOr<Value> value, Output* output) {
-  if (value.ok()) *output = *std::move(value);
-  return value.status();
+  if (!value.ok()) return value.status();
+  *output = *std::move(value);
+  return absl::OkStatus();
 }
 
 template <typename T>

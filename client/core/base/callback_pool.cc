@@ -32,7 +32,7 @@ class CallbackPool::State : public std::enable_shared_from_this<State> {
  private:
   static constexpr std::chrono::seconds kLongestIdle{2};
 
-  absl::Status AddThread() {
+  absl::Status AddThread() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     ASSIGN_OR_RETURN(
         std::thread thread,
         base::StartThread("npulink-call", [self = shared_from_this()] { self->Work(); }));
@@ -42,7 +42,7 @@ class CallbackPool::State : public std::enable_shared_from_this<State> {
   }
 
   // One thread at a time, so that a burst of short jobs is over before it has started many.
-  void FindTaker() {
+  void FindTaker() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     if (jobs_.empty()) return;
     // If the system refuses, the job waits for a busy thread.
     if (busy_ == threads_) return AddThread().IgnoreError();
@@ -51,7 +51,10 @@ class CallbackPool::State : public std::enable_shared_from_this<State> {
 
   void Work() {
     base::Lock lock(mutex_);
-    const auto has_news = [this] { return stopping_ || !jobs_.empty(); };
+    const auto has_news = [this] {
+      mutex_.AssertHeld();
+      return stopping_ || !jobs_.empty();
+    };
     while (true) {
       if (!changed_.wait_for(lock, kLongestIdle, has_news) && threads_ == 1) {
         changed_.wait(lock, has_news);

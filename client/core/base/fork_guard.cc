@@ -22,7 +22,10 @@ std::vector<int>& Descriptors() {
   return *descriptors;
 }
 
-void EnterChild() {
+void BeforeFork() ABSL_EXCLUSIVE_LOCK_FUNCTION(descriptors_mutex) { descriptors_mutex.lock(); }
+void ResumeParent() ABSL_UNLOCK_FUNCTION(descriptors_mutex) { descriptors_mutex.unlock(); }
+
+void EnterChild() ABSL_UNLOCK_FUNCTION(descriptors_mutex) {
   forked.store(true, std::memory_order_relaxed);
   for (const int fd : Descriptors()) close(fd);
   Descriptors().clear();
@@ -35,8 +38,7 @@ void ArmForkGuard() {
   static std::once_flag once;
   std::call_once(once, [] {
     Descriptors();
-    pthread_atfork([] { descriptors_mutex.lock(); }, [] { descriptors_mutex.unlock(); },
-                   EnterChild);
+    pthread_atfork(BeforeFork, ResumeParent, EnterChild);
   });
 }
 

@@ -34,7 +34,7 @@ class StagingServer {
 
  private:
   // Needs the lock.
-  absl::Status StartIfDue();
+  absl::Status StartIfDue() ABSL_EXCLUSIVE_LOCKS_REQUIRED(thread_mutex_);
   void Run(uint32_t served);
   ipc::OrderState Serve(uint32_t slot);
 

@@ -320,6 +320,7 @@ void TaskRing::Close(absl::Status reason) {
 void TaskRing::AwaitPushes(Deadline deadline) {
   const base::Lock lock(*this);
   // The loop counts, because the table may grow while the lock is let go.
+  // NOLINTNEXTLINE(modernize-loop-convert)
   for (uint32_t ticket = 0; ticket < entries_.size(); ++ticket) {
     Await(deadline, [this, ticket] {
       AssertHeld();

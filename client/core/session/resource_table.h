@@ -99,10 +99,11 @@ class ResourceTable {
   absl::Status PreparePages(const Registration& registration, const Foreign& foreign);
 
   // These need the lock.
-  void Retire(std::vector<Registration> registrations);
-  absl::Status Locate(Registration& registration) const;
+  void Retire(std::vector<Registration> registrations) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status Locate(Registration& registration) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status Export(const Foreign& foreign, Registration& registration,
-                      std::vector<ExportTable::Segment>& added);
+                      std::vector<ExportTable::Segment>& added)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const SessionConnection& connection_;
   RegionTable& regions_;

@@ -44,14 +44,14 @@ absl::StatusOr<std::unique_ptr<SessionConnection>> SessionConnection::Open(
     absl::StatusOr<std::shared_ptr<const DaemonConnection>> daemon =
         DaemonConnection::Connect(connection->socket_);
     if (daemon.ok()) {
-      connection->daemon_ = *std::move(daemon);
+      connection->Adopt(*std::move(daemon));
       break;
     }
     if (!absl::IsUnavailable(daemon.status()) || Clock::now() >= deadline) return daemon.status();
     std::this_thread::sleep_for(kFirstAttachPause);
   }
   ASSIGN_OR_RETURN(const v1::AttachResponse response,
-                   connection->Attach(*connection->daemon_, /*returning=*/false));
+                   connection->Attach(*connection->daemon(), /*returning=*/false));
   RETURN_IF_ERROR(connection->Learn(response));
   return connection;
 }
@@ -112,8 +112,10 @@ absl::StatusOr<std::shared_ptr<const DaemonConnection>> SessionConnection::Await
     Deadline deadline) const {
   base::Lock lock(mutex_);
   if (!absence_.reason.ok()) {
-    changed_.wait_until(lock, std::min(deadline, absence_.patience_ends),
-                        [this] { return absence_.reason.ok(); });
+    changed_.wait_until(lock, std::min(deadline, absence_.patience_ends), [this] {
+      mutex_.AssertHeld();
+      return absence_.reason.ok();
+    });
     RETURN_IF_ERROR(absence_.reason);
   }
   return daemon_;
@@ -179,7 +181,10 @@ void SessionConnection::Adopt(std::shared_ptr<const DaemonConnection> daemon) {
 
 void SessionConnection::Rest(std::chrono::milliseconds time) const {
   base::Lock lock(mutex_);
-  changed_.wait_for(lock, time, [this] { return closed_; });
+  changed_.wait_for(lock, time, [this] {
+    mutex_.AssertHeld();
+    return closed_;
+  });
 }
 
 }  // namespace npulink::internal

@@ -69,7 +69,7 @@ class StreamTable::Resumer {
 
  private:
   // After an abort the ticket may be another task's.
-  bool IsAwaited(const StreamTable& table) const {
+  bool IsAwaited(const StreamTable& table) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(table.ring_) {
     const Pending& pending = table.pending_[ticket_];
     return table.ring_.closed().ok() && pending.stream == stream_ && pending.number == number_ &&
            number_ > stream_->last_aborted;

@@ -75,6 +75,7 @@ void StreamTable::RetryDestroying(const std::vector<uint32_t>& ids) {
 
 void StreamTable::CatchUpWithModes() {
   ring_.shared().modes.TakeAll([this](const ipc::ModeRecord& set) {
+    ring_.AssertHeld();
     if (const auto stream = streams_.find(set.stream); stream != streams_.end()) {
       stream->second->mode = set.stops != 0 ? FailureMode::kStop : FailureMode::kContinue;
     }
@@ -154,6 +155,7 @@ void StreamTable::Bind(EventRecord& event, ipc::Task& task) {
 
 void StreamTable::OnCompletion(const ipc::Task& task, const ipc::Completion& completion,
                                absl::Status result) {
+  ring_.AssertHeld();
   if (completion.verdict == ipc::Verdict::kClientsTurn) return BeginHostFunction(task.ticket);
   Pending pending = std::exchange(pending_[task.ticket], {});
   if (task.kind == ipc::TaskKind::kRecover) {
@@ -196,6 +198,7 @@ absl::Status StreamTable::UnfencedPushOf(const std::vector<Span>& spans) {
 }
 
 void StreamTable::OnDaemonLost(const absl::Status& reason) {
+  ring_.AssertHeld();
   CatchUpWithModes();
   // A stream fails once, and a context in stop mode once. The other tasks are dropped.
   for (const auto& [id, stream] : streams_) {
@@ -214,6 +217,7 @@ void StreamTable::OnDaemonLost(const absl::Status& reason) {
 }
 
 void StreamTable::OnClosed() {
+  ring_.AssertHeld();
   // They may hold handles, and so the session itself.
   for (Pending& pending : pending_) Discard(pending.function);
 }
@@ -239,7 +243,11 @@ absl::Status StreamTable::Synchronize(const StreamPointer& stream, bool whole_co
   const std::vector<Span> spans = SpansOf(stream, whole_context);
   const uint64_t losses = ring_.losses();
   for (const Span& span : spans) {
-    if (ring_.Await(deadline, [&] { return HasEnded(span); })) continue;
+    if (ring_.Await(deadline, [&] {
+          ring_.AssertHeld();
+          return HasEnded(span);
+        }))
+      continue;
     RETURN_IF_ERROR(ring_.closed());
     return absl::DeadlineExceededError(absl::StrCat("stream ", span.stream->id, " still has ",
                                                     span.stream->depth,
@@ -287,7 +295,11 @@ absl::Status StreamTable::Abort(const StreamPointer& stream, bool recover_contex
     Track(stream, task.ticket);
     ring_.Send(task, this);
   }
-  for (const Span& span : spans) ring_.Await(deadline, [&] { return HasEnded(span); });
+  for (const Span& span : spans)
+    ring_.Await(deadline, [&] {
+      ring_.AssertHeld();
+      return HasEnded(span);
+    });
   if (ring_.closed().ok()) RETURN_IF_ERROR(GiveUp(spans));
   RETURN_IF_ERROR(UnfencedPushOf(spans));
   if (!recover_context || ring_.Await(deadline, [&] { return context.recoveries != recoveries; })) {

@@ -162,25 +162,26 @@ class StreamTable final : private TaskOwner, private TaskRing::Listener {
   void OnDaemonLost(const absl::Status& reason) override;
   void OnClosed() override;
 
-  // These need the lock.
   // Learns of the modes that were set, by this process or by an operator.
-  void CatchUpWithModes();
+  void CatchUpWithModes() ABSL_EXCLUSIVE_LOCKS_REQUIRED(ring_);
   static void NoteUnfencedPush(StreamRecord& stream, const absl::Status& result);
   static absl::Status UnfencedPushOf(const std::vector<Span>& spans);
-  Pending& Track(const StreamPointer& stream, uint32_t ticket);
-  void Link(const StreamPointer& stream, const ipc::Task& task);
-  void Unlink(const Pending& pending);
-  void Bind(EventRecord& event, ipc::Task& task);
+  Pending& Track(const StreamPointer& stream, uint32_t ticket) ABSL_EXCLUSIVE_LOCKS_REQUIRED(ring_);
+  void Link(const StreamPointer& stream, const ipc::Task& task)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(ring_);
+  void Unlink(const Pending& pending) ABSL_EXCLUSIVE_LOCKS_REQUIRED(ring_);
+  void Bind(EventRecord& event, ipc::Task& task) ABSL_EXCLUSIVE_LOCKS_REQUIRED(ring_);
   void NoteFailure(const Pending& pending, ipc::TaskKind kind, const absl::Status& cause,
-                   bool stops);
+                   bool stops) ABSL_EXCLUSIVE_LOCKS_REQUIRED(ring_);
   static std::vector<Span> SpansOf(const StreamPointer& stream, bool whole_context);
-  bool HasEnded(const Span& span) const;
-  absl::Status AwaitHandler(Lock& lock, const ContextRecord& context, Deadline deadline);
-  // Withdraws the tasks that are left, and marks the memory of those that the daemon has claimed.
-  absl::Status GiveUp(const std::vector<Span>& spans);
-  absl::Status StartThreads();
-  void BeginHostFunction(uint32_t ticket);
-  void Discard(HostFunction& function);
+  bool HasEnded(const Span& span) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(ring_);
+  absl::Status AwaitHandler(Lock& lock, const ContextRecord& context, Deadline deadline)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(ring_);
+  // Withdraws the tasks that are left, and marks the memory of those that the daemon has begun.
+  absl::Status GiveUp(const std::vector<Span>& spans) ABSL_EXCLUSIVE_LOCKS_REQUIRED(ring_);
+  absl::Status StartThreads() ABSL_EXCLUSIVE_LOCKS_REQUIRED(ring_);
+  void BeginHostFunction(uint32_t ticket) ABSL_EXCLUSIVE_LOCKS_REQUIRED(ring_);
+  void Discard(HostFunction& function) ABSL_EXCLUSIVE_LOCKS_REQUIRED(ring_);
 
   // Runs on the pool.
   void HandleFailures(ContextRecord& context);
@@ -188,11 +189,11 @@ class StreamTable final : private TaskOwner, private TaskRing::Listener {
   TaskRing& ring_;
   CompletionThread& thread_;
   std::weak_ptr<StreamTable> self_;
-  uint32_t newest_stream_ = 0;
-  std::map<uint32_t, StreamRecord*> streams_;
-  std::vector<uint32_t> undestroyed_;
+  uint32_t newest_stream_ ABSL_GUARDED_BY(ring_) = 0;
+  std::map<uint32_t, StreamRecord*> streams_ ABSL_GUARDED_BY(ring_);
+  std::vector<uint32_t> undestroyed_ ABSL_GUARDED_BY(ring_);
   // By ticket.
-  std::vector<Pending> pending_;
+  std::vector<Pending> pending_ ABSL_GUARDED_BY(ring_);
   std::condition_variable_any handled_;
   CallbackPool pool_;
 };

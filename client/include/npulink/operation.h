@@ -10,7 +10,7 @@
 #include <utility>
 
 #include "absl/status/status.h"
-#include "npulink/detail/c_api.h"
+#include "npulink/detail.h"
 
 namespace npulink {
 

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "absl/types/span.h"
-#include "npulink/detail/c_api.h"
+#include "npulink/detail.h"
 
 namespace npulink {
 

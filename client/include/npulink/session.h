@@ -37,7 +37,7 @@
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "npulink/channel.h"
-#include "npulink/detail/c_api.h"
+#include "npulink/detail.h"
 
 namespace npulink {
 

@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Sequence
 
-from npulink import _core, _tensors
+from npulink import _tensors
 from npulink._arguments import number, text
 from npulink._errors import InvalidArgumentError
 

@@ -1,7 +1,7 @@
 // What the C++ headers share to call the C API. Programs do not use it themselves.
 
-#ifndef NPULINK_DETAIL_C_API_H_
-#define NPULINK_DETAIL_C_API_H_
+#ifndef NPULINK_DETAIL_H_
+#define NPULINK_DETAIL_H_
 
 #include <memory>
 #include <string>
@@ -66,4 +66,4 @@ void Dispose(void* data) {
 
 }  // namespace npulink::detail
 
-#endif  // NPULINK_DETAIL_C_API_H_
+#endif  // NPULINK_DETAIL_H_
