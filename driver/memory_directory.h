@@ -18,7 +18,7 @@
 
 namespace npulink::driver {
 
-// Thread-safe. Each memory is registered at most once with each registrar.
+// Any thread may use the object. Each memory is registered at most once with each registrar.
 class MemoryDirectory {
  public:
   struct Registration {
@@ -31,7 +31,7 @@ class MemoryDirectory {
   class Registrar {
    public:
     virtual ~Registrar() = default;
-    // From any thread. It may block.
+    // Any thread may call this. It may block.
     virtual absl::StatusOr<Registration> Register(std::byte* data, size_t bytes) = 0;
   };
 
@@ -44,7 +44,8 @@ class MemoryDirectory {
     uint32_t remote_key = 0;
   };
 
-  // Before any other call. `warn` hears why a registration failed, on the thread that tried it.
+  // This must come before any other call. `warn` hears why a registration failed, on the thread
+  // that tried it.
   void OnFailure(std::function<void(const absl::Status&)> warn) { warn_ = std::move(warn); }
 
   // When the memory has been imported. This does not keep it alive.

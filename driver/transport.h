@@ -29,7 +29,7 @@ struct Chunk {
   uint64_t transfer = 0;
   uint64_t offset = 0;
   uint32_t length = 0;
-  // For the lane's own use, between OnRead and Serve.
+  // This is for the lane's own use, between OnRead and Serve.
   uint32_t via = 0;
 };
 
@@ -54,12 +54,13 @@ struct Window {
 // Created, used and destroyed on one event loop.
 class Lane {
  public:
-  // Never called from inside a method of the lane. It may call the lane, but not destroy it.
+  // A listener is never called from inside a method of the lane. It may call the lane, but not
+  // destroy it.
   class Listener {
    public:
     virtual ~Listener() = default;
     virtual void OnUp() = 0;
-    // More for the other end's Connect.
+    // This gives more for the other end's Connect.
     virtual void OnDescription(absl::string_view /*description*/) {}
     // Final. The lane drops its windows when it is destroyed, or when running copies end.
     virtual void OnDown(const absl::Status& reason) = 0;
@@ -80,9 +81,9 @@ class Lane {
   virtual uint32_t max_chunk_bytes() const = 0;
   // Unless this is true, the lane is given only windows that the CPU can address.
   virtual bool reaches_device_memory() const { return false; }
-  // How many connections it keeps busy.
+  // This says how many connections it keeps busy.
   virtual uint32_t width() const { return 1; }
-  // For a lane that is up: whether all that it carries is encrypted and authenticated.
+  // For a lane that is up, this says whether all that it carries is encrypted and authenticated.
   virtual bool encrypted() const { return false; }
 
   // Messages and reads reach the other end in the order of these calls.
@@ -128,13 +129,13 @@ class Transport {
  public:
   virtual ~Transport() = default;
 
-  // On the transport's own loop. Readies it for lanes at an address of this node, or says why there
-  // can be none. A link that is merely down is no reason. Safe to repeat.
+  // This is called on the transport's own loop. Readies it for lanes at an address of this node, or
+  // says why there can be none. A link that is merely down is no reason. Safe to repeat.
   virtual absl::Status Prepare(const std::string& /*local_ip*/) { return absl::OkStatus(); }
   // That of all its lanes.
   virtual uint32_t max_chunk_bytes() const = 0;
 
-  // On the thread of `loop`.
+  // This is called on the thread of `loop`.
   virtual absl::StatusOr<std::unique_ptr<Lane>> NewLane(EventLoop& loop, Lane::Listener& listener,
                                                         const LaneOptions& options) = 0;
 };

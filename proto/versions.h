@@ -11,14 +11,14 @@
 
 namespace npulink {
 
-// Of what daemons say to each other, on the control connection and on lanes. That between a library
-// and its daemon is ipc::kClientProtocolVersion.
+// This is the version of what daemons say to each other, on the control connection and on lanes.
+// That between a library and its daemon is ipc::kClientProtocolVersion.
 inline constexpr uint32_t kPeerProtocolVersion = 2;
 
-// Of this build, such as "1.2.0".
+// The result is the release of this build, such as "1.2.0".
 absl::string_view Release();
 
-// What another process gave as its release, made short and safe to show.
+// The result is what another process gave as its release, made short and safe to show.
 std::string ShownRelease(absl::string_view stated);
 
 struct Speaker {

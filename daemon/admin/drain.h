@@ -16,7 +16,7 @@
 
 namespace npulink::daemon {
 
-// Lives on the control loop.
+// The object lives on the control loop.
 class Drain {
  public:
   Drain(driver::Executor& control, ThreadedDataPlane& data_plane, const SessionTable& sessions,
@@ -39,8 +39,8 @@ class Drain {
   driver::Clock::time_point began_;
   driver::Clock::time_point grace_end_;
   driver::Timer next_look_;
-  // Held by each I/O loop until it has seen the gate shut. Before that, it may have let a transfer
-  // pass and not yet have counted it.
+  // Each I/O loop holds this until it has seen that no new work may begin. Before that, it may have
+  // let a transfer pass and not yet have counted it.
   std::weak_ptr<void> shutting_;
 };
 

@@ -21,7 +21,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Empty if it cannot be read.
+// The result is empty if it cannot be read.
 std::vector<fs::path> EntriesOf(const fs::path& folder) {
   std::vector<fs::path> entries;
   std::error_code error;

@@ -9,11 +9,12 @@
 
 namespace npulink::daemon {
 
-// On the control loop. Where RoCE is asked for, it opens the RDMA devices, as a first link would.
+// This runs on the control loop. Where RoCE is asked for, it opens the RDMA devices, as a first
+// link would.
 void InspectTopology(const Topology& topology, ThreadedDataPlane& data_plane,
                      v1::InspectResponse& report);
 
-// Not on a loop, since it reads files.
+// This must not run on a loop, since it reads files.
 void InspectFiles(const Topology::Source& source, v1::InspectResponse& report);
 
 }  // namespace npulink::daemon

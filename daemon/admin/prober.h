@@ -19,7 +19,7 @@
 
 namespace npulink::daemon {
 
-// Lives on the control loop.
+// The object lives on the control loop.
 class Prober : public Peer::Observer {
  public:
   static constexpr std::chrono::seconds kLongestProbe{30};
@@ -39,7 +39,7 @@ class Prober : public Peer::Observer {
     // The rest only at the end that called.
     Done done;
     uint64_t seed = 0;
-    // How long each transfer so far took.
+    // This says how long each transfer so far took.
     std::vector<driver::Clock::duration> times;
   };
 
@@ -54,7 +54,7 @@ class Prober : public Peer::Observer {
   void OnPeerMessage(Peer& peer, const v1::PeerMessage& message) override;
 
   const Session::Context context_;
-  // By the id of their channel.
+  // The entries go by the id of their channel.
   std::map<uint64_t, End> ends_;
   // When the latest ends were made.
   std::deque<driver::Clock::time_point> recent_;

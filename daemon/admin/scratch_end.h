@@ -12,7 +12,7 @@
 
 namespace npulink::daemon {
 
-// Lives on the control loop. Its channel must be closed before it goes.
+// The object lives on the control loop. Its channel must be closed before it goes.
 class ScratchEnd {
  public:
   // Part of the peer protocol, like the pattern.

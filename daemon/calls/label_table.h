@@ -30,7 +30,7 @@ class LabelTable {
     std::string value;
   };
 
-  // By endpoint and name.
+  // The entries go by endpoint and name.
   std::map<std::pair<uint32_t, std::string>, Label> labels_;
 };
 

@@ -19,7 +19,7 @@
 
 namespace npulink::daemon {
 
-// Lives on the control loop. Callbacks run once, and never inside a call to it.
+// The object lives on the control loop. Callbacks run once, and never inside a call to it.
 class Arbiter : public Peer::Observer {
  public:
   // Gets the other end if it is still there. kNotFound means that the channel is no longer ready,
@@ -33,8 +33,8 @@ class Arbiter : public Peer::Observer {
   // Lets a keyed channel hold the id for as long as it is ready, as every link does.
   void Hold(const Channel& channel, uint64_t cluster_id);
 
-  // False if the newcomer may have its id at this endpoint. Otherwise `verdict` follows, and after
-  // a success the caller must ask again.
+  // The result is false if the newcomer may have its id at this endpoint. Otherwise `verdict`
+  // follows, and after a success the caller must ask again.
   bool Contest(const Endpoint& endpoint, const Peer& from, const v1::Party& newcomer,
                driver::Clock::duration patience, Verdict verdict);
 

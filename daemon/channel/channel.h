@@ -39,24 +39,25 @@ struct Channel {
 
   uint64_t id = 0;
   Endpoint* endpoint = nullptr;
-  // What tasks name it by, unless it is unfiled. No other channel of its session ever has the same.
+  // Tasks name the channel by this, unless it is unfiled. No other channel of its session ever has
+  // the same.
   uint64_t handle = 0;
-  // Of a link, the other end's.
+  // In a link, this is the other end's id.
   uint64_t cluster_id = 0;
   Kind kind = Kind::kUnfiled;
-  // Whether this end asked for it.
+  // This says whether this end asked for it.
   bool client = false;
   ChannelState state = ChannelState::kConnecting;
   config::Route route = config::Route::kLocal;
-  // Why it is not ready.
+  // This says why it is not ready.
   absl::Status reason;
-  // Null while a keyed channel waits to be called, or to call again, and in a link that
-  // an earlier daemon had, until it asks to resume.
+  // This is null while a keyed channel waits to be called, or to call again, and in a link that an
+  // earlier daemon had, until it asks to resume.
   std::shared_ptr<Peer> peer;
   // Outlives the channel's use only while transfers are still letting go of it.
   std::weak_ptr<ChannelAccess> access;
   Remote remote;
-  // Of a link, the other end's name. Of a keyed channel, its key.
+  // In a link, this is the other end's name. Of a keyed channel, its key.
   std::string name;
 };
 

@@ -15,7 +15,7 @@ using Kind = Channel::Kind;
 // So many channels are closed or failed in one step, so that a million hold up nobody else.
 constexpr size_t kChannelsPerStep = 512;
 
-// What a transfer on a channel that is not ready fails with.
+// The result is what a transfer on a channel that is not ready fails with.
 absl::Status Refusal(const Channel& channel) {
   if (channel.state == ChannelState::kClosed) {
     return absl::CancelledError("the channel was closed or unlinked under it");

@@ -15,7 +15,7 @@
 
 namespace npulink::daemon {
 
-// Lives on the control loop.
+// The object lives on the control loop.
 class ChannelTable : public Peer::Observer {
  public:
   // A faulted link stays as a record, so that its survivor can unlink it, for this long.
@@ -42,7 +42,7 @@ class ChannelTable : public Peer::Observer {
   // Both make a connecting end. The caller has checked that its tenant has room for it.
   Channel& CreateLink(Endpoint& endpoint, std::shared_ptr<Peer> peer, bool client);
   Channel& CreateKeyed(Endpoint& endpoint, bool client, uint64_t handle, std::string key);
-  // One that an earlier daemon had. It is filed, and has no peer.
+  // This makes a link that an earlier daemon had. It is filed, and has no peer.
   Channel& CreateSuspendedLink(Endpoint& endpoint, uint64_t cluster_id, uint64_t handle,
                                bool client, Channel::Remote remote, std::string name);
   // The peer's transfers are served from then on, since they may overtake the word that the other
@@ -74,7 +74,7 @@ class ChannelTable : public Peer::Observer {
                 const Fence& fence = nullptr);
 
   Channel* Find(uint64_t id);
-  // Null unless the channel is with that peer.
+  // The result is null unless the channel is with that peer.
   Channel* Find(uint64_t id, const Peer& peer);
   void ForEach(absl::FunctionRef<void(const Channel&)> visit) const;
   Traffic TrafficOf(const Channel& channel) const;
@@ -101,7 +101,7 @@ class ChannelTable : public Peer::Observer {
   absl::node_hash_map<uint64_t, Channel> channels_;
   uint64_t last_id_ = 0;
   std::map<uint64_t, driver::Timer> expiries_;
-  // Of the channels that have carried bytes and are no longer usable.
+  // This is the traffic of the channels that have carried bytes and are no longer usable.
   std::map<uint64_t, Traffic> past_traffic_;
   std::vector<Watcher> watchers_;
   uint32_t fallbacks_ = 0;

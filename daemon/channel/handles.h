@@ -17,7 +17,7 @@
 
 namespace npulink::daemon {
 
-// Lives on the control loop.
+// The object lives on the control loop.
 class Handles {
  public:
   static constexpr uint32_t kMaxSlots = uint32_t{1} << 22;
@@ -28,7 +28,7 @@ class Handles {
 
   Handles(driver::Executor& control, ChannelTable& channels);
 
-  // Whether all of them could be added.
+  // This says whether all of them could be added.
   absl::Status CheckFree(uint32_t session, std::vector<uint64_t> handles) const;
   // Until the channel is closed.
   void Add(Channel& channel);
@@ -40,8 +40,8 @@ class Handles {
 
  private:
   struct Table {
-    // Both by slot. A mark is a generation above two bits of status, or 0: all that a query reads,
-    // small enough to stay in the cache.
+    // Both go by slot. A mark is a generation above two bits of status, or 0: all that a query
+    // reads, small enough to stay in the cache.
     std::vector<uint32_t> marks;
     std::vector<Channel*> channels;
     size_t used = 0;

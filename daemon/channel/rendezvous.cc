@@ -12,11 +12,12 @@ namespace {
 
 constexpr size_t kMaxKeyBytes = 512;
 constexpr int kMaxChannelsPerCall = 16384;
-// From all peers together. One tenant's are as many as its quota of channels.
+// The limit counts the calls of all peers together. One tenant's are as many as its quota of
+// channels.
 constexpr size_t kMaxWaitingCalls = size_t{1} << 23;
 // The other daemon may simply not have started yet.
 constexpr std::chrono::seconds kRedialPause{1};
-// For the daemon of a cluster id's holder to answer, or to be given up as lost.
+// The daemon of a cluster id's holder gets this long to answer, or to be given up as lost.
 constexpr std::chrono::minutes kContestPatience{2};
 
 std::string PlaceOf(const std::string& tenant, bool same_node, const std::string& key) {

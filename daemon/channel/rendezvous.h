@@ -26,7 +26,7 @@ namespace npulink::daemon {
 // A call's size is bounded, so that its turn on the control loop is.
 absl::Status CheckChannelsOfCall(int count);
 
-// Lives on the control loop. It must hear of a lost peer before the channel table does.
+// The object lives on the control loop. It must hear of a lost peer before the channel table does.
 class Rendezvous : public Peer::Observer {
  public:
   Rendezvous(driver::Executor& control, const Topology& topology, PeerTable& peers,
@@ -34,14 +34,15 @@ class Rendezvous : public Peer::Observer {
 
   // Opens all or none, and waits for no other end.
   absl::Status Open(Endpoint& endpoint, const v1::OpenChannelsRequest& request);
-  // Those of other ends, for which no end has been opened here.
+  // Refuses the calls of other ends, for which no end has been opened here.
   void RefuseWaitingCalls(const absl::Status& reason);
 
  private:
-  // What ends that fit each other share: the tenant, whether they are on one node, and the key.
+  // This is what ends that fit each other share: the tenant, whether they are on one node, and the
+  // key.
   using Place = std::string;
 
-  // Where an end's other end is. Ends of one call share it.
+  // This says where an end's other end is. Ends of one call share it.
   struct Remote {
     // None for this node.
     std::optional<config::IpAddress> ip;
@@ -63,8 +64,8 @@ class Rendezvous : public Peer::Observer {
   void Dial(Channel& channel);
   void Expect(Channel& channel);
   void Answer(Channel& channel, Peer& peer, const v1::Meet& meet);
-  // For an end that is to hold its other end's cluster id. False if it may. Otherwise `decide`
-  // follows, with null in place of the channel if that is no longer connecting.
+  // This is for an end that is to hold its other end's cluster id. False if it may. Otherwise
+  // `decide` follows, with null in place of the channel if that is no longer connecting.
   using Decide = absl::AnyInvocable<void(Channel*, Peer&, const absl::Status& verdict)>;
   bool Contest(const Channel& channel, Peer& peer, const v1::Party& other, Decide decide);
   void StopWaiting(const Channel& channel, const Pending& pending);
@@ -90,7 +91,7 @@ class Rendezvous : public Peer::Observer {
   Tenants callers_{Tenancy()};
   // The connecting ends, by id.
   std::map<uint64_t, Pending> pending_;
-  // Both in the order in which they came.
+  // Both are in the order in which the ends came.
   std::set<std::pair<Place, uint64_t>> waiting_;
   std::multimap<Place, Call> calls_;
   std::optional<driver::Timer> redial_;

@@ -21,7 +21,7 @@ namespace npulink::daemon {
 // Lives on the control loop, and must outlive all that is posted to it.
 class Discovery : private Registrar::Listener {
  public:
-  // Whether the local node can be published.
+  // This says whether the local node can be published.
   static absl::Status Check(const Topology& topology);
 
   // `topology` has passed Check, and is kept up to date in place from now on.
@@ -31,14 +31,15 @@ class Discovery : private Registrar::Listener {
   // The file was read again. It must describe the same node. After an error nothing has changed.
   absl::Status Rebase(Topology file);
 
-  // From another thread, since it waits for etcd. Others learn at once that the node has left.
+  // This is called from another thread, since it waits for etcd. Others learn at once that the node
+  // has left.
   void Leave() { registrar_.Stop(); }
 
  private:
   void OnRecords(std::vector<Record> records, bool complete) override;
   void OnStanding(Standing standing) override;
 
-  // Before the records of a new connection.
+  // This comes before the records of a new connection.
   void StartAfresh(const std::vector<Record>& records);
   absl::Status ApplyNode(Record& record);
   absl::Status ApplyEndpoint(const Record& record);
@@ -52,7 +53,7 @@ class Discovery : private Registrar::Listener {
 
   driver::Executor& control_;
   const std::string prefix_;
-  // How long the other daemons may take to publish themselves again.
+  // This says how long the other daemons may take to publish themselves again.
   const std::chrono::seconds grace_;
   Topology file_;
   Topology& topology_;
@@ -64,9 +65,9 @@ class Discovery : private Registrar::Listener {
   // Nodes that were known before the present connection, and that etcd does not have.
   std::set<int> absent_;
   driver::Timer grace_timer_;
-  // For the nodes that have just left or moved.
+  // These timers are for the nodes that have just left or moved.
   std::map<int, driver::Timer> departures_;
-  // Why records are skipped, by their keys.
+  // This says why records are skipped, by their keys.
   std::map<std::string, std::string> faults_;
   std::map<std::string, std::string> conflicts_;
   // Last, because its threads use the rest.

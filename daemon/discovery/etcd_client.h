@@ -20,14 +20,14 @@ struct EtcdEntry {
   std::string key;
   // None if the key was deleted.
   std::optional<std::string> value;
-  // 0 for none.
+  // This is 0 for none.
   int64_t lease = 0;
   // Revisions.
   int64_t created = 0;
   int64_t modified = 0;
 };
 
-// For one thread. Each request blocks for at most kPatience.
+// Only one thread may use the client. Each request blocks for at most kPatience.
 class EtcdClient {
  public:
   static constexpr std::chrono::seconds kPatience{3};
@@ -60,7 +60,7 @@ class EtcdClient {
   virtual void Watch(int64_t after_revision, OnChanges on_changes) = 0;
 
   virtual absl::StatusOr<int64_t> Grant(std::chrono::seconds time) = 0;
-  // False if the lease is gone.
+  // The result is false if the lease is gone.
   virtual absl::StatusOr<bool> Renew(int64_t lease) = 0;
   virtual absl::Status Revoke(int64_t lease) = 0;
 

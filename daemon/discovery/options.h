@@ -18,7 +18,7 @@ struct EtcdOptions {
   struct Member {
     // With its scheme and port, for messages.
     std::string url;
-    // As gRPC names it.
+    // The address is written as gRPC names it.
     std::string target;
   };
 

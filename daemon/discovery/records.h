@@ -26,11 +26,11 @@ struct NodeRecord {
 
   // It has a control address.
   config::Node node;
-  // Whether it has RoCE and asks for it.
+  // This says whether it has RoCE and asks for it.
   bool roce = false;
 };
 
-// What has become of one key.
+// This is what has become of one key.
 struct Record {
   enum class Kind : uint8_t { kNode, kEndpoint };
 
@@ -40,17 +40,17 @@ struct Record {
   std::string key;
   Kind kind = Kind::kNode;
   bool deleted = false;
-  // Why the key or its value cannot be used.
+  // This says why the key or its value cannot be used.
   absl::Status fault;
-  // Of a node, only the node's id, which is -1 if the key is at fault.
+  // For a node, this has only the node's id, which is -1 if the key is at fault.
   Listing listing;
-  // One of these, unless it is deleted or at fault.
+  // A record has one of these, unless it is deleted or at fault.
   NodeRecord node;
   uint64_t cluster_id = 0;
 };
 
 std::string NodeKey(const std::string& prefix, int node_id);
-// What the keys of all endpoints of the node begin with.
+// The result is what the keys of all endpoints of the node begin with.
 std::string EndpointKeys(const std::string& prefix, int node_id);
 std::string EndpointKey(const std::string& prefix, const Listing& listing);
 

@@ -24,7 +24,8 @@ constexpr std::chrono::milliseconds kShortestPause{50};
 constexpr int kRenewalsPerLease = 3;
 constexpr timeval kProbePatience{.tv_usec = 500'000};
 
-// True only if the host itself says that nothing listens there. Silence proves nothing.
+// The result is true only if the host itself says that nothing listens there. Silence proves
+// nothing.
 bool RefusesConnections(const config::HostPort& address) {
   const addrinfo hints{.ai_flags = AI_NUMERICHOST | AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;

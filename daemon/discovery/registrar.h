@@ -24,13 +24,13 @@ namespace npulink::daemon {
 
 class Registrar {
  public:
-  // Called on the registrar's threads.
+  // A listener is called on the registrar's threads.
   class Listener {
    public:
     virtual ~Listener() = default;
     // If `complete`, these are all that etcd has, the oldest first.
     virtual void OnRecords(std::vector<Record> records, bool complete) = 0;
-    // Only when it has changed.
+    // This is called only when it has changed.
     virtual void OnStanding(Standing standing) = 0;
   };
 
@@ -68,7 +68,7 @@ class Registrar {
   const std::string endpoint_keys_;
   Listener& listener_;
 
-  // Of the main thread alone.
+  // Only the main thread uses these.
   int64_t lease_ = 0;
   bool has_joined_ = false;
   std::chrono::milliseconds pause_{};

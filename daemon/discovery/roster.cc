@@ -20,7 +20,7 @@ AddressSet AddressesOf(const config::Node& node) {
   return addresses;
 }
 
-// Which node each address stands for.
+// This says which node each address stands for.
 class AddressOwners {
  public:
   void Add(const config::Node& node) {
@@ -30,7 +30,8 @@ class AddressOwners {
     for (const config::IpAddress& ip : AddressesOf(node)) owners_[ip].erase(node.node_id);
   }
 
-  // Empty if there is none. Nodes that share an address in the file may go on sharing it.
+  // The result is empty if there is none. Nodes that share an address in the file may go on sharing
+  // it.
   std::string ConflictOf(const config::Node& node) const {
     for (const config::IpAddress& ip : AddressesOf(node)) {
       const auto found = owners_.find(ip);

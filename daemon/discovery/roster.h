@@ -20,7 +20,7 @@ class Roster {
 
   struct Merged {
     config::Description description;
-    // Why each of these nodes is left out.
+    // This says why each of these nodes is left out.
     std::map<int, std::string> conflicts;
   };
 

@@ -9,7 +9,7 @@
 namespace npulink::daemon {
 namespace {
 
-// For the news of a node to reach all the others.
+// The news of a node gets this long to reach all the others.
 constexpr std::chrono::seconds kNewcomerTime{5};
 
 }  // namespace

@@ -30,7 +30,7 @@ struct Listing {
   config::HostPort name;
 };
 
-// How the daemon stands with etcd.
+// This says how the daemon stands with etcd.
 struct Standing {
   // Numbered as in DiscoveryInfo.
   enum class State : uint8_t { kOff, kConnecting, kJoined, kUnreachable, kRefused };
@@ -40,16 +40,16 @@ struct Standing {
   State state = State::kOff;
   // The URL that was tried last.
   std::string member;
-  // Why it is unreachable or refused.
+  // This says why it is unreachable or refused.
   std::string reason;
 };
 
-// Lives on the control loop.
+// The object lives on the control loop.
 class Directory {
  public:
   static constexpr size_t kMaxListings = 1 << 18;
 
-  // Why records in etcd are not used, by their keys.
+  // This says why records in etcd are not used, by their keys.
   using Skipped = std::map<std::string, std::string>;
 
   Directory(const driver::Executor& control, const Topology& topology, const NameTable& names)
@@ -63,7 +63,7 @@ class Directory {
   void Unlist(const Listing& listing);
   void UnlistNodes(absl::FunctionRef<bool(int node_id)> chosen);
 
-  // Whether this node and the others may be just about to hear of each other.
+  // This says whether this node and the others may be just about to hear of each other.
   bool IsNewcomer() const;
 
   const Standing& standing() const { return standing_; }

@@ -23,7 +23,7 @@ namespace npulink::daemon {
 struct Channel;
 class LinkJournal;
 
-// What endpoints and channels need of their session.
+// This is what endpoints and channels need of their session.
 struct Owner {
   uint32_t session = 0;
   uid_t uid = 0;
@@ -33,7 +33,8 @@ struct Owner {
   uint64_t incarnation = 0;
   std::shared_ptr<SessionResources> resources = std::make_shared<SessionResources>();
   std::shared_ptr<ChannelAccessTable> channels = std::make_shared<ChannelAccessTable>();
-  // Null once the session is ending, so that a daemon that stops leaves its links to the next.
+  // This is null once the session is ending, so that a daemon that stops leaves its links to the
+  // next.
   std::shared_ptr<LinkJournal> journal;
   // True from the instant the process ends, before the control loop has heard of it.
   absl::AnyInvocable<bool() const> has_ended = [] { return false; };
@@ -65,7 +66,7 @@ struct Endpoint {
   // ChannelTable keeps these: its links by the other end's cluster id, and the rest by their ids.
   absl::btree_map<uint64_t, Channel*> links;
   absl::btree_map<uint64_t, Channel*> other_channels;
-  // Also the links that were closed while transfers still held them, by cluster id.
+  // This also has the links that were closed while transfers still held them, by cluster id.
   std::multimap<uint64_t, std::weak_ptr<ChannelAccess>> closing_links;
   // What waits on the endpoint's behalf holds this weakly. It is null once the endpoint is closed,
   // while its last channels are still being closed.

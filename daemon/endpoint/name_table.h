@@ -35,7 +35,7 @@ class NameTable {
   void Release(Endpoint& endpoint);
 
   absl::StatusOr<Endpoint*> Find(const std::string& name, const std::string& tenant) const;
-  // Of at most two of the tenant's live endpoints with that id.
+  // The result has the names of at most two of the tenant's live endpoints with that id.
   std::vector<config::HostPort> NamesOf(const std::string& tenant, uint64_t cluster_id) const;
 
  private:

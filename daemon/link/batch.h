@@ -17,7 +17,7 @@ namespace npulink::daemon {
 struct LinkTarget {
   uint64_t cluster_id = 0;
   std::string name;
-  // For an unlink, unless it is 0: the only link that is meant.
+  // Unless it is 0, this is the only link that an unlink means.
   uint64_t handle = 0;
 };
 
@@ -33,7 +33,7 @@ struct Batch {
   ~Batch() { done(*this); }
 
   std::vector<absl::Status> results;
-  // Of a link call, the id that each target reports and the handle of its link.
+  // For a link call, these are the id that each target reports and the handle of its link.
   std::vector<uint64_t> cluster_ids;
   std::vector<uint64_t> handles;
   Done done;

@@ -15,12 +15,13 @@
 
 namespace npulink::daemon {
 
-// Lives on the control loop.
+// The object lives on the control loop.
 class LinkJournal {
  public:
   explicit LinkJournal(std::shared_ptr<ipc::SessionRing> ring) : ring_(std::move(ring)) {}
 
-  // What an earlier daemon left, by slot. Only before any Write; the slots stay taken.
+  // The result is what an earlier daemon left, by slot. Only before any Write; the slots stay
+  // taken.
   std::vector<std::pair<uint32_t, ipc::LinkRecord>> Load();
   // Gives the slot, if one is free.
   std::optional<uint32_t> Write(const ipc::LinkRecord& record);

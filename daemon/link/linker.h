@@ -20,7 +20,7 @@
 
 namespace npulink::daemon {
 
-// Lives on the control loop.
+// The object lives on the control loop.
 class Linker : public Peer::Observer {
  public:
   Linker(driver::Executor& control, PeerTable& peers, ChannelTable& channels, Arbiter& arbiter,
@@ -42,9 +42,9 @@ class Linker : public Peer::Observer {
     // The answer to the present try, once it has come.
     std::optional<v1::Accept> accept;
     bool replacing = false;
-    // Whether the cluster description had no daemon for the name at the last try.
+    // This says whether the cluster description had no daemon for the name at the last try.
     bool unlisted = false;
-    // Before the present try.
+    // This pause came before the present try.
     std::chrono::milliseconds pause{};
     driver::Timer next_try;
   };
@@ -54,7 +54,8 @@ class Linker : public Peer::Observer {
   absl::StatusOr<uint64_t> Begin(Endpoint& endpoint, Attempt& attempt);
   // Fills in the attempt's name.
   absl::StatusOr<std::shared_ptr<Peer>> Resolve(Attempt& attempt);
-  // What another wait may take of the attempt's time, so that its own verdict still comes in time.
+  // The result is what another wait may take of the attempt's time, so that its own verdict still
+  // comes in time.
   driver::Clock::duration PatienceOf(const Attempt& attempt) const;
   void SendDial(const Channel& channel, const Attempt& attempt, uint64_t replaces) const;
   // Files the channel of an attempt that was accepted, or gives it up, or waits to know which.
@@ -79,7 +80,7 @@ class Linker : public Peer::Observer {
   Arbiter& arbiter_;
   const NameTable& names_;
   const Directory& directory_;
-  // By the id of the connecting channel.
+  // The entries go by the id of the connecting channel.
   std::map<uint64_t, Attempt> attempts_;
   // Between two tries, by batch and index.
   std::map<std::pair<const Batch*, size_t>, Attempt> waiting_;

@@ -23,10 +23,10 @@
 
 namespace npulink::daemon {
 
-// Lives on the control loop.
+// The object lives on the control loop.
 class Resumer : public Peer::Observer {
  public:
-  // Whether a session of that incarnation may yet bring its links back to this daemon.
+  // This says whether a session of that incarnation may yet bring its links back to this daemon.
   using IsAwaited = absl::AnyInvocable<bool(uint64_t incarnation) const>;
 
   Resumer(driver::Executor& control, PeerTable& peers, ChannelTable& channels,
@@ -48,7 +48,7 @@ class Resumer : public Peer::Observer {
 
     bool local = false;
     int node_id = -1;
-    // Empty if it takes no calls.
+    // This is empty if it takes no calls.
     std::string address;
   };
 
@@ -88,7 +88,7 @@ class Resumer : public Peer::Observer {
   PeerTable& peers_;
   ChannelTable& channels_;
   const IsAwaited is_awaited_;
-  // Those that are ready or suspended, by channel.
+  // These are the links that are ready or suspended, by channel.
   std::map<uint64_t, Link> links_;
   std::map<Ends, uint64_t> by_ends_;
   std::map<Place, Outage> outages_;

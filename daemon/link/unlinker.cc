@@ -9,7 +9,7 @@
 namespace npulink::daemon {
 namespace {
 
-// For the transfers that a forced unlink cancels at its deadline to let go.
+// The transfers that a forced unlink cancels at its deadline get this long to let go.
 constexpr std::chrono::milliseconds kFenceGrace{50};
 
 absl::Status CannotUnlink(absl::string_view other, absl::string_view cause) {

@@ -18,7 +18,7 @@
 
 namespace npulink::daemon {
 
-// Lives on the control loop.
+// The object lives on the control loop.
 class Unlinker : public Peer::Observer {
  public:
   Unlinker(driver::Executor& control, PeerTable& peers, ChannelTable& channels,
@@ -32,10 +32,10 @@ class Unlinker : public Peer::Observer {
   struct PendingUnlink {
     std::shared_ptr<Batch> batch;
     size_t index = 0;
-    // 0 if this end has no such link.
+    // This is 0 if this end has no such link.
     uint64_t channel = 0;
     std::weak_ptr<ChannelAccess> access;
-    // Of earlier links to the cluster, whose transfers may not have let go yet.
+    // These are earlier links to the cluster, whose transfers may not have let go yet.
     std::vector<std::weak_ptr<ChannelAccess>> closing;
     // Whom to ask, and what. Null if nobody is, or is any longer, to answer.
     std::shared_ptr<Peer> peer;

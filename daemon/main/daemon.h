@@ -46,7 +46,7 @@ class Daemon {
   std::unique_ptr<ThreadedDataPlane> data_plane_;
   std::unique_ptr<Core> core_;
   std::unique_ptr<Rechecker> rechecker_;
-  // Null without etcd.
+  // This is null without etcd.
   std::unique_ptr<Discovery> discovery_;
   Methods methods_;
   std::unique_ptr<MetricsServer> metrics_server_;

@@ -105,7 +105,7 @@ int Run(Settings settings) {
     Log(Level::kInfo, "the settings and the cluster description are valid");
     return 0;
   }
-  // Before the vendor's runtime opens descriptors or starts threads.
+  // This must come before the vendor's runtime opens descriptors or starts threads.
   auto inherited = SocketFiles::Inherit(settings.socket, settings.socket_group);
   if (!inherited.ok()) return Refuse(kBadInput, inherited.status());
   auto device = driver::OpenDevice(settings.driver, {settings.copy_threads});

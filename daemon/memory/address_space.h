@@ -32,13 +32,13 @@ struct Cache {
   std::vector<uint64_t> tensors;
   uint64_t blocks = 0;
   uint64_t block_bytes = 0;
-  // What a block is declared to hold; or empty.
+  // This is what a block is declared to hold; or empty.
   std::string format;
   // This many bytes lie from the start of one block to that of the next. 0 means `block_bytes`.
   uint64_t block_stride = 0;
 };
 
-// What a selection may reach.
+// This is what a selection may reach.
 struct Scope {
   bool Has(const Region& region) const {
     return region.endpoint == endpoint && region.id <= newest_region &&
@@ -48,7 +48,7 @@ struct Scope {
 
   uint32_t endpoint = 0;
   uint64_t newest_region = UINT64_MAX;
-  // How errors call this end: "local" or "remote".
+  // This says how errors call this end: "local" or "remote".
   const char* whose = "";
   // Sorted region ids; null for no such limit.
   const std::vector<uint64_t>* only = nullptr;
@@ -75,7 +75,7 @@ class AddressSpace {
   size_t cache_count() const;
 
  private:
-  // One endpoint's regions by address and id. They may overlap.
+  // These are one endpoint's regions by address and id. They may overlap.
   struct Index {
     std::map<std::pair<uint64_t, uint64_t>, std::shared_ptr<Region>> regions;
     uint64_t longest = 0;

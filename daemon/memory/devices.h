@@ -20,7 +20,7 @@
 
 namespace npulink::daemon {
 
-// Thread-safe. It must outlive the memory that it imports.
+// Any thread may use the object. It must outlive the memory that it imports.
 class Devices {
  public:
   static constexpr int kHostMemory = -1;
@@ -35,7 +35,8 @@ class Devices {
 
   Devices(driver::Device& back_end, const std::vector<config::Item>& items);
 
-  // What each device may hold; with none, all that the back end has. Nothing is taken away.
+  // The result is what each device may hold; with none, all that the back end has. Nothing is taken
+  // away.
   void Limit(std::optional<uint64_t> bytes);
 
   driver::Device& back_end() const { return back_end_; }
@@ -74,7 +75,8 @@ class Devices {
   driver::Device& back_end_;
   driver::MemoryDirectory directory_;
   mutable base::Mutex mutex_;
-  // By logical id, with host memory. Only the bytes change, guarded by mutex_.
+  // The accounts go by logical id, and include host memory. Only the bytes change, guarded by
+  // mutex_.
   std::map<int, Account> accounts_;
   uint64_t used_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
   // Changing the page tables of a gigabyte takes too long for a loop or a copy worker.

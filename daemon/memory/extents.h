@@ -67,11 +67,13 @@ class Extents {
   uint64_t size() const { return size_; }
   uint64_t pieces() const { return pieces_; }
   size_t region_count() const { return regions_.size(); }
-  // Whether any of it is private memory. Slices then hold the client's addresses throughout.
+  // This says whether any of it is private memory. Slices then hold the client's addresses
+  // throughout.
   bool staged() const { return staged_; }
-  // Whether any of it is device memory that the CPU cannot address. It is then not staged.
+  // This says whether any of it is device memory that the CPU cannot address. It is then not
+  // staged.
   bool opaque() const { return opaque_; }
-  // What its parts are declared to hold. Empty unless that is known of them all.
+  // The result is what its parts are declared to hold. Empty unless that is known of them all.
   absl::string_view format() const { return undeclared_ ? "" : absl::string_view(format_); }
 
   // With a pattern, each run is one block. Without, each is one piece.
@@ -111,7 +113,7 @@ class Extents {
   std::vector<Pattern> patterns_;
   uint64_t size_ = 0;
   uint64_t pieces_ = 0;
-  // Of the open group: its bytes for one region, and the offset at which its last run ends.
+  // These are the open group's bytes for one region, and the offset at which its last run ends.
   uint64_t open_bytes_ = 0;
   uint64_t open_reach_ = 0;
   uint32_t open_pattern_ = 0;

@@ -16,7 +16,7 @@
 
 namespace npulink::daemon {
 
-// Null if nobody waits.
+// This is null if nobody waits.
 using Fence = std::shared_ptr<void>;
 
 // Posts `fenced` when the last copy is dropped, on whichever thread.
@@ -33,7 +33,8 @@ inline Fence MakeFence(driver::Executor& executor, driver::Callback fenced) {
 
 class Revocable {
  public:
-  // From one thread only. The first reason stays, and every fence is held until destruction.
+  // Only one thread may call this. The first reason stays, and every fence is held until
+  // destruction.
   void Revoke(absl::Status reason, Fence fence = nullptr) {
     if (fences_ == nullptr) {
       fences_ = std::move(fence);
@@ -46,7 +47,7 @@ class Revocable {
   }
 
   bool revoked() const { return revoked_; }
-  // Only once it is revoked.
+  // This may be called only once it is revoked.
   const absl::Status& reason() const { return reason_; }
 
  private:

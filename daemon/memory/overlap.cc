@@ -23,7 +23,7 @@ struct Stretch {
   Use of;
 };
 
-// From the first to the last byte that a group takes of one region.
+// A hull reaches from the first to the last byte that a group takes of one region.
 struct Hull : Stretch {
   uint64_t region_address;
   Extents::Runs runs;

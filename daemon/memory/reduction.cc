@@ -22,7 +22,7 @@ using Float16 = _Float16;
 // The upper half of a float.
 struct Bfloat16 {
   Bfloat16() = default;
-  // To nearest, ties to even.
+  // This rounds to nearest, ties to even.
   explicit Bfloat16(float value) {
     const auto wide = std::bit_cast<uint32_t>(value);
     bits = std::isnan(value) ? 0x7fc0 : (wide + 0x7fff + ((wide >> 16) & 1)) >> 16;

@@ -13,7 +13,7 @@ namespace npulink::daemon {
 
 class Reduction {
  public:
-  // From ipc::EncodeReduction.
+  // The code comes from ipc::EncodeReduction.
   static absl::StatusOr<Reduction> Decode(uint32_t code);
 
   uint32_t code() const { return code_; }

@@ -20,15 +20,16 @@ struct Region : Revocable {
 
   uint64_t id = 0;
   uint32_t endpoint = 0;
-  // In the client's address space.
+  // The address is in the client's address space.
   uint64_t address = 0;
   uint64_t length = 0;
   // Both are null for private memory, which only the client can reach.
   std::shared_ptr<driver::DeviceMemory> segment;
   std::byte* data = nullptr;
-  // Whether `data` is a device pointer, which only the device back end may follow.
+  // This says whether `data` is a device pointer, which only the device back end may follow.
   bool opaque = false;
-  // Whether peers are kept from it. Its own endpoint may still move bytes into it and out of it.
+  // This says whether peers are kept from it. Its own endpoint may still move bytes into it and out
+  // of it.
   bool local_only = false;
 };
 

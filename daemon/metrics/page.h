@@ -12,7 +12,7 @@
 namespace npulink::daemon {
 
 struct Metric {
-  // Without `npulink_`.
+  // The name is without `npulink_`.
   const char* name;
   prometheus::MetricType type;
   const char* help;
@@ -24,12 +24,12 @@ class Page {
  public:
   // The sample starts at zero.
   prometheus::ClientMetric& Sample(const Metric& metric, const Labels& labels);
-  // For a counter or a gauge. Values with the same labels add up.
+  // This is for a counter or a gauge. Values with the same labels add up.
   void Add(const Metric& metric, const Labels& labels, double value);
 
   // Takes the samples of a page that has other metrics than this one.
   void Merge(Page other) { families_.merge(other.families_); }
-  // In Prometheus's text format.
+  // The text is in Prometheus's text format.
   std::string Text() const;
 
  private:

@@ -50,7 +50,7 @@ constexpr Metric kDeviceFree{"device_memory_free_bytes", Gauge, "Memory left on 
 constexpr Metric kLoopUp{"loop_up", Gauge, "Whether a thread answered this scrape in time."};
 constexpr Metric kInfo{"build_info", Gauge, "Always 1."};
 
-// In the order of ChannelState. A closed channel is gone.
+// The names are in the order of ChannelState. A closed channel is gone.
 constexpr std::array kStateNames = {"connecting", "ready", "suspended", "faulted"};
 
 double Seconds(driver::Clock::duration span) { return std::chrono::duration<double>(span).count(); }

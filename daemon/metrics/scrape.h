@@ -1,5 +1,5 @@
 // Collects the metrics of docs/monitoring.md. Nothing is done for them between scrapes but the
-// statistics's counting.
+// counting of the statistics.
 
 #ifndef NPULINK_DAEMON_METRICS_SCRAPE_H_
 #define NPULINK_DAEMON_METRICS_SCRAPE_H_
@@ -11,9 +11,9 @@ namespace npulink::daemon {
 struct Core;
 class ThreadedDataPlane;
 
-// From any thread but the loops'. Gives Prometheus's text format. It waits two seconds at most for
-// the loops, and leaves out what only a stuck one could tell. `core` must last until the control
-// loop has run what was posted before this returns.
+// Any thread but a loop's may call this. Gives Prometheus's text format. It waits two seconds at
+// most for the loops, and leaves out what only a stuck one could tell. `core` must last until the
+// control loop has run what was posted before this returns.
 std::string Scrape(const Core& core, const ThreadedDataPlane& data_plane);
 
 }  // namespace npulink::daemon

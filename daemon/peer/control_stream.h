@@ -13,11 +13,11 @@
 
 namespace npulink::daemon {
 
-// Used on the control loop. Messages arrive in order until the control stream closes.
+// A stream is used on the control loop. Messages arrive in order until the control stream closes.
 class ControlStream {
  public:
-  // Never called from inside a method of the control stream. It may close and drop the control
-  // stream.
+  // A listener is never called from inside a method of the control stream. It may close and drop
+  // the control stream.
   class Listener {
    public:
     virtual ~Listener() = default;

@@ -16,7 +16,7 @@
 
 namespace npulink::daemon {
 
-// Lives on the control loop.
+// The object lives on the control loop.
 class Peer : public std::enable_shared_from_this<Peer>, private ControlStream::Listener {
  public:
   class Observer {
@@ -35,7 +35,7 @@ class Peer : public std::enable_shared_from_this<Peer>, private ControlStream::L
     const Topology& topology;
     Observer& observer;
     uint64_t boot;
-    // Where the description asks for RoCE, do without a peer rather than use TCP.
+    // With this, a peer is refused where the description asks for RoCE and only TCP works.
     bool strict_roce;
     // A peer that is silent for this long is lost.
     std::chrono::milliseconds silence_limit;
@@ -47,32 +47,34 @@ class Peer : public std::enable_shared_from_this<Peer>, private ControlStream::L
   static std::shared_ptr<Peer> Start(const Context& context, std::shared_ptr<ControlStream> stream,
                                      Origin origin, std::optional<config::HostPort> address);
 
-  // Held back until the lane is up, so that no channel is ready without one. Dropped once lost.
+  // The message is held back until the lane is up, so that no channel is ready without one. Dropped
+  // once lost.
   void Send(v1::PeerMessage message);
   // `lost` is what the error blames.
   void Lose(const absl::Status& reason, absl::string_view lost = "the daemon");
 
   // This daemon's greeting.
   v1::PeerMessage NewHello() const;
-  // Only until it is lost.
+  // This may be called only until it is lost.
   const Proof& proof() const { return stream_->proof(); }
 
-  // Whether it has said who it is, and is not lost.
+  // This says whether it has said who it is, and is not lost.
   bool met() const { return state_ == State::kOpeningLane || ready(); }
   bool ready() const { return state_ == State::kReady; }
   bool is_self() const { return origin_ == Origin::kSelf; }
   const std::shared_ptr<DataPath>& path() const { return path_; }
-  // Empty if it takes no calls.
+  // The result is empty if it takes no calls.
   const std::string& address() const { return address_; }
-  // What it said of itself. The id has been checked against the connection.
+  // The result is what it said of itself. The id has been checked against the connection.
   int node_id() const { return node_id_; }
   uint64_t boot() const { return boot_; }
   const std::string& release() const { return release_; }
   const std::string& transport() const { return plan_.transport(); }
-  // Why the transport is not the one that the cluster description asks for; else empty.
+  // This says why the transport is not the one that the cluster description asks for; else empty.
   const std::string& fallback() const { return plan_.fallback(); }
   const std::vector<DataPlane::Rail>& rails() const { return rails_; }
-  // What metrics and logs call it: "local", its node id, or its address if it is not described.
+  // The result is what metrics and logs call it: "local", its node id, or its address if it is not
+  // described.
   const std::string& label() const { return label_; }
   TransferStats::RailName NameOf(const DataPlane::Rail& rail) const;
 
@@ -90,9 +92,9 @@ class Peer : public std::enable_shared_from_this<Peer>, private ControlStream::L
 
   void OnMessage(const v1::PeerMessage& message) override;
   void OnClosed(const absl::Status& reason) override { Lose(reason); }
-  // Null if the cluster description does not have it.
+  // The result is null if the cluster description does not have it.
   const config::Node* Described() const;
-  // For the present step of the meeting.
+  // This sets the time for the present step of the meeting.
   void Allow(std::chrono::seconds time);
   void SendHello();
   void OnHello(const v1::Hello& hello);
@@ -105,7 +107,7 @@ class Peer : public std::enable_shared_from_this<Peer>, private ControlStream::L
   void OnLaneUp();
   void OnLaneDown(const absl::Status& reason);
 
-  // For another thread: calls the method on the control loop, unless the peer is lost by then
+  // For another thread, this calls the method on the control loop, unless the peer is lost by then
   // or follows another plan.
   template <typename... Parameters>
   auto OnControl(void (Peer::*method)(Parameters...));
@@ -119,7 +121,7 @@ class Peer : public std::enable_shared_from_this<Peer>, private ControlStream::L
   std::vector<v1::PeerMessage> held_back_;
 
   const std::shared_ptr<DataPath> path_;
-  // What the daemon that was called has offered, and what the caller has yet to try.
+  // This is what the daemon that was called has offered, and what the caller has yet to try.
   v1::Addresses usable_;
   std::vector<v1::LanePlan> untried_;
   v1::LanePlan plan_;

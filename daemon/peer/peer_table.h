@@ -12,7 +12,7 @@
 
 namespace npulink::daemon {
 
-// Lives on the control loop.
+// The object lives on the control loop.
 class PeerTable : private Peer::Observer {
  public:
   PeerTable(driver::Executor& control, DataPlane& data_plane, const Topology& topology,
@@ -25,7 +25,7 @@ class PeerTable : private Peer::Observer {
   absl::StatusOr<std::shared_ptr<Peer>> Reach(const config::IpAddress& ip);
   // The same for a node that the cluster description has.
   absl::StatusOr<std::shared_ptr<Peer>> ReachNode(int node_id);
-  // One that was known by this node id and address. Null if there is no way to dial it.
+  // Reaches a peer that was known by this node id and address. Null if there is no way to dial it.
   std::shared_ptr<Peer> ReachAgain(int node_id, const std::string& address);
   // Takes a call from another daemon.
   void Accept(std::shared_ptr<ControlStream> stream);
@@ -34,7 +34,7 @@ class PeerTable : private Peer::Observer {
   // Loses all peers, and takes no more.
   void Close();
 
-  // Why there may be no new channel with any daemon, this one included.
+  // This says why there may be no new channel with any daemon, this one included.
   absl::Status AdmitChannel() const { return context_.data_plane.drain_state().AdmitChannel(); }
 
   // Random, and new at each start of the daemon.
@@ -54,7 +54,7 @@ class PeerTable : private Peer::Observer {
   std::shared_ptr<Peer> self_;
   // Two daemons that dial each other at the same moment are here twice, which does no harm.
   std::vector<std::shared_ptr<Peer>> others_;
-  // By address, so that each attempt of a long outage is not logged.
+  // The entries go by address, so that each attempt of a long outage is not logged.
   std::map<std::string, absl::Status> last_losses_;
   bool closed_ = false;
 };

@@ -45,19 +45,21 @@ class Topology {
   const config::Node& local() const { return description_.nodes[local_index_]; }
   const Source& source() const { return source_; }
   void set_source(Source source) { source_ = std::move(source); }
-  // Where the daemon takes calls. A node that is alone in its file needs no usable address.
+  // This says where the daemon takes calls. A node that is alone in its file needs no usable
+  // address.
   const std::optional<config::HostPort>& listen_address() const { return listen_address_; }
   // The node's data ports, without the control port of any daemon that may share its host.
   std::vector<uint16_t> DataPorts() const;
 
-  // Whether a running daemon could go from this to `next`.
+  // This says whether a running daemon could go from this to `next`.
   absl::Status CheckSameNode(const Topology& next) const;
 
-  // Whether another daemon than this one serves `ip`, if any does. An error if several do.
+  // This says whether another daemon than this one serves `ip`, if any does. An error if several
+  // do.
   absl::StatusOr<bool> IsRemote(const config::IpAddress& ip) const;
   // The control address of the node that has `ip`.
   absl::StatusOr<config::HostPort> DaemonAt(const config::IpAddress& ip) const;
-  // Why there are no links with a node that the description once had.
+  // This says why there are no links with a node that the description once had.
   absl::Status Removed(int node_id) const;
 
   // The ids of the nodes that have the address, as their own or a device's.

@@ -20,7 +20,8 @@ enum class Phase { kReady, kReloading, kStopping, kFailed };
 // `systemctl status` shows the text, escaped as in the log.
 void Announce(Phase phase, absl::string_view text);
 
-// How long systemd waits for FeedWatchdog before it ends the daemon. Empty if it does not watch.
+// This says how long systemd waits for FeedWatchdog before it ends the daemon. Empty if it does not
+// watch.
 std::optional<std::chrono::microseconds> WatchdogTimeout();
 void FeedWatchdog();
 

@@ -21,7 +21,7 @@ class Watchdog {
     driver::Executor* executor;
   };
 
-  // Null if systemd does not watch. Destroy it before the loops stop.
+  // The result is null if systemd does not watch. Destroy it before the loops stop.
   static std::unique_ptr<Watchdog> StartIfWanted(std::vector<Loop> loops);
 
   Watchdog(std::vector<Loop> loops, std::chrono::microseconds period);
@@ -31,7 +31,7 @@ class Watchdog {
   void CallRoll();
 
   const std::vector<Loop> loops_;
-  // One for each loop. Shared, since a loop may answer when the watchdog is gone.
+  // There is one for each loop. Shared, since a loop may answer when the watchdog is gone.
   const std::shared_ptr<std::vector<std::atomic<bool>>> owes_answer_;
   std::jthread thread_;
 };

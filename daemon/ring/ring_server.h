@@ -15,7 +15,7 @@
 
 namespace npulink::daemon {
 
-// Called from the control loop. Its work happens on `loop`, in order.
+// The server is called from the control loop. Its work happens on `loop`, in order.
 class RingServer : public std::enable_shared_from_this<RingServer>,
                    private driver::EventLoop::Poller,
                    private Scheduler::Runner {
@@ -48,10 +48,10 @@ class RingServer : public std::enable_shared_from_this<RingServer>,
   void Report(uint32_t ticket, ipc::Verdict verdict, const absl::Status& cause) override;
   void RecordMode(uint32_t stream, uint32_t context, FailureMode mode) override;
 
-  // Whether there were any.
+  // This says whether there were any.
   bool TakeTasks(uint32_t most);
   void Take(const ipc::Task& task);
-  // Whether the task counts against the quota of requests, from now until it ends.
+  // This says whether the task counts against the quota of requests, from now until it ends.
   bool Count(uint32_t ticket);
   std::optional<absl::Status> RunAtOnce(const ipc::Task& task);
 

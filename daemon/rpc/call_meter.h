@@ -28,7 +28,7 @@ class CallMeter {
   CallMeter& operator=(const CallMeter&) = delete;
   ~CallMeter();
 
-  // False if the account has no room for them.
+  // The result is false if the account has no room for them.
   [[nodiscard]] bool OnBytesFromClient(absl::string_view bytes);
   void OnBytesToClient(absl::string_view bytes);
 
@@ -38,7 +38,7 @@ class CallMeter {
   const std::shared_ptr<Account> account_;
   FrameScanner from_client_{FrameScanner::kClientPrefaceBytes};
   FrameScanner to_client_{0};
-  // What each open call has been charged, by its stream.
+  // This is what each open call has been charged, by its stream.
   absl::flat_hash_map<uint32_t, uint64_t> calls_;
 };
 

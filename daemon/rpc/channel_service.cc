@@ -41,7 +41,7 @@ v1::ChannelState ToProto(ChannelState state) {
   return v1::CLOSED;
 }
 
-// What LinkInfo and ChannelInfo have in common.
+// This is what LinkInfo and ChannelInfo have in common.
 template <typename Info>
 void DescribeEnd(const Core& core, const Channel& channel, Info& info) {
   info.set_id(channel.id);

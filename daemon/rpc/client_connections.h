@@ -15,7 +15,7 @@
 
 namespace npulink::daemon {
 
-// Lives on the control loop.
+// The object lives on the control loop.
 class ClientConnections {
  public:
   // Who is at the other end of a connection.

@@ -54,7 +54,7 @@ class GrpcControlStream : public ControlStream,
   }
 
   const Queue::Lease queue_;
-  // Null once the control stream is closed.
+  // This is null once the control stream is closed.
   Listener* listener_ = nullptr;
   bool may_write_ = false;
 

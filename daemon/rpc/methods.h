@@ -21,7 +21,7 @@ struct Caller {
   // As the settings are now, which matters to a call that lasts.
   std::string tenant() const { return tenants->tenancy().TenantOf(uid); }
 
-  // As the kernel reports it.
+  // The id is as the kernel reports it.
   uid_t uid = 0;
   // Methods sets it.
   const Tenants* tenants = nullptr;
@@ -66,7 +66,7 @@ class Methods {
         };
   }
 
-  // Before the first call.
+  // This must come before the first call.
   void IdentifyBy(Tenants& tenants) { tenants_ = &tenants; }
 
   void Handle(const Caller& caller, const Message& request, Message& response, Reply reply) {

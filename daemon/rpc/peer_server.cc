@@ -128,7 +128,7 @@ class GrpcPeerServer final : public PeerServer {
     grpc::ServerBuilder builder;
     builder.SetMaxReceiveMessageSize(kMaxFrameBytes);
     builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, 1);
-    // Or the few bytes that a stranger may send could unfold into many.
+    // With compression, the few bytes that a stranger may send could unfold into many.
     builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_DEFLATE, false);
     builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_GZIP, false);
     builder.RegisterService(&service_);

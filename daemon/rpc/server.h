@@ -27,9 +27,10 @@ class LocalServer {
                                                             Methods& methods);
   virtual ~LocalServer() = default;
 
-  // On the control loop. gRPC shows no credentials of a socket that it accepted itself.
+  // This is called on the control loop. gRPC shows no credentials of a socket that it accepted
+  // itself.
   virtual void Accept(base::UniqueFd connection) = 0;
-  // What the health service says.
+  // The result is what the health service says.
   virtual void SetServing(bool serving) = 0;
 };
 
@@ -37,7 +38,8 @@ class LocalServer {
 // destroyed.
 class PeerServer {
  public:
-  // On the control loop. If the node has no address, it only dials. It sets `events.serve` itself.
+  // This is called on the control loop. If the node has no address, it only dials. It sets
+  // `events.serve` itself.
   static absl::StatusOr<std::unique_ptr<PeerServer>> Start(driver::EventLoop& control, Trust trust,
                                                            PeerListener::Events events);
   virtual ~PeerServer() = default;

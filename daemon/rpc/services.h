@@ -25,8 +25,8 @@ void AddTransferMethods(Core& core, Methods& methods);
 bool SeesAll(const Caller& caller);
 // Other users reach their own objects and their tenant's.
 bool MaySee(const Caller& caller, const Owner& owner);
-// For a call that waits on others: it counts as a request until it is answered. If there is no
-// room, it is answered here, and the result is false.
+// A call that waits on others counts as a request until it is answered. If there is no room, it is
+// answered here, and the result is false.
 bool CountRequest(const Session& session, Reply& reply);
 Fence ReplyWhenFenced(Core& core, Reply reply);
 void DescribeNode(const Core& core, v1::NodeInfo& node);

@@ -48,7 +48,7 @@ void Describe(const Peer& peer, const Caller& caller, v1::PeerInfo& info) {
 }
 
 void DescribeQuotas(Tenants& tenants, const Caller& caller, v1::GetStatusResponse& status) {
-  // Held, so that it is listed.
+  // The account is held, so that it is listed.
   const std::shared_ptr<Account> own = tenants.AccountOf(caller.tenant());
   for (const auto& [tenant, account] : tenants.InUse()) {
     if (account != own && !SeesAll(caller)) continue;

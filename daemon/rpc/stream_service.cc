@@ -86,8 +86,8 @@ absl::StatusOr<Session*> FindVisible(Core& core, const Caller& caller, uint32_t 
       absl::StrCat("there is no session ", id, "; `npulink streams` lists those with streams"));
 }
 
-// For calls that the library and operators share. `function` takes the scheduler, the request and
-// the response.
+// This is for calls that the library and operators share. `function` takes the scheduler, the
+// request and the response.
 template <typename Request, typename Response, typename Function>
 void AddForEither(Core& core, Methods& methods, Function function) {
   methods.Add<Request, Response>([&core, function](const Caller& caller, const Request& request,

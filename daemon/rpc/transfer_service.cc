@@ -46,7 +46,7 @@ void AddTotals(const PeerStats::Totals& totals, v1::TransferTotals& sum) {
 
 void ListTransfers(const Core& core, const Caller& caller, size_t limit,
                    v1::ListTransfersResponse& list) {
-  // By user, since a transfer may outlast its session.
+  // The cache goes by user, since a transfer may outlast its session.
   auto visible = [&, known = std::map<uid_t, bool>()](uid_t user) mutable {
     const auto [entry, is_new] = known.try_emplace(user);
     if (is_new) {

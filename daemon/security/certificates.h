@@ -23,7 +23,7 @@ absl::StatusOr<absl::Time> LoadCertificates(SSL_CTX& context, const Settings& se
                                             const std::optional<config::HostPort>& own);
 
 std::vector<config::IpAddress> AddressesIn(const X509* certificate);
-// When the first of them expires.
+// The result is when the first of them expires.
 absl::Time ExpiryOf(const STACK_OF(X509) * chain);
 
 // OpenSSL's words for this thread's last error, which it then forgets.

@@ -26,14 +26,14 @@ constexpr std::chrono::seconds kTimeToGreet{10};
 // within the second that LLM-DataDist gives a link by default.
 constexpr std::chrono::milliseconds kWaitForNews{750};
 constexpr std::chrono::milliseconds kRecheckPeriod{20};
-// For the reason to reach a caller that is turned away.
+// The reason gets this long to reach a caller that is turned away.
 constexpr std::chrono::seconds kTimeToLeave{1};
 constexpr int kUnacknowledgedLimitMs = 20'000;
 constexpr int kRefusalsLoggedInAMinute = 10;
 
 }  // namespace
 
-// One connection and its one call. Once admitted, it is that call's control stream.
+// A visit is one connection and its one call. Once admitted, it is that call's control stream.
 class PeerListener::Visit final : public ControlStream,
                                   public std::enable_shared_from_this<Visit>,
                                   private ControlStream::Listener {
@@ -183,7 +183,8 @@ void PeerListener::OnConnection(base::UniqueFd socket) {
   visits_.emplace(id, std::make_shared<Visit>(*this, id, *source, std::move(socket)));
 }
 
-// At the cost of the address with the most callers waiting, so that a flood displaces only itself.
+// Room is made at the cost of the address with the most callers waiting, so that a flood displaces
+// only itself.
 void PeerListener::MakeRoom() {
   if (visits_.size() < kMaxWaitingCallers) return;
   std::map<config::IpAddress, std::vector<uint64_t>> waiting;

@@ -16,14 +16,14 @@
 
 namespace npulink::daemon {
 
-// What decides who another daemon is. Both may change between turns of the control loop.
+// This is what decides who another daemon is. Both may change between turns of the control loop.
 struct Trust {
   const Topology& topology;
   const std::shared_ptr<const Tls>& tls;
 };
 
-// Lives on the control loop. The control streams that it gave out must be closed before it is
-// destroyed.
+// The object lives on the control loop. The control streams that it gave out must be closed before
+// it is destroyed.
 class PeerListener {
  public:
   struct Events {
@@ -31,7 +31,7 @@ class PeerListener {
     absl::AnyInvocable<void(base::UniqueFd connection)> serve;
     // The control stream must be started or closed at once. Its first message is the greeting.
     absl::AnyInvocable<void(std::shared_ptr<ControlStream> stream)> admitted;
-    // For a caller that only asks whether this daemon has an end of another connection.
+    // This is for a caller that only asks whether this daemon has an end of another connection.
     absl::AnyInvocable<bool(const std::string& binding)> has_connection;
   };
 
@@ -56,7 +56,7 @@ class PeerListener {
   const Trust trust_;
   Events events_;
   std::unique_ptr<driver::Acceptor> acceptor_;
-  // By age.
+  // The entries go by age.
   std::map<uint64_t, std::shared_ptr<Visit>> visits_;
   std::map<std::string, uint64_t> visits_by_tag_;
   uint64_t last_visit_ = 0;

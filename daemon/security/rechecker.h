@@ -16,7 +16,7 @@
 
 namespace npulink::daemon {
 
-// Lives on the control loop.
+// The object lives on the control loop.
 class Rechecker : public Peer::Observer {
  public:
   Rechecker(driver::Executor& control, Trust trust, const PeerTable& peers, DialPeer dial);
@@ -24,13 +24,13 @@ class Rechecker : public Peer::Observer {
 
   // Holds every peer against the credentials as they are now.
   void CheckAll();
-  // Whether this daemon has an end of the connection with that binding.
+  // This says whether this daemon has an end of the connection with that binding.
   bool HasConnection(const std::string& binding) const;
 
  private:
   class Call;
   struct Standing {
-    // From the newest connection on which the peer has proved itself.
+    // The proof comes from the newest connection on which the peer has proved itself.
     Proof proof;
     driver::Timer next_check;
     std::unique_ptr<Call> call;

@@ -18,14 +18,14 @@
 
 namespace npulink::daemon {
 
-// Lives on the loop's thread.
+// The object lives on the loop's thread.
 class Relay {
  public:
   // Each runs at most once, and never inside a method of the relay.
   struct Events {
     // The handshake, if any, is over. It must not destroy the relay.
     absl::AnyInvocable<void(base::UniqueFd for_grpc)> opened;
-    // OK if either side simply hung up. It may destroy the relay.
+    // This is OK if either side simply hung up. It may destroy the relay.
     absl::AnyInvocable<void(const absl::Status& failure)> ended;
   };
 
@@ -40,7 +40,7 @@ class Relay {
   using Progress = absl::StatusOr<size_t>;
 
   static absl::Status HungUp() { return absl::CancelledError(""); }
-  // For the result of send() or recv().
+  // This takes the result of send() or recv().
   static Progress OfSocket(ssize_t result);
 
   Relay(driver::EventLoop& loop, Events events) : loop_(loop), events_(std::move(events)) {}
@@ -63,7 +63,7 @@ class Relay {
     driver::EventLoop::Watch watch;
     uint32_t watched = 0;
     bool readable = true;
-    // What has been read from the other end, and has not fitted into this one yet.
+    // This is what has been read from the other end, and has not fitted into this one yet.
     std::string unsent;
   };
 

@@ -34,7 +34,7 @@ class Tls {
   static absl::StatusOr<std::shared_ptr<const Tls>> Load(const Settings& settings,
                                                          const std::optional<config::HostPort>& own,
                                                          Occasion occasion);
-  // For --make-key. It does nothing if the settings name certificates.
+  // This serves --make-key. It does nothing if the settings name certificates.
   static absl::Status MakeKey(const Settings& settings);
 
   bool uses_certificates() const { return keys_.empty(); }
@@ -45,7 +45,7 @@ class Tls {
   // The daemon calls with the first, and answers to all.
   const std::vector<ClusterKey>& keys() const { return keys_; }
 
-  // Whether what a connection once showed still counts.
+  // This says whether what a connection once showed still counts.
   absl::Status CheckStanding(const Proof& proof) const;
 
  private:
@@ -62,7 +62,7 @@ class Tls {
   std::vector<ClusterKey> keys_;
 };
 
-// One connection's state.
+// This is one connection's state.
 class TlsSession {
  public:
   // Without `callee`, this end answers. With certificates, the other end's must name it.
@@ -72,7 +72,7 @@ class TlsSession {
   SSL* ssl() const { return ssl_.get(); }
   // Once the handshake is over.
   absl::StatusOr<Proof> TakeProof();
-  // Why its last call, on this thread, ended in SSL_ERROR_SSL. "It" is the other daemon.
+  // This says why its last call, on this thread, ended in SSL_ERROR_SSL. "It" is the other daemon.
   std::string ExplainFailure() const;
 
  private:

@@ -33,7 +33,7 @@ class ClientSocket {
   ~ClientSocket();
 
   int get() const { return socket_.get(); }
-  // Of the process that connected, as the kernel reports them.
+  // These are the credentials of the process that connected, as the kernel reports them.
   const ucred& credentials() const { return credentials_; }
   // Holds the charge until it is closed.
   void Bear(Charge charge) { charge_ = std::move(charge); }
@@ -44,8 +44,8 @@ class ClientSocket {
   base::UniqueFd socket_;
 };
 
-// Whether it is a memfd, an eventfd or a pidfd. Those are all that the library passes, and no call
-// on them waits for another process.
+// This says whether it is a memfd, an eventfd or a pidfd. Those are all that the library passes,
+// and no call on them waits for another process.
 bool IsExpectedDescriptor(const base::UniqueFd& descriptor);
 
 // Closes them on a thread of their own, which holds the charge until it is done.

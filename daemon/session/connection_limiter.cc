@@ -7,7 +7,7 @@
 namespace npulink::daemon {
 namespace {
 
-// For the command line and other callers that have no session.
+// These are for the command line and other callers that have no session.
 constexpr uint64_t kSpareConnections = 64;
 constexpr uint64_t kMaxWaitingParcels = 4096;
 constexpr std::chrono::seconds kLogPause{1};

@@ -19,8 +19,8 @@ namespace npulink::daemon {
 
 inline constexpr uint64_t kMaxOpenCallBytes = 576 << 20;
 
-// Lives on the control loop. A connection that is turned away can be told nothing, so the bound
-// lies well above the quota of sessions, whose refusal has a text.
+// The object lives on the control loop. A connection that is turned away can be told nothing, so
+// the bound lies well above the quota of sessions, whose refusal has a text.
 class ConnectionLimiter {
  public:
   explicit ConnectionLimiter(const Tenants& tenants) : tenants_(tenants) {}

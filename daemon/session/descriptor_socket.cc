@@ -10,7 +10,7 @@
 namespace npulink::daemon {
 namespace {
 
-// One for each thread of the client that is allocating. Beyond it, the oldest are dropped.
+// There is one for each thread of the client that is allocating. Beyond it, the oldest are dropped.
 constexpr size_t kMaxParcels = 256;
 // A parcel that is being closed in the background counts as this many, which bounds such threads.
 constexpr uint64_t kCostOfClosing = 64;

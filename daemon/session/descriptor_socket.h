@@ -19,10 +19,10 @@
 
 namespace npulink::daemon {
 
-// Lives on the control loop.
+// The object lives on the control loop.
 class DescriptorSocket {
  public:
-  // `on_closed` may destroy the inbox.
+  // `on_closed` may destroy the socket.
   static absl::StatusOr<std::unique_ptr<DescriptorSocket>> Open(driver::EventLoop& loop,
                                                                 ClientSocket socket,
                                                                 ConnectionLimiter& limiter,
@@ -45,7 +45,7 @@ class DescriptorSocket {
   DescriptorSocket(ClientSocket socket, ConnectionLimiter& limiter)
       : socket_(std::move(socket)), limiter_(limiter) {}
 
-  // False if the sender has gone, or is to be cut off.
+  // The result is false if the sender has gone, or is to be cut off.
   bool Receive();
 
   ClientSocket socket_;

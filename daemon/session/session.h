@@ -1,4 +1,4 @@
-// One client process's attachment. Destroying it releases all that the process had.
+// A session is one client process's attachment. Destroying it releases all that the process had.
 
 #ifndef NPULINK_DAEMON_SESSION_SESSION_H_
 #define NPULINK_DAEMON_SESSION_SESSION_H_
@@ -23,7 +23,7 @@
 
 namespace npulink::daemon {
 
-// Lives on the control loop. proto/npulink/v1/session.proto describes the requests.
+// The object lives on the control loop. proto/npulink/v1/session.proto describes the requests.
 class Session {
  public:
   struct Context {
@@ -45,7 +45,7 @@ class Session {
   ~Session();
 
   absl::Status Restore(const v1::RestoreRequest& request, v1::RestoreResponse& response);
-  // Whether it has come back from an earlier daemon, and has yet to restore its links.
+  // This says whether it has come back from an earlier daemon, and has yet to restore its links.
   bool returning() const { return returning_; }
 
   // The request lives until `done` has run or is dropped. That may be after this session's end.

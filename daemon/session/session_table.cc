@@ -14,7 +14,8 @@ namespace npulink::daemon {
 namespace {
 
 constexpr std::chrono::seconds kAttachTimeout{30};
-// How long after its start the daemon takes the clients of an earlier one to be on their way.
+// This says how long after its start the daemon takes the clients of an earlier one to be on their
+// way.
 constexpr std::chrono::seconds kTimeToReturn{10};
 // Sessions leave these for peers, allocations and operators, and for telling a newcomer why not.
 constexpr rlim_t kSpareDescriptors = 64;

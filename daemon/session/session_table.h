@@ -14,7 +14,7 @@
 
 namespace npulink::daemon {
 
-// Lives on the control loop.
+// The object lives on the control loop.
 class SessionTable {
  public:
   struct Entry {
@@ -33,10 +33,11 @@ class SessionTable {
   absl::StatusOr<Session*> Find(uid_t caller, uint64_t token);
 
   const Session::Context& context() const { return context_; }
-  // Whether a session of that incarnation may yet bring its links back from an earlier daemon.
+  // This says whether a session of that incarnation may yet bring its links back from an earlier
+  // daemon.
   bool Awaits(uint64_t incarnation) const;
 
-  // By session id.
+  // The entries go by session id.
   const std::map<uint32_t, Entry>& all() const { return sessions_; }
 
  private:

@@ -107,7 +107,7 @@ absl::Status SetTrustedNetworks(Settings& settings, string_view value) {
 
 struct Flag {
   string_view name;
-  // Empty if it takes none.
+  // This is empty if it takes none.
   string_view value;
   string_view help;
   // An error says what the value must be.

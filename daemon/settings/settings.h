@@ -26,7 +26,7 @@ struct Settings {
   std::vector<std::string> arguments;
   // The text of each flag that the command line or the file has set.
   std::map<std::string, std::string> given;
-  // Empty if there is no settings file.
+  // This is empty if there is no settings file.
   std::string file;
   Tenancy tenancy;
 
@@ -34,7 +34,7 @@ struct Settings {
   bool help = false;
   bool make_key = false;
   bool version = false;
-  // Empty for the built-in description.
+  // This is empty for the built-in description.
   std::string config;
   std::optional<int> node_id;
   std::string socket;
@@ -43,20 +43,20 @@ struct Settings {
   bool product_given = false;
   std::string driver = "host";
   std::optional<config::HostPort> metrics;
-  // Empty for no discovery.
+  // This is empty for no discovery.
   std::string etcd;
   std::string etcd_prefix = "/npulink";
   int etcd_lease = 10;
   std::string etcd_ca;
   std::string etcd_cert;
   std::string etcd_key;
-  // Of a node that has no file.
+  // This is the address of a node that has no file.
   std::optional<config::HostPort> address;
   int peer_timeout_ms = 3000;
   bool strict_roce = false;
   int roce_traffic_class = 0;
   int roce_service_level = 0;
-  // Empty for the default file, and with certificates.
+  // This is empty for the default file, and with certificates.
   std::string cluster_key;
   std::vector<config::IpNetwork> trusted_networks = config::IpNetwork::Loopback();
   std::string tls_dir;

@@ -14,10 +14,10 @@
 
 namespace npulink::daemon {
 
-// Thread-safe. It is destroyed after the control loop has stopped.
+// Any thread may use the object. It is destroyed after the control loop has stopped.
 class FailureLog {
  public:
-  // For each user, so that one user's failures do not hide another's.
+  // The limit is for each user, so that one user's failures do not hide another's.
   static constexpr uint64_t kLinesPerPeriod = 50;
   static constexpr std::chrono::seconds kPeriod{5};
   static constexpr size_t kRemembered = 256;
@@ -34,7 +34,7 @@ class FailureLog {
   ~FailureLog() { EndPeriod(); }
 
   void Add(Failure failure);
-  // Newest first.
+  // The failures come newest first.
   std::vector<Failure> Latest() const;
 
  private:

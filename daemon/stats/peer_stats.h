@@ -36,13 +36,13 @@ inline constexpr auto kDurationBoundsUs =
     std::to_array<int64_t>({25, 100, 250, 1'000, 2'500, 10'000, 25'000, 100'000, 250'000, 1'000'000,
                             2'500'000, 10'000'000});
 
-// As errors, logs and reports show it.
+// The name is as errors, logs and reports show it.
 std::string TransferName(uint64_t id);
 
-// One end of a transfer, at some moment.
+// This is one end of a transfer, at some moment.
 struct Progress {
   uint64_t id = 0;
-  // 0 for a copy.
+  // This is 0 for a copy.
   uint64_t channel = 0;
   uint32_t session = 0;
   uid_t user = kNoUser;
@@ -53,8 +53,8 @@ struct Progress {
   driver::Clock::time_point last_progress;
 };
 
-// Thread-safe. Its lock is never held across anything that can block, so it can be read while the
-// loop that counts in it is stuck.
+// Any thread may use the object. Its lock is never held across anything that can block, so it can
+// be read while the loop that counts in it is stuck.
 class PeerStats {
  public:
   struct Name {
@@ -68,7 +68,7 @@ class PeerStats {
   struct Totals {
     struct Way {
       uint64_t bytes = 0;
-      // Of the transfers that succeeded.
+      // These are the durations of the transfers that succeeded.
       std::array<uint64_t, kDurationBoundsUs.size() + 1> durations{};
       driver::Clock::duration time{};
     };
@@ -98,7 +98,7 @@ class PeerStats {
 
   void CountFailure(const absl::Status& failure);
   Totals totals() const;
-  // Oldest first. `visit` runs under the lock.
+  // They come oldest first. `visit` runs under the lock.
   void ForEachInFlight(absl::FunctionRef<void(const Progress&)> visit) const;
 
  private:

@@ -19,10 +19,11 @@
 
 namespace npulink::daemon {
 
-// Thread-safe.
+// Any thread may use the object.
 class TransferStats {
  public:
-  // Of tallies, and of rails. Any further ones share one, whose names are all kOthers.
+  // The limit holds for peers' names, and for rails'. Any further ones share one, whose names are
+  // all kOthers.
   static constexpr size_t kMaxNames = 1024;
   static constexpr const char* kOthers = "other";
 
@@ -58,7 +59,7 @@ class TransferStats {
 
  private:
   struct RailHistory {
-    // Of the reports that nothing counts in any more.
+    // These are the totals of the reports that nothing counts in any more.
     RailTotals past;
     std::vector<std::shared_ptr<const driver::RailReport>> reports;
   };

@@ -168,7 +168,8 @@ Scheduler::Stream* Scheduler::NextInLine() {
   return line.empty() ? nullptr : line.begin()->second;
 }
 
-// Never at once, so that all the streams which one cause releases compete by priority.
+// The dispatch never runs at once, so that all the streams which one cause releases compete by
+// priority.
 void Scheduler::DispatchSoon() {
   if (dispatch_posted_ || NextInLine() == nullptr) return;
   dispatch_posted_ = true;

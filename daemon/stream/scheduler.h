@@ -46,7 +46,7 @@ struct StreamReport {
   std::optional<FailedTask> failure;
 };
 
-// Lives on its executor, in a shared_ptr. A context has the id of its default stream.
+// The object lives on its executor, in a shared_ptr. A context has the id of its default stream.
 class Scheduler : public std::enable_shared_from_this<Scheduler> {
  public:
   static constexpr size_t kMaxStreams = 16384;
@@ -59,13 +59,13 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
   class Runner {
    public:
     virtual ~Runner() = default;
-    // False if the client has withdrawn the task.
+    // The result is false if the client has withdrawn the task.
     virtual bool Begin(uint32_t ticket) = 0;
     // The result, if the task has ended already. Otherwise Finish is to give it.
     virtual std::optional<absl::Status> Start(const ipc::Task& task) = 0;
     // Finish still follows.
     virtual void Cancel(uint32_t ticket, const absl::Status& reason) = 0;
-    // Once for each task.
+    // This is called once for each task.
     virtual void Report(uint32_t ticket, ipc::Verdict verdict, const absl::Status& cause) = 0;
     // Before anyone is told that the mode is set.
     virtual void RecordMode(uint32_t /*stream*/, uint32_t /*context*/, FailureMode /*mode*/) {}
@@ -88,7 +88,7 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
 
   // No unreported task may have the same ticket.
   void Enqueue(const ipc::Task& task);
-  // False if it has started no such task.
+  // The result is false if it has started no such task.
   bool Finish(uint32_t ticket, const absl::Status& result);
   // Drops the queued tasks and cancels the running ones.
   void Abort(uint32_t id);
@@ -100,9 +100,9 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
   // Streams whose next task may start, by priority and then in turn.
   using Line = std::map<std::pair<int, uint64_t>, Stream*>;
 
-  // One record of an event.
+  // This is one record of an event.
   struct Marker {
-    // Empty while the record is queued; false if it was dropped.
+    // This is empty while the record is queued; false if it was dropped.
     std::optional<bool> reached;
     std::set<uint32_t> waiting_streams;
   };
@@ -110,7 +110,7 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
   struct Queued {
     ipc::Task task;
     uint64_t number = 0;
-    // Of a record, or the one that a wait is for.
+    // This is the marker of a record, or the one that a wait is for.
     std::shared_ptr<Marker> marker;
   };
 
@@ -139,14 +139,15 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
     std::optional<FailureMode> mode;
     std::deque<Queued> queue;
     uint64_t tasks = 0;
-    // By ticket. Several only if all of them allow overlap.
+    // The entries go by ticket. Several only if all of them allow overlap.
     std::set<uint32_t> running;
     bool overlapping = false;
     Line* line = nullptr;
     Line::iterator place;
     uint64_t failures = 0;
     std::optional<FailedTask> last_failure;
-    // By channel: the latest failure of a chained transfer, after the count of `failures` with it.
+    // For each channel, this has the latest failure of a chained transfer, after the count of
+    // `failures` with it.
     std::map<uint64_t, std::pair<uint64_t, absl::Status>> broken_chains;
     Charge charge;
   };
@@ -173,8 +174,8 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
   Runner& runner_;
   const std::shared_ptr<Account> account_;
   absl::flat_hash_map<uint32_t, std::shared_ptr<Stream>> streams_;
-  // By ticket. A marker stays until its ticket serves another record, since a wait for it may still
-  // be on its way.
+  // The entries go by ticket. A marker stays until its ticket serves another record, since a wait
+  // for it may still be on its way.
   absl::flat_hash_map<uint32_t, std::shared_ptr<Marker>> markers_;
   absl::flat_hash_map<uint32_t, Running> running_;
   // The first is for copies and fills, which need a slot.

@@ -24,7 +24,7 @@ inline constexpr auto kQuotaNames = std::to_array<absl::string_view>(
 // Small enough that no sum of it overflows.
 inline constexpr uint64_t kUnlimited = uint64_t{1} << 60;
 
-// In that order too.
+// The limits are in that order too.
 using Limits = std::array<uint64_t, kQuotaNames.size()>;
 
 // A user whom the settings put in no tenant is one alone, named by the user's id.
@@ -54,7 +54,7 @@ class Charge {
   std::unique_ptr<Account, Refund> held_;
 };
 
-// Thread-safe, and lives in a shared_ptr. Each refusal is kResourceExhausted.
+// Any thread may use the object, which lives in a shared_ptr. Each refusal is kResourceExhausted.
 class Account : public std::enable_shared_from_this<Account> {
  public:
   Account(std::string tenant, const Limits& limits) : tenant_(std::move(tenant)) { Limit(limits); }
@@ -66,7 +66,7 @@ class Account : public std::enable_shared_from_this<Account> {
 
   absl::StatusOr<Charge> Take(Quota quota, uint64_t amount = 1);
 
-  // For things too many or too short-lived to carry a Charge each.
+  // This is for things too many or too short-lived to carry a Charge each.
   bool TryAdd(Quota quota, uint64_t amount = 1) {
     std::atomic<uint64_t>& count = Of(quota).used;
     uint64_t before = count.load(std::memory_order_relaxed);

@@ -14,20 +14,20 @@
 
 namespace npulink::daemon {
 
-// What the settings say of tenants.
+// This is what the settings say of tenants.
 struct Tenancy {
-  // Never empty.
+  // The result is never empty.
   std::string TenantOf(uid_t user) const;
   const Limits& LimitsOf(const std::string& tenant) const;
 
   // Half of the kernel's usual 65,530 mappings; twice the ends of a million channels in one node.
   Limits defaults = {kUnlimited, 1 << 15, 1 << 22, 1 << 18, 1 << 20, 1 << 12};
   std::map<uid_t, std::string> members;
-  // Of the named tenants.
+  // These are the limits of the named tenants.
   std::map<std::string, Limits> limits;
 };
 
-// Lives on the control loop.
+// The object lives on the control loop.
 class Tenants {
  public:
   using Accounts = std::map<std::string, std::shared_ptr<Account>>;
@@ -39,7 +39,7 @@ class Tenants {
   const Tenancy& tenancy() const { return tenancy_; }
 
   std::shared_ptr<Account> AccountOf(const std::string& tenant);
-  // Those that something holds.
+  // These are the accounts that something holds.
   const Accounts& InUse();
 
  private:

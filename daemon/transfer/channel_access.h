@@ -21,7 +21,7 @@ namespace npulink::daemon {
 
 class DataPath;
 
-// What a keyed channel was opened with. Channels of one call share it.
+// This is what a keyed channel was opened with. Channels of one call share it.
 struct ChannelTerms {
   bool operator==(const ChannelTerms&) const = default;
 
@@ -31,7 +31,7 @@ struct ChannelTerms {
   std::optional<std::vector<uint64_t>> regions;
 };
 
-// One end of a channel, until it stops being usable. Every transfer on it holds it.
+// This is one end of a channel, until it stops being usable. Every transfer on it holds it.
 struct ChannelAccess : Revocable {
   Scope ScopeFor(const char* whose, uint64_t newest_region = UINT64_MAX) const {
     const bool restricted = terms != nullptr && terms->regions.has_value();
@@ -60,7 +60,7 @@ struct ChannelAccess : Revocable {
 // An endpoint, and the cluster id of the other end of one of its links.
 using LinkKey = std::pair<uint32_t, uint64_t>;
 
-// A session's usable channels by handle, and for the others the reason. Thread-safe.
+// A session's usable channels by handle, and for the others the reason. Any thread may call it.
 class ChannelAccessTable {
  public:
   void Set(uint64_t handle, std::shared_ptr<ChannelAccess> access);
@@ -70,7 +70,7 @@ class ChannelAccessTable {
   absl::StatusOr<std::shared_ptr<ChannelAccess>> Find(uint32_t endpoint, bool by_handle,
                                                       uint64_t target) const;
 
-  // Which link a cluster id stands for at present, in whatever state.
+  // This says which link a cluster id stands for at present, in whatever state.
   void File(LinkKey link, uint64_t handle);
   void Unfile(LinkKey link);
   absl::StatusOr<uint64_t> HandleOf(LinkKey link) const;

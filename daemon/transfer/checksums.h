@@ -18,15 +18,16 @@ namespace npulink::daemon {
 uint64_t Digest(absl::string_view bytes, uint64_t seed);
 absl::Status Damaged(absl::string_view what);
 
-// Of a pull or a push, which carries it after its selection. A damaged block list must be refused
-// before any byte moves, since it would have a push overwrite the wrong block.
+// This is the digest of a pull or a push, which carries it after its selection. A damaged block
+// list must be refused before any byte moves, since it would have a push overwrite the wrong block.
 uint64_t DigestOfRequest(const MessageHeader& header, absl::Span<const uint64_t> selection);
 
 class Checksums {
  public:
   static uint64_t Of(const driver::Chunk& chunk, const driver::Window& window);
 
-  // At the destination, in either order. The source's may come twice, if a rail has failed.
+  // The destination calls these, in either order. The source's may come twice, if a rail has
+  // failed.
   absl::Status NoteArrived(const driver::Chunk& chunk, const driver::Window& window);
   absl::Status NoteSent(uint64_t offset, uint64_t digest);
   uint64_t verified_bytes() const { return verified_bytes_; }
@@ -40,7 +41,7 @@ class Checksums {
 
   absl::Status Compare(uint64_t offset);
 
-  // By the chunk's offset.
+  // The entries go by the chunk's offset.
   absl::flat_hash_map<uint64_t, Pair> open_;
   uint64_t verified_bytes_ = 0;
 };

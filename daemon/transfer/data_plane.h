@@ -1,5 +1,5 @@
-// What peers need of the data plane: paths, and lanes for them. Fabric makes it of threads and
-// transports, and the simulation of neither.
+// What peers need of the data plane: paths, and lanes for them. ThreadedDataPlane makes it of
+// threads and transports, and the simulation of neither.
 
 #ifndef NPULINK_DAEMON_TRANSFER_DATA_PLANE_H_
 #define NPULINK_DAEMON_TRANSFER_DATA_PLANE_H_
@@ -32,7 +32,7 @@ class DataPlane {
   virtual absl::Status Prepare(const std::string& transport, const std::string& local_ip) = 0;
 
   std::shared_ptr<DataPath> AddPath();
-  // For one of its paths: the lane to this daemon itself, and one to another.
+  // For one of its paths, these make the lane to this daemon itself, and one to another.
   DataPath::MakeLane LocalLane(const DataPath& path);
   DataPath::MakeLane RemoteLane(const DataPath& path, const std::string& transport, bool dials,
                                 std::vector<Rail> rails, driver::Clock::duration silence_limit);

@@ -11,7 +11,8 @@
 
 namespace npulink::daemon {
 
-// Thread-safe. While it is open, a check is one load of a word that nobody writes.
+// Any thread may use the object. While it is open, a check is one load of a word that nobody
+// writes.
 class DrainState {
  public:
   enum class State : uint8_t {
@@ -37,7 +38,7 @@ class DrainState {
     if (state == State::kClosing) used_ = true;
     return absl::OkStatus();
   }
-  // Whether work has begun, while it was closing, since the last call.
+  // This says whether work has begun, while it was closing, since the last call.
   bool TakeUse() { return used_.exchange(false); }
 
  private:

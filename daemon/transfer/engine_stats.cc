@@ -39,7 +39,7 @@ absl::Status TransferEngine::Settle(Transfer& transfer, const absl::Status& resu
   }
   const Progress& progress = transfer.entry->progress();
   lane_stats_.Fail(progress, result, loop_.Now());
-  // In front, since a long text is cut short on its way to the application.
+  // The id goes in front, since a long text is cut short on its way to the application.
   return {result.code(),
           absl::StrCat("transfer ", TransferName(progress.id), ": ", result.message())};
 }

@@ -25,7 +25,7 @@ enum class MessageKind : uint32_t {
   kCheck = 5,  // The body is a selection.
   kSignal = 6,
   kCall = 7,  // The body is a Call of call.proto.
-  // From the source of a transfer with checksums. The body is the digest of a chunk.
+  // This comes from the source of a transfer with checksums. The body is the digest of a chunk.
   kDigest = 8,
   // The body is a reply to a call that goes on.
   kProgress = 9,
@@ -33,20 +33,19 @@ enum class MessageKind : uint32_t {
 
 struct MessageHeader {
   MessageKind kind{};
-  // Of a result, an absl::StatusCode. Of a push, its reduction.
+  // In a result, this is an absl::StatusCode. Of a push, its reduction.
   uint16_t code = 0;
-  // Of a pull or a push, ipc::Task's kChecksum and kLastWins.
+  // In a pull or a push, these are ipc::Task's kChecksum and kLastWins.
   uint16_t flags = 0;
   uint64_t transfer = 0;
   // The receiver's end of the channel.
   uint64_t channel = 0;
-  // Of a pull or a push, its bytes. Of a signal, its index. Of a digest, its chunk's offset. Of a
-  // call or a result, the digest of the body.
+  // In a pull or a push, this is its bytes. Of a signal, its index. Of a digest, its chunk's
+  // offset. Of a call or a result, the digest of the body.
   uint64_t amount = 0;
-  // Of a push, unless it is 0: from when it is heard of, the destination writes no longer than
-  // this.
+  // In a push, unless it is 0, the destination writes no longer than this from when it hears of it.
   uint32_t timeout_ms = 0;
-  // Of a pull or a push.
+  // This is set in a pull or a push.
   uint32_t format_bytes = 0;
   // Unless this is 0, a pull reads the offer that the claim with this id has on the channel.
   uint64_t claim = 0;

@@ -35,7 +35,7 @@ struct TransferRequest {
   std::shared_ptr<TransferEnd> end;
   std::vector<uint64_t> remote_selection;
   std::shared_ptr<TransferEnd> local_source;
-  // From ipc::EncodeReduction, or 0.
+  // This comes from ipc::EncodeReduction, or is 0.
   uint16_t reduction = 0;
   // See MessageHeader.
   uint16_t flags = 0;
@@ -50,15 +50,15 @@ struct TransferRequest {
 
 absl::Status OtherEndGone();
 
-// At the end that asks. Readies a destination for its reduction.
+// This runs at the end that asks. Readies a destination for its reduction.
 absl::Status PrepareRequest(const TransferRequest& request);
 
 // Completes the header of a pull, a push or a check, and gives the body.
 absl::string_view EncodeRequest(TransferRequest& request, MessageHeader& header);
 // Refuses a transfer within one process that would write bytes which it also reads.
 absl::Status CheckApart(const TransferEnd& source, const TransferEnd& destination);
-// At the other end, for a pull, a push or a check. `channel access` is null if there is no such
-// channel.
+// This runs at the other end, for a pull, a push or a check. `channel access` is null if there is
+// no such channel.
 absl::StatusOr<std::shared_ptr<TransferEnd>> GrantRequest(std::shared_ptr<ChannelAccess> access,
                                                           const MessageHeader& header,
                                                           absl::string_view selection);

@@ -17,7 +17,7 @@ constexpr int kDdrMemory = 0;
 constexpr int kHbmMemory = 1;
 constexpr size_t kDetourBytes = 2 << 20;
 
-// What all views of the back end share.
+// This is what all views of the back end share.
 struct AscendNode {
   explicit AscendNode(const VendorAcl& runtime) : acl(runtime) {}
 
@@ -34,7 +34,8 @@ struct AscendNode {
     return acl.bare_tgid(&hardware.importer_id);
   }
 
-  // Whether the two devices reach each other's memory. It may change the thread's context.
+  // This says whether the two devices reach each other's memory. It may change the thread's
+  // context.
   absl::StatusOr<bool> Join(int one, int other) {
     const std::pair<int, int> pair = std::minmax(one, other);
     const base::Lock lock(mutex);
@@ -58,7 +59,7 @@ struct AscendNode {
   const std::shared_ptr<PinnedPool> pinned = std::make_shared<PinnedPool>(acl, threads);
   std::unique_ptr<Device> host;
   Hardware hardware;
-  // By physical id.
+  // The entries go by physical id.
   std::map<int, uint64_t> capacities;
   base::Mutex mutex;
   std::map<std::pair<int, int>, bool> joined ABSL_GUARDED_BY(mutex);

@@ -32,7 +32,7 @@ struct KeyedMemory final : SharedMemory {
   const VendorAcl& acl;
   const std::shared_ptr<VendorContexts> contexts;
   const int runtime_device;
-  // Null if the application allocated it.
+  // This is null if the application allocated it.
   void* owned = nullptr;
 };
 

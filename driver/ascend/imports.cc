@@ -32,7 +32,8 @@ class Imports::Memory final : public DeviceMemory {
 
   absl::Status Open(uint64_t size) {
     const VendorAcl& acl = imports_->acl_;
-    // On the memory's own device, since host copies cannot go through another's pointer.
+    // The copy runs on the memory's own device, since host copies cannot go through another's
+    // pointer.
     RETURN_IF_ERROR(contexts_->Enter(device_));
     void* start = nullptr;
     RETURN_IF_ERROR(acl.import_key(&start, key_.c_str(), 0));

@@ -17,14 +17,14 @@
 
 namespace npulink::driver {
 
-// Thread-safe, and lives in a shared_ptr.
+// Any thread may use the object, which lives in a shared_ptr.
 class Imports : public std::enable_shared_from_this<Imports> {
  public:
-  // Where some device memory is. Valid for as long as the memory is held.
+  // This says where some device memory is. Valid for as long as the memory is held.
   struct Place {
     // The runtime's id.
     int device = 0;
-    // Those that it was imported in. Null for host memory.
+    // The memory was imported in these. Null for host memory.
     VendorContexts* contexts = nullptr;
   };
 

@@ -14,7 +14,8 @@
 
 namespace npulink::driver {
 
-// Thread-safe, and lives in a shared_ptr. It changes the calling thread's context.
+// Any thread may use the object, which lives in a shared_ptr. It changes the calling thread's
+// context.
 class PinnedPool : public std::enable_shared_from_this<PinnedPool> {
  public:
   // Buffers are freed on `threads`, since a loop may be the one that drops them.
@@ -34,7 +35,7 @@ class PinnedPool : public std::enable_shared_from_this<PinnedPool> {
   const std::shared_ptr<BlockingPool> threads_;
   VendorContexts contexts_;
   base::Mutex mutex_;
-  // By size.
+  // The entries go by size.
   std::multimap<size_t, void*> idle_ ABSL_GUARDED_BY(mutex_);
   size_t idle_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
   size_t lent_bytes_ ABSL_GUARDED_BY(mutex_) = 0;

@@ -15,7 +15,7 @@
 
 namespace npulink::driver {
 
-// One function of the runtime. One that it lacks gives kUnimplemented.
+// This is one function of the runtime. One that it lacks gives kUnimplemented.
 template <typename... Arguments>
 struct VendorCall {
   absl::Status operator()(Arguments... arguments) const;
@@ -26,10 +26,10 @@ struct VendorCall {
 
 absl::Status VendorStatus(const char* call, int code);
 
-// Thread-safe. Device ids are this process's own unless they are called physical.
+// Any thread may use the object. Device ids are this process's own unless they are called physical.
 struct VendorAcl {
   static constexpr int kNotSupported = 207000;
-  // With the terminating NUL.
+  // The size includes the terminating NUL.
   static constexpr size_t kKeyBytes = 65;
 
   enum CopyKind { kHostToDevice = 1, kDeviceToHost = 2, kDeviceToDevice = 3 };
@@ -50,7 +50,7 @@ struct VendorAcl {
   // This process's id for the device.
   absl::StatusOr<int> DeviceWith(int physical_id) const;
 
-  // By device id.
+  // The entries go by device id.
   std::vector<int> physical_ids;
   std::string soc_name;
 
@@ -84,7 +84,7 @@ absl::Status VendorCall<Arguments...>::operator()(Arguments... arguments) const 
   return VendorStatus(name, function ? function(arguments...) : VendorAcl::kNotSupported);
 }
 
-// A context for each device, made on first use. Thread-safe.
+// A context for each device, made on first use. Any thread may call it.
 class VendorContexts {
  public:
   explicit VendorContexts(const VendorAcl& acl) : acl_(acl) {}

@@ -41,7 +41,7 @@ class MultiRailLane final : public Lane, private rails::Rail::Owner {
 
   MultiRailLane(Executor& loop, Listener& listener, Options options);
 
-  // All that it has to say comes through OnDescription.
+  // All that the lane has to say comes through OnDescription.
   std::string Describe() const override { return ""; }
   void Connect(absl::string_view remote_description) override;
 
@@ -57,7 +57,7 @@ class MultiRailLane final : public Lane, private rails::Rail::Owner {
  private:
   using Rail = rails::Rail;
 
-  // What the multi-rail lane knows of a rail's present lane.
+  // This is what the multi-rail lane knows of a rail's present lane.
   struct Use {
     uint64_t bytes_asked = 0;
     // The newest message that the other end's reads here follow, and that ours do.
@@ -111,7 +111,7 @@ class MultiRailLane final : public Lane, private rails::Rail::Owner {
   // Carries our messages. Null while no rail is up.
   Member* messenger_ = nullptr;
 
-  // With their frames. The last of them is number `sent_`.
+  // The messages are kept with their frames. The last of them is number `sent_`.
   std::deque<std::string> unacknowledged_;
   uint64_t sent_ = 0;
   uint64_t delivered_ = 0;
@@ -122,7 +122,7 @@ class MultiRailLane final : public Lane, private rails::Rail::Owner {
   Timer offer_timer_;
   std::optional<Timer> check_;
   Timer grace_;
-  // From the first rail that is up until the multi-rail lane is down.
+  // This runs from the first rail that is up until the multi-rail lane is down.
   std::optional<Heartbeat> heartbeat_;
   absl::Status last_failure_;
   bool was_up_ = false;

@@ -17,16 +17,16 @@
 
 namespace npulink::driver {
 
-// How a rail is doing, for any thread.
+// This says how a rail is doing, for any thread.
 class RailReport {
  public:
   struct Health {
     bool up = false;
     // It is false while the rail is down.
     bool encrypted = false;
-    // How often it has gone down after it was up.
+    // This says how often it has gone down after it was up.
     uint32_t failures = 0;
-    // Why it is not up.
+    // This says why it is not up.
     std::string reason;
   };
 
@@ -74,18 +74,18 @@ class Rail final : private Lane::Listener {
   Rail(Executor& loop, Owner& owner, uint32_t index, bool dials, RailSpec spec);
 
   void OnOffer(const Offer& offer, absl::string_view description);
-  // Not from inside a call of its lane.
+  // This must not be called from inside a call of its lane.
   void Fail(const absl::Status& reason);
   // The same from anywhere, but only after the present call.
   void FailSoon(const absl::Status& reason);
 
   bool up() const { return state_ == State::kUp; }
-  // Only while it is up.
+  // This may be called only while it is up.
   Lane& lane() const { return *lane_; }
   uint32_t index() const { return index_; }
   uint32_t epoch() const { return epoch_; }
   RailReport& report() const { return *spec_.report; }
-  // Whether anything has come since the last call.
+  // This says whether anything has come since the last call.
   bool TakeHeard() { return std::exchange(heard_, false); }
 
  private:
@@ -109,7 +109,7 @@ class Rail final : private Lane::Listener {
   State state_ = State::kDown;
   uint32_t epoch_ = 0;
   std::unique_ptr<Lane> lane_;
-  // For the next attempt, the end of this one, or the disposal of a lane that is down.
+  // The timer is for the next attempt, the end of this one, or the disposal of a lane that is down.
   Timer timer_;
   Clock::duration pause_;
   bool heard_ = false;

@@ -9,7 +9,7 @@
 namespace npulink::driver::roce {
 namespace {
 
-// Enough to keep a link busy. What is posted can be neither overtaken nor withdrawn.
+// This is enough to keep a link busy. What is posted can be neither overtaken nor withdrawn.
 constexpr size_t kMostRunningBytes = 2 * kMaxChunkBytes;
 
 }  // namespace

@@ -34,7 +34,7 @@ class ChunkReader {
   absl::Status PostReads(QueuePair& pair);
 
   bool idle() const { return asked_.empty() && running_.empty(); }
-  // Whether the window of a cancelled read is still held.
+  // This says whether the window of a cancelled read is still held.
   bool draining() const;
 
  private:
@@ -42,7 +42,7 @@ class ChunkReader {
   struct Request {
     Chunk chunk;
     Window destination;
-    // Empty if it must be copied.
+    // This is empty if it must be copied.
     std::vector<MemoryDirectory::Lease> leases;
     Stage stage = Stage::kAsked;
     bool cancelled = false;
@@ -65,10 +65,10 @@ class ChunkReader {
   Nic& nic_;
   Outbox& outbox_;
   Lane::Listener& listener_;
-  // By transfer and offset, until they arrive or are cancelled.
+  // The entries go by transfer and offset, until they arrive or are cancelled.
   Requests asked_;
   FairQueue<std::shared_ptr<Request>> granted_;
-  // In the order of their work requests. Only the last may have more to post.
+  // The requests are in the order of their work requests. Only the last may have more to post.
   std::deque<std::shared_ptr<Request>> running_;
   size_t running_bytes_ = 0;
 };

@@ -37,7 +37,7 @@ class ChunkServer {
   struct Reply {
     Chunk chunk;
     Window source;
-    // Empty if it is to be copied.
+    // This is empty if it is to be copied.
     std::vector<MemoryDirectory::Lease> leases;
   };
 
@@ -47,7 +47,7 @@ class ChunkServer {
   MemoryDirectory& directory_;
   Nic& nic_;
   Outbox& outbox_;
-  // By transfer and offset.
+  // The entries go by transfer and offset.
   std::set<std::pair<uint64_t, uint64_t>> lendable_;
   FairQueue<Reply> replies_;
 

@@ -35,7 +35,7 @@ absl::Status SetNonBlocking(int fd);
 // Fails if this process may pin too little memory for RDMA to be of use.
 absl::Status CheckLockedMemoryLimit();
 
-// Thread-safe.
+// Any thread may use the object.
 class Nic final : public MemoryDirectory::Registrar, public std::enable_shared_from_this<Nic> {
  public:
   struct Subscriber {

@@ -27,7 +27,7 @@ constexpr uint64_t kReceiveMark = uint64_t{1} << 63;
 // mean that it never gives up.
 constexpr uint8_t kAckTimeout = 15;
 constexpr uint8_t kRetries = 6;
-// 0.64 ms. Credit keeps a receiver from ever being unready.
+// This stands for 0.64 ms. Credit keeps a receiver from ever being unready.
 constexpr uint8_t kUnreadyPause = 12;
 constexpr uint8_t kHopLimit = 64;
 
@@ -97,7 +97,7 @@ absl::Status QueuePair::CreateQueues() {
   completions_.reset(
       ibv_create_cq(nic_->context(), depth_ + 2 * own_.packets, nullptr, channel_.get(), 0));
   if (completions_ == nullptr) return nic_->Error(errno, "create a completion queue");
-  // So that stray packets of an earlier pair with the same number do not fit.
+  // The number is random, so that stray packets of an earlier pair with the same number do not fit.
   own_.first_sequence = std::random_device()() & 0xFFFFFF;
   RETURN_IF_ERROR(CreateQueue(kPackets, {.max_send_wr = own_.packets,
                                          .max_recv_wr = own_.packets,

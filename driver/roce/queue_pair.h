@@ -24,7 +24,8 @@ struct Stretch {
   uint32_t remote_key;
 };
 
-// For one thread. Any error is final. Once it is destroyed, the NIC touches no memory for it.
+// Only one thread may use the object. Any error is final. Once it is destroyed, the NIC touches no
+// memory for it.
 class QueuePair {
  public:
   // `on_failure` is that of a Nic::Subscriber.
@@ -50,7 +51,7 @@ class QueuePair {
 
   // Takes a bounded number of completions. False if there were none.
   absl::StatusOr<bool> Poll(absl::FunctionRef<absl::Status(absl::string_view packet)> receive);
-  // Has the next completion make wake_fd() readable. False if there is something to Poll already.
+  // Makes wake_fd() readable at the next completion. False if there is something to Poll already.
   bool Arm();
   int wake_fd() const { return channel_->fd; }
   void TakeWakeUps();
@@ -63,12 +64,12 @@ class QueuePair {
     uint64_t posted = 0;
     uint64_t completed = 0;
   };
-  // What each end tells the other, little-endian.
+  // This is what each end tells the other, little-endian.
   struct Card {
     std::array<uint8_t, sizeof(ibv_gid)> gid;
     uint64_t beacon_address;
     uint32_t beacon_key;
-    // By use.
+    // The entries go by use.
     std::array<uint32_t, 2> numbers;
     uint32_t first_sequence;
     uint32_t mtu;
@@ -102,7 +103,7 @@ class QueuePair {
   Owned<ibv_mr> beacon_region_;
   Owned<ibv_comp_channel> channel_;
   Owned<ibv_cq> completions_;
-  // By use.
+  // The entries go by use.
   std::array<Queue, 2> queues_;
 
   ibv_ah_attr path_{};

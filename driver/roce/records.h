@@ -58,7 +58,7 @@ class Outbox {
 
  private:
   std::deque<std::pair<Record, std::string>> waiting_;
-  // Of the first one's body.
+  // This much of the first record's body has been sent.
   size_t sent_ = 0;
 };
 

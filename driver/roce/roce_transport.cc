@@ -90,7 +90,7 @@ class RoceLane final : public Lane, EventLoop::Poller {
  private:
   enum class State : uint8_t { kOpening, kConnected, kUp, kDown };
 
-  // False if the lane is down.
+  // The result is false if the lane is down.
   bool Wake() {
     if (state_ == State::kDown) return false;
     stirred_ = true;
@@ -309,7 +309,7 @@ class RoceTransport final : public Transport {
   // Every device that was opened. One that is gone has no watch.
   std::map<std::shared_ptr<Nic>, EventLoop::Watch> watches_;
   base::Mutex mutex_;
-  // By address.
+  // The entries go by address.
   std::map<std::string, std::shared_ptr<Nic>> nics_ ABSL_GUARDED_BY(mutex_);
 };
 

@@ -22,7 +22,7 @@ class Executor {
 
   virtual ~Executor() = default;
 
-  // From any thread. The callback runs later, never inside this call.
+  // Any thread may call this. The callback runs later, never inside this call.
   virtual void Post(Callback callback) = 0;
 
   // The rest only from the executor's own thread.

@@ -10,7 +10,7 @@
 
 namespace npulink::driver {
 
-// Lives on its loop.
+// The object lives on its loop.
 class Heartbeat {
  public:
   using Duration = Clock::duration;

@@ -19,7 +19,8 @@ class WorkerPool {
   explicit WorkerPool(int threads, const char* thread_name = "copy");
   ~WorkerPool() { Stop(); }
 
-  // From any thread. Owners take turns job by job, so a job should take well under a millisecond.
+  // Any thread may call this. Owners take turns job by job, so a job should take well under a
+  // millisecond.
   void Submit(uint64_t owner, Callback job);
 
   // Runs what is queued and joins the threads. Later jobs run inside Submit.

@@ -30,7 +30,7 @@ class ByteStream {
   // Takes what it can from the front of `spans`, and returns false if the socket is full. `payload`
   // may point to the span with which a chunk begins. `more` says that further bytes follow at once.
   virtual absl::StatusOr<bool> Send(absl::Span<iovec>& spans, const iovec* payload, bool more);
-  // Whether all that it has taken is in the socket. If not, Send goes on with that.
+  // This says whether all that it has taken is in the socket. If not, Send goes on with that.
   virtual bool flushed() const { return true; }
 
   // If it is false, bytes may also be written straight to the socket.

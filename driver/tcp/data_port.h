@@ -26,7 +26,7 @@ class DataPort {
   static absl::StatusOr<std::unique_ptr<DataPort>> Open(EventLoop& loop, const std::string& ip,
                                                         absl::Span<const uint16_t> ports);
 
-  // From any thread. The handler runs at most once, on the port's loop.
+  // Any thread may call this. The handler runs at most once, on the port's loop.
   absl::StatusOr<Invitation> Expect(Handler handler);
   void Forget(const Invitation& invitation);
 

@@ -15,7 +15,7 @@ enum class FrameKind : uint32_t {
   kData = 3,     // The chunk's bytes follow, and then one of the next two frames.
   kHeld = 4,     // All of them came from the source while it was held.
   kSpoiled = 5,  // The source was taken away half way, and the rest is padding.
-  // In place of those three, where the bytes come straight from live pages:
+  // These stand in place of those three, where the bytes come straight from live pages.
   kLent = 6,       // The chunk's bytes follow.
   kReceipt = 7,    // From the other end, once it has them all.
   kConfirmed = 8,  // The source was held until that receipt came. If it was not, nothing is said.

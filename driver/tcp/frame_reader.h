@@ -42,7 +42,7 @@ class FrameReader {
 
   Lane::Listener& listener_;
   FrameWriter& writer_;
-  // Both by transfer and offset. The second are in place, but were lent.
+  // Both go by transfer and offset. The second are in place, but were lent.
   std::map<std::pair<uint64_t, uint64_t>, Expected> expected_;
   std::map<std::pair<uint64_t, uint64_t>, Expected> unconfirmed_;
 

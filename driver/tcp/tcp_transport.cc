@@ -175,7 +175,7 @@ class TcpLane final : public Lane, EventLoop::Poller {
     return absl::OkStatus();
   }
 
-  // One step each way, so that neither direction, and no other lane, has to wait long.
+  // This takes one step each way, so that neither direction, and no other lane, has to wait long.
   absl::Status Pump() {
     if (readable_) {
       ASSIGN_OR_RETURN(readable_, reader_.Read(*stream_));
@@ -243,7 +243,7 @@ class TcpTransport final : public Transport {
   EventLoop& loop_;
   const NetworkOptions network_;
   base::Mutex mutex_;
-  // By address.
+  // The entries go by address.
   std::map<std::string, std::unique_ptr<DataPort>> ports_ ABSL_GUARDED_BY(mutex_);
 };
 

@@ -26,7 +26,7 @@ class BulkCopy {
   // Only then are the bytes sure to be seen by other threads.
   ~BulkCopy();
 
-  // As memmove.
+  // This works as memmove does.
   void operator()(void* to, const void* from, size_t bytes) const;
 
  private:

@@ -8,7 +8,7 @@
 
 namespace npulink::base {
 
-// In bytes. Empty if there is none, or it does not bind this process.
+// The limit is in bytes. Empty if there is none, or it does not bind this process.
 std::optional<uint64_t> LockedMemoryLimit();
 
 }  // namespace npulink::base

@@ -17,12 +17,12 @@ namespace npulink::base {
 // A few times the cost of going to sleep and being woken.
 inline constexpr std::chrono::microseconds kSpinTime{50};
 
-// For one thread.
+// Only one thread may use the object.
 class Yielder {
  public:
   using Clock = std::chrono::steady_clock;
 
-  // False if it has not.
+  // The result is false if it has not.
   bool Yield(Clock::time_point now = Clock::now()) {
     if (now < barred_until_) return false;
     sched_yield();
@@ -34,7 +34,7 @@ class Yielder {
     return true;
   }
 
-  // False if it is time to sleep.
+  // The result is false if it is time to sleep.
   bool SpinUntil(Clock::time_point end) {
     const Clock::time_point now = Clock::now();
     return now < end && Yield(now);

@@ -28,7 +28,7 @@ absl::StatusOr<sockaddr_un> UnixAddress(const std::string& path) {
   return address;
 }
 
-// One label and room for the descriptors, laid out for sendmsg and recvmsg.
+// This is one label and room for the descriptors, laid out for sendmsg and recvmsg.
 struct Envelope {
   Envelope() = default;
   Envelope(const Envelope&) = delete;

@@ -36,14 +36,14 @@ inline constexpr size_t kMaxParcelDescriptors = 3;
 struct Parcel {
   uint64_t label = 0;
   std::vector<base::UniqueFd> descriptors;
-  // False if the receiver had no room for all the descriptors, or the label is malformed.
+  // This is false if the receiver had no room for all the descriptors, or the label is malformed.
   bool whole = true;
 };
 
 absl::Status SendParcel(int socket, uint64_t label, absl::Span<const int> descriptors);
 
-// Empty if none is waiting; an error if the sender has gone or sent something else. It closes no
-// descriptor. Without `has_room` the kernel drops them all.
+// The result is empty if none is waiting; an error if the sender has gone or sent something else.
+// It closes no descriptor. Without `has_room` the kernel drops them all.
 absl::StatusOr<std::optional<Parcel>> ReceiveParcel(int socket, bool has_room);
 
 // A client without a pidfd shows that it lives by a POSIX lock on its ring's memfd. No child

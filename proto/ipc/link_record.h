@@ -12,10 +12,10 @@ namespace npulink::ipc {
 inline constexpr uint32_t kJournalSlots = 65536;
 
 struct LinkRecord {
-  // 0 in a free slot. It is written last, so a crash leaves no half of a record.
+  // This is 0 in a free slot. It is written last, so a crash leaves no half of a record.
   uint32_t endpoint;
   uint8_t client;
-  // Whether the other end is on this node.
+  // This says whether the other end is on this node.
   uint8_t local;
   uint16_t unused;
   uint64_t remote_cluster_id;

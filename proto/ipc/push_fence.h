@@ -11,7 +11,7 @@
 
 namespace npulink::ipc {
 
-// How long the source's daemon waits for word that the destination writes no more.
+// This says how long the source's daemon waits for word that the destination writes no more.
 inline constexpr std::chrono::milliseconds kPushFenceTime{500};
 
 // The push's result without that word.

@@ -14,7 +14,7 @@ namespace npulink::ipc {
 // A queue from the daemon to the client.
 template <typename Entry, uint32_t kSize>
 struct RecordQueue {
-  // For the daemon. False if the queue is full.
+  // Only the daemon calls this. False if the queue is full.
   bool Append(const Entry& entry) {
     const uint32_t end = posted.load();
     if (end - taken.load() >= kSize) return false;
@@ -23,7 +23,7 @@ struct RecordQueue {
     return true;
   }
 
-  // For one thread of the client at a time.
+  // One thread of the client at a time may call this.
   template <typename Take>
   void TakeAll(Take take) {
     const uint32_t end = posted.load();
@@ -56,7 +56,7 @@ inline constexpr uint32_t kNoteSlots = 16384;
 // frees it.
 struct NoteSlots {
   struct Header {
-    // 0 in a free slot. The daemon writes it last.
+    // This is 0 in a free slot. The daemon writes it last.
     std::atomic<uint32_t> endpoint;
     uint32_t size;
     // Counts the session's notes from 1.

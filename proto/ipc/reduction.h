@@ -17,7 +17,7 @@ enum class ReduceElement : uint8_t {
   kFloat32 = 6,
 };
 
-// Never 0, which stands for a plain transfer.
+// The result is never 0, which stands for a plain transfer.
 constexpr uint16_t EncodeReduction(ReduceOperation operation, ReduceElement element) {
   return static_cast<uint16_t>(static_cast<unsigned>(operation) << 8 |
                                static_cast<unsigned>(element));

@@ -77,7 +77,8 @@ struct ArenaSpan {
   uint32_t words = 0;
 };
 
-// Set in the handle of a link, which the daemon chooses, and never in that of a keyed channel.
+// This bit is set in the handle of a link, which the daemon chooses, and never in that of a keyed
+// channel.
 inline constexpr uint64_t kLinkHandleBit = uint64_t{1} << 63;
 
 struct TransferOperands {
@@ -102,14 +103,14 @@ struct TransferOperands {
   };
 };
 
-// Of memory that the client allocated through npulink.
+// These name memory that the client allocated through npulink.
 struct MemoryOperands {
   uint64_t address;
   uint64_t length;
   uint64_t value;
 };
 
-// In place of the ticket of a record whose completion the client has read.
+// These stand in place of the ticket of a record whose completion the client has read.
 inline constexpr uint32_t kRecordReached = kTickets;
 inline constexpr uint32_t kRecordDropped = kTickets + 1;
 
@@ -171,7 +172,7 @@ struct Completion {
   Verdict verdict{};
   // An absl::StatusCode. Unless it is 0, the ticket's error text says more.
   uint16_t code = 0;
-  // By CLOCK_MONOTONIC.
+  // The time goes by CLOCK_MONOTONIC.
   int64_t time_ns = 0;
 };
 

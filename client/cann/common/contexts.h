@@ -1,4 +1,4 @@
-// ACL's contexts, and which of them is current in each thread. Thread-safe.
+// ACL's contexts, and which of them is current in each thread. Any thread may call it.
 
 #ifndef NPULINK_CLIENT_CANN_COMMON_CONTEXTS_H_
 #define NPULINK_CLIENT_CANN_COMMON_CONTEXTS_H_

@@ -1,4 +1,5 @@
-// Holds what an instance of a C++ API has between its Initialize and its Finalize. Thread-safe.
+// Holds what an instance of a C++ API has between its Initialize and its Finalize. Any thread may
+// call it.
 
 #ifndef NPULINK_CLIENT_CANN_COMMON_ENGINE_SLOT_H_
 #define NPULINK_CLIENT_CANN_COMMON_ENGINE_SLOT_H_

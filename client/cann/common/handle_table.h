@@ -1,4 +1,4 @@
-// Objects that a program names by an opaque pointer. Thread-safe.
+// Objects that a program names by an opaque pointer. Any thread may call it.
 
 #ifndef NPULINK_CLIENT_CANN_COMMON_HANDLE_TABLE_H_
 #define NPULINK_CLIENT_CANN_COMMON_HANDLE_TABLE_H_

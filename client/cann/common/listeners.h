@@ -1,5 +1,5 @@
-// The program's functions that hear of failed tasks, and of streams that come and go. Thread-safe.
-// They are called with no lock held.
+// The program's functions that hear of failed tasks, and of streams that come and go. Any thread
+// may call it. They are called with no lock held.
 
 #ifndef NPULINK_CLIENT_CANN_COMMON_LISTENERS_H_
 #define NPULINK_CLIENT_CANN_COMMON_LISTENERS_H_

@@ -1,4 +1,5 @@
-// Callbacks that wait for the program's own threads, which have subscribed to streams. Thread-safe.
+// Callbacks that wait for the program's own threads, which have subscribed to streams. Any thread
+// may call it.
 
 #ifndef NPULINK_CLIENT_CANN_COMMON_REPORTS_H_
 #define NPULINK_CLIENT_CANN_COMMON_REPORTS_H_

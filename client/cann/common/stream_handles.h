@@ -1,4 +1,5 @@
-// The process's `aclrtStream` handles, which the vendor-compatible libraries share. Thread-safe.
+// The process's `aclrtStream` handles, which the vendor-compatible libraries share. Any thread may
+// call it.
 
 #ifndef NPULINK_CLIENT_CANN_COMMON_STREAM_HANDLES_H_
 #define NPULINK_CLIENT_CANN_COMMON_STREAM_HANDLES_H_

@@ -42,7 +42,7 @@ struct Row {
 
 using BlockList = absl::Span<const uint64_t>;
 
-// Thread-safe.
+// Any thread may call it.
 class Engine {
  public:
   // Also makes the device this thread's current one.

@@ -1,4 +1,4 @@
-// The data plane of one channel. Thread-safe.
+// The data plane of one channel. Any thread may call it.
 
 #ifndef NPULINK_CLIENT_CANN_HCOMM_CHANNEL_H_
 #define NPULINK_CLIENT_CANN_HCOMM_CHANNEL_H_

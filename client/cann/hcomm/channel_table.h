@@ -1,5 +1,5 @@
 // The process's channels, by handle. A handle is the ChannelId, whose lower half is a small, dense
-// slot number, so the table is an array. Thread-safe.
+// slot number, so the table is an array. Any thread may call it.
 
 #ifndef NPULINK_CLIENT_CANN_HCOMM_CHANNEL_TABLE_H_
 #define NPULINK_CLIENT_CANN_HCOMM_CHANNEL_TABLE_H_

@@ -1,4 +1,4 @@
-// What an EndpointHandle names. Its channels keep it alive. Thread-safe.
+// What an EndpointHandle names. Its channels keep it alive. Any thread may call it.
 
 #ifndef NPULINK_CLIENT_CANN_HCOMM_LOCAL_ENDPOINT_H_
 #define NPULINK_CLIENT_CANN_HCOMM_LOCAL_ENDPOINT_H_

@@ -1,4 +1,5 @@
-// The memory that an endpoint has registered, and what it has imported from peers. Thread-safe.
+// The memory that an endpoint has registered, and what it has imported from peers. Any thread may
+// call it.
 
 #ifndef NPULINK_CLIENT_CANN_HCOMM_MEMORY_H_
 #define NPULINK_CLIENT_CANN_HCOMM_MEMORY_H_

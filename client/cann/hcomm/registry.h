@@ -1,4 +1,4 @@
-// The objects of one kind that an application holds handles to. Thread-safe.
+// The objects of one kind that an application holds handles to. Any thread may call it.
 
 #ifndef NPULINK_CLIENT_CANN_HCOMM_REGISTRY_H_
 #define NPULINK_CLIENT_CANN_HCOMM_REGISTRY_H_

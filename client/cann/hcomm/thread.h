@@ -1,4 +1,5 @@
-// What a ThreadHandle names: a stream, and notifies that other threads record. Thread-safe.
+// What a ThreadHandle names: a stream, and notifies that other threads record. Any thread may call
+// it.
 
 #ifndef NPULINK_CLIENT_CANN_HCOMM_THREAD_H_
 #define NPULINK_CLIENT_CANN_HCOMM_THREAD_H_

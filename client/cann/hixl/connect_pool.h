@@ -1,5 +1,5 @@
 // Runs connects and disconnects in the background: those of one name in order, and different names
-// side by side. Threads start when there is work for them. Thread-safe.
+// side by side. Threads start when there is work for them. Any thread may call it.
 
 #ifndef NPULINK_CLIENT_CANN_HIXL_CONNECT_POOL_H_
 #define NPULINK_CLIENT_CANN_HIXL_CONNECT_POOL_H_

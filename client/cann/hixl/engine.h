@@ -1,4 +1,4 @@
-// An initialised HIXL instance. Thread-safe.
+// An initialised HIXL instance. Any thread may call it.
 //
 // A link serves both of its ends, while a connection is one-way. So an engine has two endpoints:
 // one makes its links and transfers, and the other only takes those of its clients.

@@ -1,4 +1,4 @@
-// The memory that an engine has registered. Thread-safe.
+// The memory that an engine has registered. Any thread may call it.
 
 #ifndef NPULINK_CLIENT_CANN_HIXL_REGIONS_H_
 #define NPULINK_CLIENT_CANN_HIXL_REGIONS_H_

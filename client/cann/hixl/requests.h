@@ -1,4 +1,5 @@
-// The transfers that an engine has started, until the program has seen them end. Thread-safe.
+// The transfers that an engine has started, until the program has seen them end. Any thread may
+// call it.
 
 #ifndef NPULINK_CLIENT_CANN_HIXL_REQUESTS_H_
 #define NPULINK_CLIENT_CANN_HIXL_REQUESTS_H_

@@ -94,7 +94,8 @@ class Mailbox {
     return detail::Take(npulink_private_send_note(endpoint_, detail::ToC(target),
                                                   detail::Text(note), timeout.count()));
   }
-  // All that came for this endpoint, in order. It waits neither for more nor for the daemon.
+  // The result is all that came for this endpoint, in order. It waits neither for more nor for the
+  // daemon.
   absl::StatusOr<std::vector<std::string>> TakeNotes() const {
     return GetTexts(npulink_private_take_notes, endpoint_);
   }

@@ -27,7 +27,8 @@ class StreamState {
   StreamState(const StreamState&) = delete;
   StreamState& operator=(const StreamState&) = delete;
 
-  // Also after a failed creation, since a daemon that did not answer may have made it.
+  // This runs after a failed creation too, since a daemon that did not answer may have made the
+  // stream.
   ~StreamState() {
     if (InForkedChild()) return;
     Abort(/*recover_context=*/false).IgnoreError();
@@ -71,10 +72,10 @@ class StreamState {
 
  private:
   static constexpr std::chrono::milliseconds kAbortTimeout{2000};
-  // Short, because the next stream that goes asks again.
+  // The time is short, because the next stream that goes asks again.
   static constexpr std::chrono::milliseconds kDestroyTimeout{2000};
 
-  // Null for a default stream, which is part of its context.
+  // This is null for a default stream, which is part of its context.
   const std::shared_ptr<ContextState> hold_;
 };
 

@@ -41,7 +41,8 @@ class CallbackPool::State : public std::enable_shared_from_this<State> {
     return absl::OkStatus();
   }
 
-  // One thread at a time, so that a burst of short jobs is over before it has started many.
+  // It starts one thread at a time, so that a burst of short jobs is over before it has started
+  // many.
   void FindTaker() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     if (jobs_.empty()) return;
     // If the system refuses, the job waits for a busy thread.

@@ -1,4 +1,5 @@
-// The threads that run the application's host functions and failure handlers. Thread-safe.
+// The threads that run the application's host functions and failure handlers. Any thread may call
+// it.
 
 #ifndef NPULINK_CLIENT_CORE_BASE_CALLBACK_POOL_H_
 #define NPULINK_CLIENT_CORE_BASE_CALLBACK_POOL_H_
@@ -20,7 +21,7 @@ class CallbackPool {
   // Waits for nothing, since a job may be the caller. Queued jobs still run.
   ~CallbackPool();
 
-  // Before the first Post. A repeat does nothing.
+  // This must come before the first Post. A repeat does nothing.
   absl::Status Start();
   // The job is also destroyed on the pool's thread.
   void Post(std::function<void()> job);

@@ -14,7 +14,7 @@ namespace {
 
 std::atomic<bool> forked{false};
 
-// Held across fork, so that the child finds the list whole.
+// This lock is held across fork, so that the child finds the list whole.
 base::Mutex descriptors_mutex;
 
 std::vector<int>& Descriptors() {

@@ -32,7 +32,7 @@ class Control {
 
   const std::string& socket() const { return socket_; }
 
-  // Calls the one method of npulink.v1 that takes this type of request. Thread-safe.
+  // Calls the one method of npulink.v1 that takes this type of request. Any thread may call it.
   absl::Status Call(const google::protobuf::MessageLite& request,
                     google::protobuf::MessageLite& response,
                     std::chrono::milliseconds timeout = kControlTimeout) const;
@@ -43,7 +43,7 @@ class Control {
                      google::protobuf::MessageLite& response,
                      const std::function<bool()>& on_response) const;
 
-  // Calls that are under way give kCancelled, and so do all later ones. Thread-safe.
+  // Calls that are under way give kCancelled, and so do all later ones. Any thread may call it.
   void CancelCalls();
 
  private:

@@ -12,7 +12,7 @@
 namespace npulink::internal {
 namespace {
 
-// Its number where it has no name, as in a container.
+// The result is the group's number where it has no name, as in a container.
 std::string GroupName(gid_t id) {
   group entry{};
   group* found = nullptr;

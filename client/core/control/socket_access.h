@@ -7,7 +7,8 @@
 
 namespace npulink::internal {
 
-// For a connect() that was denied: who may use the socket, and how to become one of them.
+// After a connect() that was denied, this says who may use the socket, and how to become one of
+// them.
 std::string ExplainDeniedSocket(const std::string& path);
 
 }  // namespace npulink::internal

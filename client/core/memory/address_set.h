@@ -26,7 +26,7 @@ class AddressSet {
   // The first interval that ends after the address, or null.
   const Interval* From(uint64_t address) const;
 
-  // In order, and never adjacent.
+  // The intervals are in order, and never adjacent.
   std::vector<Interval> intervals_;
 };
 

@@ -37,7 +37,7 @@ class ExportTable {
   driver::Exporter& exporter_;
   Heap& heap_;
   std::map<uint64_t, Segment> segments_;
-  // By address and length.
+  // The entries go by address and length.
   std::map<std::pair<uint64_t, uint64_t>, uint64_t> ids_;
 };
 

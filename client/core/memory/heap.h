@@ -40,7 +40,7 @@ class Heap {
 
   struct Allocation {
     Region region;
-    // Set if the allocation is the first in it.
+    // This is set if the allocation is the first in it.
     const Segment* new_segment = nullptr;
   };
 
@@ -67,7 +67,7 @@ class Heap {
   absl::StatusOr<Region> Locate(Range range) const;
   // The addresses of the allocations that the CPU cannot address.
   std::vector<uint64_t> OpaqueAllocations() const;
-  // All that is not retired.
+  // This records all that is not retired.
   void Record(MemoryRecord& record) const;
 
  private:
@@ -75,7 +75,7 @@ class Heap {
 
   driver::Exporter& exporter_;
   uint64_t newest_segment_ = 0;
-  // Both by address.
+  // Both maps go by address.
   std::map<uint64_t, Segment> segments_;
   std::map<uint64_t, Region> allocations_;
   // The device and address of each segment that takes small allocations.

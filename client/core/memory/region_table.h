@@ -1,4 +1,5 @@
-// The memory that a session's endpoints have registered, and what of it is unfenced. Thread-safe.
+// The memory that a session's endpoints have registered, and what of it is unfenced. Any thread may
+// call it.
 
 #ifndef NPULINK_CLIENT_CORE_MEMORY_REGION_TABLE_H_
 #define NPULINK_CLIENT_CORE_MEMORY_REGION_TABLE_H_
@@ -25,14 +26,14 @@ namespace npulink::internal {
 struct Region {
   uint64_t id = 0;
   Range range;
-  // 0 for private memory.
+  // This is 0 for private memory.
   uint64_t segment = 0;
   uint64_t segment_offset = 0;
-  // Whether it is device memory that the CPU cannot address.
+  // This says whether it is device memory that the CPU cannot address.
   bool opaque = false;
 };
 
-// What is registered and released as one: a cache with its tensors, or a single region.
+// This is what is registered and released as one: a cache with its tensors, or a single region.
 struct Registration {
   enum class Kind { kCache, kRegion };
 
@@ -49,7 +50,7 @@ struct Registration {
 
   Key key;
   std::vector<Region> regions;
-  // Of a cache.
+  // These fields are those of a cache.
   uint64_t blocks = 0;
   uint64_t block_bytes = 0;
   uint64_t block_stride = 0;
@@ -62,7 +63,7 @@ class RegionTable {
   uint64_t NewRegionId() { return ++newest_region_; }
   uint64_t newest_region() const { return newest_region_.load(); }
 
-  // False if the key is taken.
+  // The result is false if the key is taken.
   bool Add(const Registration& registration);
   // When these return, no copy reaches the memory through what they removed.
   std::vector<Registration> Remove(const Registration::Key& key);

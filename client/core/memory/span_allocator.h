@@ -31,7 +31,7 @@ class SpanAllocator {
 
   uint64_t capacity_;
   uint64_t grain_;
-  // In order, and never adjacent.
+  // The gaps are in order, and never adjacent.
   std::vector<Gap> gaps_;
 };
 

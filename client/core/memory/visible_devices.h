@@ -27,7 +27,7 @@ class VisibleDevices {
 
  private:
   std::vector<DeviceInfo> list_;
-  // In the order of the list.
+  // The ids are in the order of the list.
   std::vector<int> node_ids_;
   bool restricted_ = false;
 };

@@ -25,11 +25,11 @@ class StagingServer {
   StagingServer& operator=(const StagingServer&) = delete;
   ~StagingServer() { Suspend(); }
 
-  // Has its thread run from now on, whenever it is not suspended.
+  // Makes its thread run from now on, whenever it is not suspended.
   absl::Status Start();
   // When this returns, it touches no memory. The orders that were left are never served.
   void Suspend();
-  // For a daemon that has attached the session, and given no order yet.
+  // This is for a daemon that has attached the session, and given no order yet.
   absl::Status Resume();
 
  private:

@@ -92,8 +92,8 @@ absl::StatusOr<std::vector<ChannelId>> Channels::Open(uint32_t endpoint,
                                                       absl::Span<const ChannelOptions> options,
                                                       std::chrono::milliseconds timeout) {
   RETURN_IF_ERROR(CheckCount(options.size()));
-  // All on one connection, and that first, since a restarted daemon is told that reserved ids are
-  // lost.
+  // All go on one connection, which is taken first, since a restarted daemon is told that reserved
+  // ids are lost.
   ASSIGN_OR_RETURN(const auto daemon, connection_.AwaitDaemon(Clock::now() + kControlTimeout));
   std::vector<ChannelId> ids = Reserve(endpoint, options.size());
   for (size_t first = 0; first < ids.size(); first += kChannelsPerCall) {

@@ -1,5 +1,5 @@
 // A session's keyed channels: their ids, and the calls that open, ask about and close them.
-// Thread-safe.
+// Any thread may call it.
 
 #ifndef NPULINK_CLIENT_CORE_SESSION_CHANNELS_H_
 #define NPULINK_CLIENT_CORE_SESSION_CHANNELS_H_
@@ -35,7 +35,7 @@ class Channels {
   // An id is its slot's index, below a generation. See daemon/channel/handles.h.
   struct Slot {
     uint32_t generation = 0;
-    // 0 while the slot is free.
+    // This is 0 while the slot is free.
     uint32_t endpoint = 0;
   };
 

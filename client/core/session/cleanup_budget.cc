@@ -16,7 +16,7 @@ constexpr uint32_t kMostHalvings = 16;
 
 CleanupBudget& CleanupBudget::Of(const std::string& socket) {
   static base::Mutex mutex;
-  // Never destroyed, since sessions may end after the process's static objects.
+  // The map is never destroyed, since sessions may end after the process's static objects.
   static auto* const all = new std::map<std::string, CleanupBudget>;
   const base::Lock lock(mutex);
   return (*all)[socket];

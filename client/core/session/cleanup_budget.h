@@ -1,4 +1,5 @@
-// Gives a whole clean-up one deadline, although it may be thousands of calls. Thread-safe.
+// Gives a whole clean-up one deadline, although it may be thousands of calls. Any thread may call
+// it.
 //
 // A program that ends frees its objects one by one, and none of those calls knows of the others. So
 // once one has waited in vain, the later ones wait ever less, until the daemon answers again.

@@ -1,4 +1,4 @@
-// A session's two sockets to one run of the daemon. Thread-safe.
+// A session's two sockets to one run of the daemon. Any thread may call it.
 
 #ifndef NPULINK_CLIENT_CORE_SESSION_DAEMON_CONNECTION_H_
 #define NPULINK_CLIENT_CORE_SESSION_DAEMON_CONNECTION_H_
@@ -17,13 +17,14 @@
 
 namespace npulink::internal {
 
-// Never 0.
+// The result is never 0.
 absl::StatusOr<uint64_t> RandomId();
 
-// What becomes of the work that was under way when the daemon at `socket` went.
+// The result is what becomes of the work that was under way when the daemon at `socket` went.
 absl::Status DaemonEnded(const std::string& socket);
 
-// For a call that is not even made, because the daemon has not answered those before it.
+// This is the error for a call that is not even made, because the daemon has not answered those
+// before it.
 absl::Status EarlierCallUnanswered();
 
 class DaemonConnection {
@@ -31,7 +32,7 @@ class DaemonConnection {
   // Does not block.
   static absl::StatusOr<std::shared_ptr<const DaemonConnection>> Connect(const std::string& socket);
 
-  // For calls that need no session.
+  // This is for calls that need no session.
   const Control& control() const { return *control_; }
   // Calls a method in this session's name.
   template <typename Request>

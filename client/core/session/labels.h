@@ -1,5 +1,5 @@
 // The record of what a session's endpoints have published, for a daemon that has restarted, and of
-// which labels peers have consumed. Thread-safe.
+// which labels peers have consumed. Any thread may call it.
 
 #ifndef NPULINK_CLIENT_CORE_SESSION_LABELS_H_
 #define NPULINK_CLIENT_CORE_SESSION_LABELS_H_
@@ -40,7 +40,7 @@ class Labels {
   absl::Status WhileUnchanged(absl::FunctionRef<absl::Status(const Values&)> function);
 
  private:
-  // Also catches up with the queue.
+  // This also catches up with the queue.
   void CatchUp() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void EraseLocked(const Key& key) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 

@@ -1,4 +1,4 @@
-// Reads the notes that the daemon has left in the ring. It needs no daemon. Thread-safe.
+// Reads the notes that the daemon has left in the ring. It needs no daemon. Any thread may call it.
 
 #ifndef NPULINK_CLIENT_CORE_SESSION_NOTE_READER_H_
 #define NPULINK_CLIENT_CORE_SESSION_NOTE_READER_H_
@@ -16,7 +16,7 @@ class NoteReader {
  public:
   explicit NoteReader(ipc::NoteSlots& slots) : slots_(slots) {}
 
-  // All that came for the endpoint, in order.
+  // The result is all that came for the endpoint, in order.
   std::vector<std::string> Take(uint32_t endpoint);
 
  private:

@@ -104,7 +104,7 @@ absl::StatusOr<LostNames> Replay(const SessionRecord& record, const SessionConne
   RETURN_IF_ERROR(ReplayEndpoints(record, connection, daemon));
   RETURN_IF_ERROR(ReplayMemory(record, connection.exporter(), daemon));
   for (const StreamSettings& stream : record.streams) {
-    // One that is being created may have wrong arguments, which its creator is told of.
+    // A stream that is being created may have wrong arguments, which its creator is told of.
     absl::Status status = ReplayStream(stream, connection, daemon);
     if (!status.ok() && !absl::IsInvalidArgument(status)) return status;
   }

@@ -32,9 +32,9 @@ namespace npulink::internal {
 struct SessionRecord : MemoryRecord {
   std::map<uint32_t, EndpointOptions> endpoints;
   std::vector<Registration> registrations;
-  // In the order of their ids.
+  // The streams are in the order of their ids.
   std::vector<StreamSettings> streams;
-  // By endpoint. They have all failed with the daemon.
+  // The entries go by endpoint. They have all failed with the daemon.
   std::map<uint32_t, std::vector<ChannelId>> channels;
   const Labels::Values* labels = nullptr;
 };

@@ -230,13 +230,14 @@ absl::Status ResourceTable::WhileUnchanged(
 }
 
 absl::StatusOr<ResourceTable::Turn> ResourceTable::AwaitTurn(Deadline deadline) {
-  // Not while holding the turn, which bringing the daemon back needs.
+  // This wait must not hold the turn, which bringing the daemon back needs.
   RETURN_IF_ERROR(connection_.AwaitDaemon(deadline).status());
   return TakeTurn(deadline);
 }
 
 absl::StatusOr<ResourceTable::Turn> ResourceTable::TakeTurn(Deadline deadline) {
-  // By the system clock, because ThreadSanitizer does not see a lock taken by the steady one.
+  // The wait goes by the system clock, because ThreadSanitizer does not see a lock taken by the
+  // steady one.
   Turn turn(turn_, std::chrono::system_clock::now() + TimeLeft(deadline));
   if (!turn.owns_lock()) return EarlierCallUnanswered();
   RETURN_IF_ERROR(ReleaseRetired(deadline));

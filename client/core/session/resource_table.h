@@ -3,7 +3,7 @@
 //
 // An object is removed in two steps. It is retired at once; what it holds is reclaimed only when
 // the daemon has confirmed its release or has ended. One whose creation failed goes the same way,
-// since a daemon that did not answer may have made it. Thread-safe.
+// since a daemon that did not answer may have made it. Any thread may call it.
 
 #ifndef NPULINK_CLIENT_CORE_SESSION_RESOURCE_TABLE_H_
 #define NPULINK_CLIENT_CORE_SESSION_RESOURCE_TABLE_H_
@@ -80,7 +80,7 @@ class ResourceTable {
     size_t size() const { return allocations.size() + registrations.size() + endpoints.size(); }
   };
 
-  // Also settles, so that no late release hits a new object of the same name.
+  // This also settles, so that no late release hits a new object of the same name.
   absl::StatusOr<Turn> TakeTurn(Deadline deadline);
   // The same, after waiting for a daemon that is away.
   absl::StatusOr<Turn> AwaitTurn(Deadline deadline);
@@ -93,7 +93,7 @@ class ResourceTable {
 
   absl::Status RetireAllocation(uint64_t address);
   void RetireEndpoint(uint32_t endpoint);
-  // For each region, what to export if it is the application's own device memory.
+  // For each region, this says what to export if it is the application's own device memory.
   using Foreign = std::vector<std::optional<driver::DeviceRange>>;
   absl::StatusOr<Foreign> FindForeign(const Registration& registration);
   absl::Status PreparePages(const Registration& registration, const Foreign& foreign);

@@ -1,4 +1,5 @@
-// A session's connection to its node's daemon, over all the runs of that daemon. Thread-safe.
+// A session's connection to its node's daemon, over all the runs of that daemon. Any thread may
+// call it.
 
 #ifndef NPULINK_CLIENT_CORE_SESSION_SESSION_CONNECTION_H_
 #define NPULINK_CLIENT_CORE_SESSION_SESSION_CONNECTION_H_
@@ -37,7 +38,7 @@ class SessionConnection {
   const VisibleDevices& devices() const { return devices_; }
   const std::string& soc_name() const { return soc_name_; }
   driver::Exporter& exporter() const { return *exporter_; }
-  // By vendor call.
+  // The entries go by vendor call.
   const std::map<std::string, std::string>& refusals() const { return refusals_; }
 
   // The latest connection on which the session was whole. It may have ended.
@@ -79,7 +80,7 @@ class SessionConnection {
   const SharedRing& ring_;
   const uint64_t incarnation_;
   const std::chrono::milliseconds patience_;
-  // From the first daemon.
+  // These come from the first daemon.
   std::string driver_;
   VisibleDevices devices_;
   std::string soc_name_;

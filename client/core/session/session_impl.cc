@@ -17,7 +17,7 @@
 namespace npulink::internal {
 namespace {
 
-// Short, because the destructor waits for the attempt in progress.
+// The time is short, because the destructor waits for the attempt in progress.
 constexpr std::chrono::milliseconds kRetryTimeout{500};
 constexpr std::chrono::milliseconds kRetryPause{50};
 

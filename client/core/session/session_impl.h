@@ -55,7 +55,7 @@ class SessionImpl {
   void Monitor();
   // Repeats the releases that went unanswered, until the connection ends.
   void Accompany(const DaemonConnection& daemon);
-  // False if the session was closed first.
+  // The result is false if the session was closed first.
   bool ComeBack();
   absl::Status Restore();
   void Forget(uint32_t endpoint);

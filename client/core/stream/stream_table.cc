@@ -47,7 +47,7 @@ StreamTable::StreamTable(TaskRing& ring, CompletionThread& thread) : ring_(ring)
 StreamTable::StreamPointer StreamTable::Add(std::shared_ptr<ContextRecord> context, int device,
                                             int priority) {
   const Lock lock(ring_);
-  // Only address space, until it is used.
+  // This takes only address space, until it is used.
   pending_.reserve(ipc::kTickets);
   CatchUpWithModes();
   const uint32_t id = ++newest_stream_;
@@ -313,7 +313,7 @@ absl::Status StreamTable::Abort(const StreamPointer& stream, bool recover_contex
 absl::Status StreamTable::GiveUp(const std::vector<Span>& spans) {
   bool fenced = true;
   for (const Span& span : spans) {
-    // From the newest, so that no task can run without one before it.
+    // The walk starts from the newest, so that no task can run without one before it.
     for (uint32_t ticket = span.stream->newest; ticket != kNoTicket;
          ticket = pending_[ticket].earlier) {
       if (pending_[ticket].number <= span.last) fenced &= ring_.GiveUp(ticket).ok();

@@ -46,7 +46,7 @@ struct ContextRecord {
   // That of its default stream.
   uint32_t id = 0;
   int device = 0;
-  // Whether any of its streams has ever been set to stop mode.
+  // This says whether any of its streams has ever been set to stop mode.
   bool stops = false;
   // The daemon has stopped it for this.
   absl::Status failure;
@@ -57,7 +57,7 @@ struct ContextRecord {
   uint64_t recoveries = 0;
 };
 
-// Whether this thread must not be told of the context's failures yet.
+// This says whether this thread must not be told of the context's failures yet.
 bool AwaitsHandler(const ContextRecord& context);
 
 struct StreamRecord {
@@ -74,7 +74,7 @@ struct StreamRecord {
   uint32_t depth = 0;
   uint64_t aborts = 0;
   uint64_t last_aborted = 0;
-  // How many pushes an abort has left unfenced, and the result of the latest.
+  // This says how many pushes an abort has left unfenced, and the result of the latest.
   uint64_t unfenced_pushes = 0;
   absl::Status unfenced_push;
 
@@ -83,9 +83,9 @@ struct StreamRecord {
   uint64_t reported_failures = 0;
 };
 
-// One record of an event.
+// This is one record of an event.
 struct Mark {
-  // Its ticket while it is queued; then ipc::kRecordReached or ipc::kRecordDropped.
+  // This is its ticket while it is queued; then ipc::kRecordReached or ipc::kRecordDropped.
   uint32_t record = ipc::kRecordDropped;
   Clock::time_point time;
   int waiters = 0;
@@ -97,7 +97,7 @@ struct EventRecord {
   bool recorded = false;
 };
 
-// What a task needs beyond its entry in the ring.
+// This is what a task needs beyond its entry in the ring.
 struct TaskExtras {
   const Operand* source = nullptr;
   const Operand* destination = nullptr;
@@ -112,7 +112,7 @@ class StreamTable final : private TaskOwner, private TaskRing::Listener {
 
   StreamTable(TaskRing& ring, CompletionThread& thread);
 
-  // Before any other call. Callbacks hold it only while they run.
+  // This must come before any other call. Callbacks hold it only while they run.
   void set_self(std::weak_ptr<StreamTable> self) { self_ = std::move(self); }
 
   // A null context makes a new one on `device`, with this as its default stream.
@@ -137,13 +137,14 @@ class StreamTable final : private TaskOwner, private TaskRing::Listener {
 
   struct Pending {
     StreamPointer stream;
-    // 0 for an abort or a recovery, which is in no list.
+    // This is 0 for an abort or a recovery, which is in no list.
     uint64_t number = 0;
     uint32_t earlier = kNoTicket;
     uint32_t later = kNoTicket;
     std::shared_ptr<Mark> mark;
     HostFunction function;
-    // What the host function gave, since the ring carries only its code and some of its text.
+    // This is what the host function gave, since the ring carries only its code and some of its
+    // text.
     absl::Status result;
   };
 
@@ -192,7 +193,7 @@ class StreamTable final : private TaskOwner, private TaskRing::Listener {
   uint32_t newest_stream_ ABSL_GUARDED_BY(ring_) = 0;
   std::map<uint32_t, StreamRecord*> streams_ ABSL_GUARDED_BY(ring_);
   std::vector<uint32_t> undestroyed_ ABSL_GUARDED_BY(ring_);
-  // By ticket.
+  // The entries go by ticket.
   std::vector<Pending> pending_ ABSL_GUARDED_BY(ring_);
   std::condition_variable_any handled_;
   CallbackPool pool_;

@@ -12,26 +12,26 @@
 
 namespace npulink {
 
-// Never 0, and never that of an earlier channel of the session. A link has one too, which only
-// transfers, claims and Unlink take.
+// An id is never 0, and never that of an earlier channel of the session. A link has one too, which
+// only transfers, claims and Unlink take.
 enum class ChannelId : uint64_t {};
 enum class RegionId : uint64_t {};
 
-// In one call.
+// One call takes at most this many.
 inline constexpr size_t kMaxChannels = size_t{1} << 20;
 
 struct ChannelOptions {
-  // At most 512 printable ASCII characters. Ends of one user with equal keys pair in the order in
-  // which they came.
+  // A key has at most 512 printable ASCII characters. Ends of one user with equal keys pair in the
+  // order in which they came.
   std::string key;
   // An address of the other end's node; empty for this node.
   std::string remote_ip;
   // Exactly one of the two ends says true.
   bool dials = false;
-  // How many signals each end has. The ends must agree.
+  // This says how many signals each end has. The ends must agree.
   uint32_t signals = 0;
-  // All of the endpoint's memory that transfers on the channel may touch. Unless it is given, they
-  // may touch any, also what is registered later.
+  // These are all of the endpoint's memory that transfers on the channel may touch. Unless it is
+  // given, they may touch any, also what is registered later.
   std::optional<std::vector<RegionId>> regions;
   // The program knows the other end by its cluster id, as it does a link's. The channel then fails
   // if a ready link, or another such channel, leads to another endpoint with that id.

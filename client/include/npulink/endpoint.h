@@ -25,12 +25,12 @@ namespace npulink {
 
 struct EndpointOptions {
   int device = 0;
-  // What linked peers call this endpoint.
+  // This is what linked peers call this endpoint.
   uint64_t cluster_id = 0;
   // `ip:port` or `[ipv6]:port` on this node, for others to link to; or empty. No port is bound.
   std::string name;
-  // For its own transfers whose destination has a byte twice: in place of a refusal, the pieces
-  // land one after the other, which is slower.
+  // With this, a destination of its own transfers may have a byte twice: the pieces then land one
+  // after the other, which is slower.
   bool last_piece_wins = false;
 };
 
@@ -54,7 +54,7 @@ struct CacheLayout {
 struct LinkTarget {
   uint64_t cluster_id = 0;
   std::string name;
-  // For Unlink, unless it is 0: the only link that is meant.
+  // Unless it is 0, this is the only link that Unlink means.
   ChannelId link{};
 };
 
@@ -136,7 +136,8 @@ class Endpoint {
   // streams carry their transfers.
   absl::StatusOr<std::vector<ChannelId>> OpenChannels(absl::Span<const ChannelOptions> channels,
                                                       std::chrono::milliseconds timeout);
-  // Whether a transfer on the channel could reach these bytes of the other end. Moves none.
+  // This says whether a transfer on the channel could reach these bytes of the other end. Moves
+  // none.
   absl::Status CheckRemote(ChannelId channel, Range range, std::chrono::milliseconds timeout);
 
   // Block until every byte is in place or the transfer is fenced. Both selections are checked

@@ -30,15 +30,15 @@ namespace npulink {
 inline constexpr size_t kMaxKeyBytes = 512;
 inline constexpr size_t kMaxHandOverCaches = 16;
 
-// What a registered cache holds. Its tensors go layer by layer.
+// This is what a registered cache holds. Its tensors go layer by layer.
 struct KvLayout {
   uint32_t layers = 0;
   // 2 for K and V.
   uint32_t tensors_per_layer = 2;
-  // Of the whole model. Ranks hold equal runs of them in order. With more ranks than heads, as in
-  // MLA, each head is on tp_size / kv_heads ranks in a row.
+  // These are the heads of the whole model. Ranks hold equal runs of them in order. With more ranks
+  // than heads, as in MLA, each head is on tp_size / kv_heads ranks in a row.
   uint32_t kv_heads = 0;
-  // In elements.
+  // The size is in elements.
   uint32_t head_size = 0;
   // Any name of up to 32 bytes, such as "bfloat16". Both ends must mean the same; the usual
   // short forms, such as "bf16", are known.
@@ -62,9 +62,9 @@ struct OfferOptions {
   std::string key;
   std::vector<KvCache> caches;
   std::vector<uint64_t> blocks;
-  // From now until all claims must have landed.
+  // The lease runs from now until all claims must have landed.
   std::chrono::milliseconds lease{};
-  // How many layers, from the first, may be read already. Unless it is given, all.
+  // This says how many layers, from the first, may be read already. Unless it is given, all.
   std::optional<uint32_t> ready_layers;
 };
 
@@ -74,7 +74,7 @@ struct ClaimOptions {
   // share of the heads meets this rank's are asked, and need a link.
   std::vector<uint64_t> sources;
   std::vector<KvCache> caches;
-  // Where the offered blocks go, in their order. None may repeat.
+  // This says where the offered blocks go, in their order. None may repeat.
   std::vector<uint64_t> blocks;
   // Offered blocks at the front that this end has already. With `blocks`, they make up the offer.
   uint64_t skipped_blocks = 0;

@@ -25,7 +25,7 @@ struct Blocks {
   uint64_t cache = 0;
   uint32_t first_tensor = 0;
   uint32_t tensor_count = 0;
-  // In any order. Those of a source may repeat.
+  // The indices may be in any order. Those of a source may repeat.
   absl::Span<const uint64_t> indices;
   // The part of each block to take, in bytes.
   uint64_t offset = 0;

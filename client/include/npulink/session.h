@@ -61,7 +61,7 @@ class Session {
   // long as the process.
   static absl::StatusOr<Session> Default();
 
-  // Those of the node; or those that $ASCEND_RT_VISIBLE_DEVICES lists, numbered from 0.
+  // These are the node's devices; or those that $ASCEND_RT_VISIBLE_DEVICES lists, numbered from 0.
   const std::vector<DeviceInfo>& devices() const { return state_->devices; }
   const std::string& soc_name() const { return state_->soc_name; }
 
@@ -69,7 +69,7 @@ class Session {
   // driver, the CPU cannot address device memory.
   absl::StatusOr<void*> Allocate(int device, size_t bytes) const;
 
-  // How much of the device any session could still allocate.
+  // This says how much of the device any session could still allocate.
   absl::StatusOr<uint64_t> FreeBytes(int device) const;
 
   // Fences the memory first. Caches and regions inside it stop working.

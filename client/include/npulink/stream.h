@@ -25,14 +25,14 @@
 
 namespace npulink {
 
-// As a time-out: wait for as long as the daemon lives.
+// As a time-out, this waits for as long as the daemon lives.
 inline constexpr std::chrono::milliseconds kForever = std::chrono::milliseconds::max();
 
 enum class FailureMode {
   // Later tasks run, and the stream's next Synchronize reports the last failure, once.
   kContinue,
-  // For the whole context: after a failure no task starts, and every call that queues, waits or
-  // asks gives that failure, until Context::Recover.
+  // This covers the whole context: after a failure no task starts, and every call that queues,
+  // waits or asks gives that failure, until Context::Recover.
   kStop,
 };
 
@@ -109,7 +109,7 @@ struct Remote {
 };
 
 struct TransferOptions {
-  // From the task's start.
+  // The time runs from the task's start.
   std::chrono::milliseconds timeout = kForever;
   // It may run beside the transfers before it that allow this too. Other tasks wait for them all.
   bool overlap = false;
@@ -120,7 +120,7 @@ struct TransferOptions {
   bool chained = false;
 };
 
-// How a 64-bit word v must relate to a value.
+// This says how a 64-bit word v must relate to a value.
 enum class Comparison {
   kAtLeast,  // v - value, as a signed number, is not negative.
   kEqual,
@@ -155,7 +155,8 @@ class Stream {
   absl::Status WaitValue(const uint64_t* word, Comparison comparison, uint64_t value,
                          std::chrono::milliseconds timeout = kForever) const;
 
-  // As Endpoint's. A cluster id stands for the link that has it when the task is queued.
+  // These work as Endpoint's do. A cluster id stands for the link that has it when the task is
+  // queued.
   absl::Status Pull(const Remote& remote, const Selection& remote_source,
                     const Selection& local_destination, const TransferOptions& options = {}) const;
   absl::Status Push(const Remote& remote, const Selection& local_source,
@@ -181,7 +182,7 @@ class Stream {
   // Waits for the tasks queued so far. After kDeadlineExceeded they go on; kCancelled means that
   // the stream was aborted meanwhile.
   absl::Status Synchronize(std::chrono::milliseconds timeout) const;
-  // Whether all of its tasks have ended.
+  // This says whether all of its tasks have ended.
   absl::StatusOr<bool> Query() const;
   // Cancels the running task, drops the rest, and returns when they are fenced. A host function
   // that has begun runs to its end. The stream stays usable. A silent daemon gets two seconds.
