@@ -84,10 +84,13 @@ absl::Status CheckLayout(const v1::KvLayout& layout) {
   return absl::OkStatus();
 }
 
+absl::Status CheckKey(absl::string_view key) {
+  if (!key.empty() && key.size() <= kMaxKeyBytes) return absl::OkStatus();
+  return Refusal("key must have 1 to ", kMaxKeyBytes, " bytes");
+}
+
 absl::Status CheckHandOver(const std::string& key, const Layouts& layouts) {
-  if (key.empty() || key.size() > kMaxKeyBytes) {
-    return Refusal("key must have 1 to ", kMaxKeyBytes, " bytes");
-  }
+  RETURN_IF_ERROR(CheckKey(key));
   if (layouts.empty() || layouts.size() > kMaxCaches) {
     return Refusal("caches must list 1 to ", kMaxCaches, " caches");
   }

@@ -34,6 +34,7 @@ std::string CanonicalElementType(const std::string& name);
 
 // The checks name the field that is wrong.
 absl::Status CheckLayout(const v1::KvLayout& layout);
+absl::Status CheckKey(absl::string_view key);
 absl::Status CheckHandOver(const std::string& key, const Layouts& layouts);
 absl::Status CheckClaim(const v1::ClaimTerms& claim);
 

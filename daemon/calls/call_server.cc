@@ -31,11 +31,24 @@ absl::StatusOr<std::shared_ptr<TransferEnd>> CallServer::Receive(
           [self, id, result = std::move(result)] { self->offers_.HangUp(id, result); });
     };
   }
-  loop_.Post([this, self = shared_from_this(),
+  const uint64_t reservation = parsed.has_reserve() ? ++newest_reservation_ : 0;
+  if (reservation != 0) {
+    hang_up = [self = shared_from_this(), reservation, endpoint = access->endpoint,
+               key = parsed.reserve()](const absl::Status& /*result*/) {
+      self->loop_.Post([self, reservation, endpoint, key] {
+        self->offers_.Unreserve(reservation, endpoint, key);
+      });
+    };
+  }
+  loop_.Post([this, self = shared_from_this(), reservation,
               caller = Caller{access->endpoint, access->channel, access->session},
               parsed = std::move(parsed), respond = std::move(respond)]() mutable {
     if (ring_ == nullptr) return respond(ProcessGone(), ReplyKind::kLast);
     if (parsed.has_claim()) return ServeClaim(caller, parsed.claim(), std::move(respond));
+    // An offer that was submitted before this call came is to be met by it.
+    if (reservation != 0 || parsed.has_release()) take_tasks_();
+    if (reservation != 0)
+      return offers_.Reserve(reservation, caller.endpoint, parsed.reserve(), std::move(respond));
     const absl::StatusOr<v1::Reply> reply = ServePeer(caller.endpoint, parsed);
     reply.ok() ? respond(reply->SerializeAsString(), ReplyKind::kLast)
                : respond(reply.status(), ReplyKind::kLast);
@@ -54,6 +67,9 @@ absl::StatusOr<v1::Reply> CallServer::ServePeer(uint32_t endpoint, const v1::Cal
     case v1::Call::kNote:
       RETURN_IF_ERROR(notes_.Leave(ring_->notes, endpoint, call.note()));
       return v1::Reply();
+    case v1::Call::kRelease:
+      offers_.Release(endpoint, call.release());
+      return v1::Reply();
     case v1::Call::kLookUp:
       return labels_.LookUp(endpoint, call.look_up().name());
     case v1::Call::kConsume:
@@ -69,6 +85,9 @@ absl::Status CallServer::Serve(uint32_t endpoint, absl::string_view call) {
   switch (parsed.kind_case()) {
     case v1::Call::kAdvance:
       return offers_.Advance(parsed.advance());
+    case v1::Call::kReject:
+      offers_.Reject(endpoint, parsed.reject());
+      return absl::OkStatus();
     case v1::Call::kPublish:
       return labels_.Publish(endpoint, parsed.publish());
     case v1::Call::kRetract:

@@ -3,6 +3,7 @@
 #ifndef NPULINK_DAEMON_CALLS_CALL_SERVER_H_
 #define NPULINK_DAEMON_CALLS_CALL_SERVER_H_
 
+#include <atomic>
 #include <memory>
 #include <string>
 
@@ -57,6 +58,7 @@ class CallServer final : public CallHandler, public std::enable_shared_from_this
   // The ring is null once the server is closed.
   std::shared_ptr<ipc::SessionRing> ring_;
   driver::Callback take_tasks_;
+  std::atomic<uint64_t> newest_reservation_ = 0;
   OfferTable offers_;
   LabelTable labels_;
   NoteWriter notes_;

@@ -66,6 +66,7 @@ absl::Status Claim::Call(Part& part) {
   v1::Call::Claim& claim = *call.mutable_claim();
   claim.set_id(request_.id);
   claim.set_key(request_.terms.key());
+  claim.set_keep(request_.terms.keep());
   claim.set_tp_size(layout.tp_size());
   claim.set_tp_rank(layout.tp_rank());
   claim.set_parts(

@@ -32,7 +32,7 @@ std::string StateOf(const OfferedBlocks& blocks, bool is_first) {
 }  // namespace
 
 void OfferTable::Offer(const v1::OfferTerms& terms, std::shared_ptr<OfferedBlocks> blocks,
-                       std::chrono::milliseconds lease) {
+                       std::chrono::milliseconds lease, OnHeld on_held) {
   const uint64_t id = terms.id();
   const Key key(blocks->table().endpoint(), terms.key());
   if (id == 0 || offers_.contains(id)) {
@@ -41,16 +41,15 @@ void OfferTable::Offer(const v1::OfferTerms& terms, std::shared_ptr<OfferedBlock
   if (keys_.contains(key)) {
     return blocks->End(absl::AlreadyExistsError("the endpoint has a live offer under this key"));
   }
+  if (const Failure* const failure = FailureOf(key);
+      failure != nullptr && failure->ends_next_offer) {
+    failures_[key].ends_next_offer = false;
+    return blocks->End(failure->outcome);
+  }
   blocks->SetReady(terms.ready_layers());
-  LiveOffer& offer = offers_[id] = {key, std::move(blocks)};
-  offer.lease = loop_.After(lease, [this, id, lease] {
-    const LiveOffer& late = offers_.at(id);
-    End(id,
-        absl::DeadlineExceededError(absl::StrCat(
-            "the offer's lease of ", lease.count(), " ms has expired, with ",
-            late.parts == 0 ? "no claim"
-                            : absl::StrCat(late.finished, " of ", late.parts, " claims done"))));
-  });
+  LiveOffer& offer = offers_[id] = {key, std::move(blocks), std::move(on_held)};
+  if (reservations_.contains(key)) offer.on_held(true);
+  StartLease(id, lease);
   ++offer_count_;
   keys_[key] = id;
   failures_.erase(key);
@@ -59,9 +58,24 @@ void OfferTable::Offer(const v1::OfferTerms& terms, std::shared_ptr<OfferedBlock
   }
 }
 
+void OfferTable::StartLease(uint64_t id, std::chrono::milliseconds lease) {
+  LiveOffer& offer = offers_.at(id);
+  offer.expiry = absl::OkStatus();
+  offer.lease = loop_.After(lease, [this, id, lease] {
+    LiveOffer& late = offers_.at(id);
+    late.expiry = absl::DeadlineExceededError(absl::StrCat(
+        "the offer's lease of ", lease.count(), " ms has expired, with ",
+        late.parts == 0 ? "no claim"
+                        : absl::StrCat(late.finished, " of ", late.parts, " claims done")));
+    if (!reservations_.contains(late.key)) End(id, absl::Status(late.expiry));
+  });
+}
+
 absl::Status OfferTable::Advance(const v1::Call::Advance& advance) {
   const auto offer = offers_.find(advance.offer());
   if (offer == offers_.end()) return absl::NotFoundError("the offer has ended");
+  if (advance.lease_ms() != 0)
+    StartLease(advance.offer(), std::chrono::milliseconds(advance.lease_ms()));
   OfferedBlocks& blocks = *offer->second.blocks;
   if (advance.layers() <= blocks.ready_layers()) return absl::OkStatus();
   blocks.SetReady(advance.layers());
@@ -80,12 +94,87 @@ void OfferTable::End(uint64_t offer, const absl::Status& outcome) {
   --offer_count_;
   keys_.erase(ended.key);
   ended.blocks->End(outcome);
-  if (outcome.ok()) return;
-  Remember(ended.key, outcome);
+  EndWaiting(ended.key, outcome);
+  if (!outcome.ok()) Remember(ended.key, outcome);
+  // Only a claim that keeps the offer can outlast its success.
+  const absl::Status failure =
+      outcome.ok() ? absl::CancelledError("the offer was released") : outcome;
   for (const auto& [rank, id] : ended.claims) {
     const auto claim = claims_.find(id);
-    if (claim != claims_.end() && claim->second.offer == offer) EndClaim(id, outcome);
+    if (claim != claims_.end() && claim->second.offer == offer) EndClaim(id, failure);
   }
+}
+
+void OfferTable::Release(uint32_t endpoint, const std::string& text) {
+  const Key key(endpoint, text);
+  const absl::Status released = absl::CancelledError("the offer was released without a claim");
+  if (const auto offer = keys_.find(key); offer != keys_.end()) {
+    return End(offer->second, offers_.at(offer->second).served ? absl::OkStatus() : released);
+  }
+  EndWaiting(key, released);
+  // Each rank of a decode may release, and only the first must count.
+  if (FailureOf(key) != nullptr || text.size() > kMaxOfferKeyBytes) return;
+  Remember(key, released);
+  failures_[key].ends_next_offer = true;
+}
+
+void OfferTable::Reject(uint32_t endpoint, const std::string& text) {
+  const Key key(endpoint, text);
+  const absl::Status rejected =
+      absl::CancelledError("the key was rejected by the end that was to offer");
+  if (const auto offer = keys_.find(key); offer != keys_.end()) return End(offer->second, rejected);
+  EndWaiting(key, rejected);
+  if (text.size() <= kMaxOfferKeyBytes) Remember(key, rejected);
+}
+
+void OfferTable::Reserve(uint64_t id, uint32_t endpoint, const std::string& text, Respond respond) {
+  const Key key(endpoint, text);
+  absl::Status refusal;
+  if (text.size() > kMaxOfferKeyBytes) {
+    refusal = absl::InvalidArgumentError("the reservation is malformed");
+  } else if (reservation_count_ >= kMaxClaims) {
+    refusal = absl::ResourceExhaustedError(
+        absl::StrCat("the offering process has ", kMaxClaims, " reservations; try again later"));
+  } else if (const Failure* const failure = FailureOf(key)) {
+    refusal = failure->outcome;
+  }
+  if (!refusal.ok()) return respond(refusal, ReplyKind::kLast);
+  reservations_[key][id] = std::move(respond);
+  ++reservation_count_;
+  if (const auto offer = keys_.find(key); offer != keys_.end())
+    offers_.at(offer->second).on_held(true);
+}
+
+void OfferTable::Unreserve(uint64_t id, uint32_t endpoint, const std::string& text) {
+  const Key key(endpoint, text);
+  const auto held = reservations_.find(key);
+  if (held == reservations_.end()) return;
+  reservation_count_ -= held->second.erase(id);
+  if (!held->second.empty()) return;
+  reservations_.erase(held);
+  const auto found = keys_.find(key);
+  if (found == keys_.end()) return;
+  LiveOffer& offer = offers_.at(found->second);
+  offer.expiry.ok() ? offer.on_held(false) : End(found->second, absl::Status(offer.expiry));
+}
+
+void OfferTable::EndWaiting(const Key& key, const absl::Status& outcome) {
+  if (auto held = reservations_.extract(key)) {
+    reservation_count_ -= held.mapped().size();
+    for (auto& [id, respond] : held.mapped()) {
+      outcome.ok() ? respond(std::string(), ReplyKind::kLast) : respond(outcome, ReplyKind::kLast);
+    }
+  }
+  if (const auto early = early_.extract(key)) {
+    for (const ClaimId& claim : early.mapped()) EndClaim(claim, outcome);
+  }
+}
+
+const OfferTable::Failure* OfferTable::FailureOf(const Key& key) const {
+  const auto found = failures_.find(key);
+  return found != failures_.end() && loop_.Now() - found->second.time < kFailureLife
+             ? &found->second
+             : nullptr;
 }
 
 void OfferTable::Sweep() {
@@ -97,6 +186,7 @@ void OfferTable::Sweep() {
 
 void OfferTable::EndAll(const absl::Status& reason) {
   while (!offers_.empty()) End(offers_.begin()->first, reason);
+  while (!reservations_.empty()) EndWaiting(Key(reservations_.begin()->first), reason);
   while (!claims_.empty()) {
     const ClaimId id = claims_.begin()->first;
     EndClaim(id, reason);
@@ -121,10 +211,7 @@ void OfferTable::Claim(ClaimId id, uint32_t endpoint, const v1::Call::Claim& cla
   claims_[id] = {key, claim, std::move(respond)};
   ++claim_count_;
   if (const auto offer = keys_.find(key); offer != keys_.end()) return Attach(id, offer->second);
-  const auto failure = failures_.find(key);
-  if (failure != failures_.end() && loop_.Now() - failure->second.time < kFailureLife) {
-    return EndClaim(id, failure->second.outcome);
-  }
+  if (const Failure* const failure = FailureOf(key)) return EndClaim(id, failure->outcome);
   early_[key].insert(id);
 }
 
@@ -163,7 +250,10 @@ void OfferTable::HangUp(ClaimId id, const absl::Status& result) {
   }
   if (claim.offer == 0) return;
   LiveOffer& offer = offers_.at(claim.offer);
-  if (!result.ok()) {
+  if (claim.terms.keep()) {
+    offer.claims.erase(claim.terms.tp_rank());
+    offer.served |= result.ok();
+  } else if (!result.ok()) {
     End(claim.offer, OutcomeAfter(result));
   } else if (++offer.finished == offer.parts) {
     End(claim.offer, absl::OkStatus());

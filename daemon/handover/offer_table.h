@@ -1,8 +1,8 @@
 // A session's offers, and the claims that its peers have on them. call.proto describes the calls.
 //
-// An offer ends once: when all of its parts have finished, when its lease runs out, when its owner
-// cancels it or takes its memory away, or when any claim on it ends unfinished. Its claims end with
-// it. Its owner hears of that when the last of their transfers has let go.
+// An offer ends once: when all of its parts have finished, when its lease runs out unreserved, when
+// its owner cancels it or takes its memory away, or when any claim on it ends unfinished. Its
+// claims end with it. Its owner hears of that when the last of their transfers has let go.
 
 #ifndef NPULINK_DAEMON_HANDOVER_OFFER_TABLE_H_
 #define NPULINK_DAEMON_HANDOVER_OFFER_TABLE_H_
@@ -27,14 +27,25 @@ class OfferTable {
   // These are a channel, and the id that its other end gave the claim.
   using ClaimId = std::pair<uint64_t, uint64_t>;
 
+  // This hears whether any reservation holds the offer's lease.
+  using OnHeld = absl::AnyInvocable<void(bool held)>;
+
   explicit OfferTable(driver::Executor& loop) : loop_(loop) {}
 
   // A refusal is the offer's result too.
   void Offer(const v1::OfferTerms& terms, std::shared_ptr<OfferedBlocks> blocks,
-             std::chrono::milliseconds lease);
+             std::chrono::milliseconds lease, OnHeld on_held);
   absl::Status Advance(const v1::Call::Advance& advance);
   // An offer that has ended already is no error.
   void End(uint64_t offer, const absl::Status& outcome);
+  // Both end the offer under the key and the claims that wait for one. A release that finds no
+  // offer
+  // ends the next, and a rejection is what later claims get.
+  void Release(uint32_t endpoint, const std::string& key);
+  void Reject(uint32_t endpoint, const std::string& key);
+  // The id is new. Unreserve must follow when the call is over.
+  void Reserve(uint64_t id, uint32_t endpoint, const std::string& key, Respond respond);
+  void Unreserve(uint64_t id, uint32_t endpoint, const std::string& key);
   // Ends the offers whose memory was revoked.
   void Sweep();
   void EndAll(const absl::Status& reason);
@@ -64,7 +75,12 @@ class OfferTable {
   struct LiveOffer {
     Key key;
     std::shared_ptr<OfferedBlocks> blocks;
+    OnHeld on_held;
     driver::Timer lease;
+    // This is the offer's outcome once nothing holds its lease, if that has run out.
+    absl::Status expiry;
+    // This says that a claim which kept the offer has landed.
+    bool served = false;
     // The claims go by tp_rank. The first of them sets the next two fields.
     std::map<uint32_t, ClaimId> claims;
     uint32_t tp_size = 0;
@@ -85,8 +101,14 @@ class OfferTable {
   struct Failure {
     absl::Status outcome;
     driver::Clock::time_point time;
+    // This says that a release has come before its offer.
+    bool ends_next_offer = false;
   };
 
+  void StartLease(uint64_t id, std::chrono::milliseconds lease);
+  const Failure* FailureOf(const Key& key) const;
+  // Ends the reservations under the key, and the claims that wait for an offer.
+  void EndWaiting(const Key& key, const absl::Status& outcome);
   void Attach(ClaimId id, uint64_t offer_id);
   void EndClaim(ClaimId id, const absl::Status& failure);
   void StopWaiting(ClaimId id, const Key& key);
@@ -98,6 +120,8 @@ class OfferTable {
   std::map<ClaimId, LiveClaim> claims_;
   // These claims came before their offer.
   std::map<Key, std::set<ClaimId>> early_;
+  std::map<Key, std::map<uint64_t, Respond>> reservations_;
+  size_t reservation_count_ = 0;
   std::map<Key, Failure> failures_;
   std::deque<std::pair<Key, driver::Clock::time_point>> failure_order_;
   std::atomic<uint32_t> offer_count_ = 0;

@@ -187,7 +187,11 @@ absl::StatusOr<bool> TaskRunner::BeginOffer(const ipc::Task& task) {
   auto blocks = std::make_shared<OfferedBlocks>(
       std::move(table), Track(task.ticket, std::move(extents), nullptr, nullptr));
   running_[task.ticket].offer = terms.id();
-  calls_->offers().Offer(terms, std::move(blocks), std::chrono::milliseconds(task.timeout_ms));
+  calls_->offers().Offer(
+      terms, std::move(blocks), std::chrono::milliseconds(task.timeout_ms),
+      [ring = parts_.ring, ticket = task.ticket](bool held) {
+        ring->tickets[ticket].store(held ? ipc::TicketState::kHeld : ipc::TicketState::kBegun);
+      });
   return false;
 }
 

@@ -154,8 +154,15 @@ constexpr uint32_t ArenaWordsOf(const Task& task) {
 
 // The daemon moves a ticket to begun before it touches any memory for the task, and the client to
 // withdrawn when it gives up. Whoever is first decides. A cancelled task is begun and then ended at
-// once, so that the other end of its hand-over hears of it.
-enum class TicketState : uint32_t { kQueued = 1, kBegun = 2, kWithdrawn = 3, kCancelled = 4 };
+// once, so that the other end of its hand-over hears of it. A held task has begun, and is an offer
+// whose lease a reservation holds.
+enum class TicketState : uint32_t {
+  kQueued = 1,
+  kBegun = 2,
+  kWithdrawn = 3,
+  kCancelled = 4,
+  kHeld = 5
+};
 
 enum class Verdict : uint16_t {
   kEnded = 0,

@@ -93,7 +93,9 @@ def test_a_buffer_is_pinned_until_its_cache_closes(pair):
 @pytest.mark.parametrize("tensors, words", [
     (b"1234", "tensor 0 is read-only"),
     ([np.zeros((2, 2)), np.broadcast_to(np.zeros((2, 2)), (2, 2))], "tensor 1 is read-only"),
-    (np.zeros((4, 4))[:, :2], "not contiguous"),
+    (np.zeros((4, 4))[:, ::2], "not contiguous"),
+    (np.zeros((4, 4))[::-1], "not contiguous"),
+    ([np.zeros((4, 2)), np.zeros((4, 4))[:, :2]], "different distances"),
     (np.zeros((4, 4)).T, "not contiguous"),
     (torch.zeros(4, 4).T, "not contiguous"),
     (torch.zeros(1, 4).expand(4, 4), "not contiguous"),

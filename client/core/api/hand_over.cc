@@ -102,6 +102,7 @@ absl::Status DescribeClaim(const npulink_claim_options& options, v1::ClaimTerms&
     if (!links.empty()) source.set_link(links[rank]);
   }
   terms.set_skipped_blocks(options.skipped_blocks);
+  terms.set_keep((options.flags & NPULINK_CLAIM_KEEP_OFFER) != 0);
   terms.set_checksum((options.flags & NPULINK_CLAIM_CHECKSUM) != 0);
   RETURN_IF_ERROR(kv::CheckClaim(terms));
   std::vector<uint64_t> sorted(options.blocks, options.blocks + options.block_count);
@@ -115,6 +116,36 @@ absl::StatusOr<Deadline> DeadlineFor(const char* name, std::chrono::milliseconds
   if (time.count() <= 0) return BadOption(name, " must be positive");
   ASSIGN_OR_RETURN(time, CheckTimeout(time));
   return Clock::now() + time;
+}
+
+absl::Status PostOwnCall(TaskRing& ring, uint32_t endpoint, const v1::Call& call) {
+  const std::string request = call.SerializeAsString();
+  return PostTask(
+      ring,
+      {.kind = ipc::TaskKind::kOwnCall, .endpoint = endpoint, .first = absl::string_view(request)});
+}
+
+// Starts a call about a key, which `set_key` puts in its place.
+template <typename SetKey>
+npulink_error* StartKeyCall(const npulink_endpoint* endpoint, npulink_target source,
+                            npulink_text key, int64_t timeout_ms, npulink_operation** operation,
+                            SetKey set_key) {
+  return Serve({endpoint, operation}, [&] {
+    RETURN_IF_ERROR(endpoint->CheckOpen());
+    RETURN_IF_ERROR(kv::CheckKey(View(key)));
+    ASSIGN_OR_RETURN(const Deadline deadline, DeadlineFor("timeout", milliseconds(timeout_ms)));
+    v1::Call call;
+    set_key(call, std::string(View(key)));
+    const std::string request = call.SerializeAsString();
+    auto started = std::make_unique<npulink_operation>(
+        npulink_operation{std::make_shared<OperationState>(endpoint->impl)});
+    const base::Lock lock(endpoint->impl->tasks());
+    RETURN_IF_ERROR(started->state->Begin({ipc::TaskKind::kCall, endpoint->id, TargetOf(source),
+                                           absl::string_view(request), RoomForReply{8}},
+                                          deadline, Deadline()));
+    *operation = started.release();
+    return absl::OkStatus();
+  });
 }
 
 class OfferState final : public OperationState {
@@ -143,18 +174,21 @@ class OfferState final : public OperationState {
     return begun;
   }
 
-  absl::Status SetReady(uint32_t layers) {
+  // A lease of 0 stays as it is.
+  absl::Status Advance(uint32_t layers, milliseconds lease) {
     RETURN_IF_ERROR(CheckReady(layers));
     const std::shared_ptr<SessionImpl> held = session();
     if (held == nullptr || Await(Deadline())) return absl::OkStatus();
     v1::Call call;
     call.mutable_advance()->set_offer(id_);
     call.mutable_advance()->set_layers(layers);
-    const std::string request = call.SerializeAsString();
-    const absl::Status posted = PostTask(ring_, {.kind = ipc::TaskKind::kOwnCall,
-                                                 .endpoint = key_.first,
-                                                 .first = absl::string_view(request)});
-    return posted.ok() || Await(Deadline()) ? absl::OkStatus() : posted;
+    call.mutable_advance()->set_lease_ms(static_cast<uint32_t>(lease.count()));
+    if (const absl::Status posted = PostOwnCall(ring_, key_.first, call); !posted.ok()) {
+      return Await(Deadline()) ? absl::OkStatus() : posted;
+    }
+    const base::Lock lock(ring_);
+    if (lease.count() != 0) Extend(Clock::now() + lease);
+    return absl::OkStatus();
   }
 
  private:
@@ -218,7 +252,7 @@ npulink_error* npulink_endpoint_start_claim(npulink_endpoint* endpoint,
   return Serve({endpoint, claim}, [&] {
     RETURN_IF_ERROR(endpoint->CheckOpen());
     ASSIGN_OR_RETURN(const auto given, Read(options));
-    RETURN_IF_ERROR(CheckFlags(given.flags, NPULINK_CLAIM_CHECKSUM));
+    RETURN_IF_ERROR(CheckFlags(given.flags, NPULINK_CLAIM_CHECKSUM | NPULINK_CLAIM_KEEP_OFFER));
     v1::ClaimTerms terms;
     ASSIGN_OR_RETURN(const std::vector<Blocks> blocks, DescribeCaches(given, *endpoint, terms));
     RETURN_IF_ERROR(DescribeClaim(given, terms));
@@ -242,7 +276,41 @@ npulink_error* npulink_endpoint_start_claim(npulink_endpoint* endpoint,
 npulink_error* npulink_offer_set_ready(npulink_operation* offer, uint32_t layers) {
   return Serve({offer}, [&] {
     auto* const state = dynamic_cast<OfferState*>(offer->state.get());
-    return state != nullptr ? state->SetReady(layers) : BadOption("the operation is no offer");
+    return state != nullptr ? state->Advance(layers, {}) : BadOption("the operation is no offer");
+  });
+}
+
+npulink_error* npulink_offer_renew(npulink_operation* offer, int64_t lease_ms) {
+  return Serve({offer}, [&] {
+    auto* const state = dynamic_cast<OfferState*>(offer->state.get());
+    if (state == nullptr) return BadOption("the operation is no offer");
+    if (lease_ms <= 0) return BadOption("lease must be positive");
+    ASSIGN_OR_RETURN(const milliseconds lease, CheckTimeout(milliseconds(lease_ms)));
+    return state->Advance(0, lease);
+  });
+}
+
+npulink_error* npulink_endpoint_start_reserve(npulink_endpoint* endpoint, npulink_target source,
+                                              npulink_text key, int64_t timeout_ms,
+                                              npulink_operation** reservation) {
+  return StartKeyCall(endpoint, source, key, timeout_ms, reservation,
+                      [](v1::Call& call, std::string text) { call.set_reserve(std::move(text)); });
+}
+
+npulink_error* npulink_endpoint_start_release(npulink_endpoint* endpoint, npulink_target source,
+                                              npulink_text key, int64_t timeout_ms,
+                                              npulink_operation** release) {
+  return StartKeyCall(endpoint, source, key, timeout_ms, release,
+                      [](v1::Call& call, std::string text) { call.set_release(std::move(text)); });
+}
+
+npulink_error* npulink_endpoint_reject(npulink_endpoint* endpoint, npulink_text key) {
+  return Serve({endpoint}, [&] {
+    RETURN_IF_ERROR(endpoint->CheckOpen());
+    RETURN_IF_ERROR(kv::CheckKey(View(key)));
+    v1::Call call;
+    call.set_reject(std::string(View(key)));
+    return PostOwnCall(endpoint->impl->tasks(), endpoint->id, call);
   });
 }
 

@@ -59,6 +59,10 @@ const char* npulink_session_soc_name(const npulink_session* session) {
   return session->impl->connection().soc_name().c_str();
 }
 
+const char* npulink_session_node_address(const npulink_session* session) {
+  return session->impl->connection().node_address().c_str();
+}
+
 npulink_error* npulink_session_allocate(npulink_session* session, int device, size_t bytes,
                                         void** address) {
   return Serve({session, address}, [&] {

@@ -237,7 +237,7 @@ void TaskRing::Complete(const ipc::Completion& completion) {
 
 bool TaskRing::Withdraw(uint32_t ticket) const {
   ipc::TicketState state = ring_->tickets[ticket].load();
-  while (state != ipc::TicketState::kBegun) {
+  while (state != ipc::TicketState::kBegun && state != ipc::TicketState::kHeld) {
     if (ring_->tickets[ticket].compare_exchange_weak(state, ipc::TicketState::kWithdrawn))
       return true;
   }

@@ -11,6 +11,8 @@ namespace {
 // The daemon's own verdict, which names the cause, may come this long after a deadline.
 constexpr std::chrono::milliseconds kVerdictGrace{50};
 
+constexpr std::chrono::seconds kHeldCheckPeriod{1};
+
 ipc::Task TaskOf(const TaskSpec& spec) {
   ipc::Task task{.kind = spec.kind, .flags = spec.flags, .transfer = {.endpoint = spec.endpoint}};
   SetTarget(task, spec.target);
@@ -58,7 +60,15 @@ void TimedTask::Cancel() {
 
 void TimedTask::OnOverdue() {
   ring_.AssertHeld();
-  if (!stopping_) return Stop(/*timed_out=*/true);
+  if (!stopping_) {
+    overdue_at_ = extended_to_ + kVerdictGrace;
+    // The daemon says how long a reservation holds an offer, so this only looks again now and then.
+    if (ring_.shared().tickets[ticket_].load() == ipc::TicketState::kHeld) {
+      overdue_at_ = std::max(overdue_at_, Clock::now() + kHeldCheckPeriod);
+    }
+    if (overdue_at_ <= Clock::now()) Stop(/*timed_out=*/true);
+    return;
+  }
   const absl::Status unanswered = ring_.GiveUp(ticket_);
   Abandon(unanswered.ok() ? absl::CancelledError("its owner cancelled it") : unanswered);
 }

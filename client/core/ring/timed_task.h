@@ -40,6 +40,8 @@ class TimedTask : public TaskOwner {
   // Someone must call OnOverdue at this time, for as long as the task runs.
   Deadline overdue_at() const { return overdue_at_; }
   void OnOverdue();
+  // Moves the deadline, of which the daemon hears by other means.
+  void Extend(Deadline deadline) { extended_to_ = deadline; }
   bool running() const { return running_; }
 
  protected:
@@ -59,6 +61,7 @@ class TimedTask : public TaskOwner {
   bool running_ = false;
   bool stopping_ = false;
   Deadline overdue_at_;
+  Deadline extended_to_;
 };
 
 // Runs a task to its end. Only a silent daemon makes this return after the deadline. A call's reply

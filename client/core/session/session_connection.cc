@@ -86,6 +86,7 @@ absl::StatusOr<v1::AttachResponse> SessionConnection::Attach(const DaemonConnect
 
 absl::Status SessionConnection::Learn(const v1::AttachResponse& response) {
   soc_name_ = response.node().soc_name();
+  node_address_ = response.node().address();
   refusals_.insert(response.refusals().begin(), response.refusals().end());
   std::vector<DeviceInfo> of_node;
   driver::ExporterOptions options{.importer_id = response.importer_id()};

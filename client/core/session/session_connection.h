@@ -37,6 +37,7 @@ class SessionConnection {
 
   const VisibleDevices& devices() const { return devices_; }
   const std::string& soc_name() const { return soc_name_; }
+  const std::string& node_address() const { return node_address_; }
   driver::Exporter& exporter() const { return *exporter_; }
   // The entries go by vendor call.
   const std::map<std::string, std::string>& refusals() const { return refusals_; }
@@ -84,6 +85,7 @@ class SessionConnection {
   std::string driver_;
   VisibleDevices devices_;
   std::string soc_name_;
+  std::string node_address_;
   std::unique_ptr<driver::Exporter> exporter_;
   std::map<std::string, std::string> refusals_;
 

@@ -164,6 +164,16 @@ class Endpoint {
   absl::StatusOr<Offer> StartOffer(const OfferOptions& options);
   absl::StatusOr<Operation> StartClaim(const ClaimOptions& options);
 
+  // These three may come before or after the offer under the key. While a reservation lasts, the
+  // offer's lease cannot run out; it ends with the offer's outcome, unless it is cancelled first.
+  absl::StatusOr<Operation> StartReserve(Target source, const std::string& key,
+                                         std::chrono::milliseconds timeout);
+  // Ends the source's offer, since this end will not claim it, or not again.
+  absl::StatusOr<Operation> StartRelease(Target source, const std::string& key,
+                                         std::chrono::milliseconds timeout);
+  // Says that this end will not offer, so that claims fail at once. It does not wait.
+  absl::Status Reject(const std::string& key);
+
   // The C API's handle lasts as long as this.
   npulink_endpoint* handle() const { return handle_; }
 
@@ -378,8 +388,27 @@ inline absl::StatusOr<Operation> Endpoint::StartClaim(const ClaimOptions& option
                                     options.blocks.size(),
                                     options.skipped_blocks,
                                     options.timeout.count(),
-                                    detail::Flag(options.checksum, NPULINK_CLAIM_CHECKSUM)};
+                                    detail::Flag(options.checksum, NPULINK_CLAIM_CHECKSUM) |
+                                        detail::Flag(options.keep_offer, NPULINK_CLAIM_KEEP_OFFER)};
   return detail::Get<Operation, npulink_operation*>(npulink_endpoint_start_claim, handle_, &given);
+}
+
+inline absl::StatusOr<Operation> Endpoint::StartReserve(Target source, const std::string& key,
+                                                        std::chrono::milliseconds timeout) {
+  return detail::Get<Operation, npulink_operation*>(npulink_endpoint_start_reserve, handle_,
+                                                    detail::ToC(source), detail::Text(key),
+                                                    timeout.count());
+}
+
+inline absl::StatusOr<Operation> Endpoint::StartRelease(Target source, const std::string& key,
+                                                        std::chrono::milliseconds timeout) {
+  return detail::Get<Operation, npulink_operation*>(npulink_endpoint_start_release, handle_,
+                                                    detail::ToC(source), detail::Text(key),
+                                                    timeout.count());
+}
+
+inline absl::Status Endpoint::Reject(const std::string& key) {
+  return detail::Take(npulink_endpoint_reject(handle_, detail::Text(key)));
 }
 
 }  // namespace npulink

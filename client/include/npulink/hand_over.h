@@ -82,6 +82,9 @@ struct ClaimOptions {
   bool checksum = false;
   // Unless it is empty, one for each source: the only link by which to reach it, or 0 for any.
   std::vector<ChannelId> links;
+  // With this, the offer goes on however the claim ends, so that it can be claimed again. A release
+  // or its lease then ends it.
+  bool keep_offer = false;
 };
 
 // It is done when every decode rank that it serves has its bytes. Whatever its outcome, the
@@ -92,6 +95,11 @@ class Offer : public Operation {
   // offer that has ended.
   absl::Status SetReady(uint32_t layers) const {
     return detail::Take(npulink_offer_set_ready(handle(), layers));
+  }
+
+  // Lets the lease run for this long from now. It does nothing to an offer that has ended.
+  absl::Status Renew(std::chrono::milliseconds lease) const {
+    return detail::Take(npulink_offer_renew(handle(), lease.count()));
   }
 
   // Takes the handle over.

@@ -99,9 +99,10 @@ npulink_error* npulink_session_attach(npulink_text socket, npulink_session** ses
 npulink_error* npulink_session_default(npulink_session** session);
 void npulink_session_release(npulink_session* session);
 
-/* Both results last as long as the handle. */
+/* These results last as long as the handle. */
 const npulink_device* npulink_session_devices(const npulink_session* session, size_t* count);
 const char* npulink_session_soc_name(const npulink_session* session);
+const char* npulink_session_node_address(const npulink_session* session);
 
 npulink_error* npulink_session_allocate(npulink_session* session, int device, size_t bytes,
                                         void** address);
@@ -318,7 +319,7 @@ typedef struct npulink_offer_options {
   uint32_t flags;
 } npulink_offer_options;
 
-enum { NPULINK_CLAIM_CHECKSUM = 1 };
+enum { NPULINK_CLAIM_CHECKSUM = 1, NPULINK_CLAIM_KEEP_OFFER = 2 };
 
 typedef struct npulink_claim_options {
   size_t size;
@@ -344,6 +345,14 @@ npulink_error* npulink_endpoint_start_claim(npulink_endpoint* endpoint,
                                             const npulink_claim_options* options,
                                             npulink_operation** claim);
 npulink_error* npulink_offer_set_ready(npulink_operation* offer, uint32_t layers);
+npulink_error* npulink_offer_renew(npulink_operation* offer, int64_t lease_ms);
+npulink_error* npulink_endpoint_start_reserve(npulink_endpoint* endpoint, npulink_target source,
+                                              npulink_text key, int64_t timeout_ms,
+                                              npulink_operation** reservation);
+npulink_error* npulink_endpoint_start_release(npulink_endpoint* endpoint, npulink_target source,
+                                              npulink_text key, int64_t timeout_ms,
+                                              npulink_operation** release);
+npulink_error* npulink_endpoint_reject(npulink_endpoint* endpoint, npulink_text key);
 
 /* Operations. */
 

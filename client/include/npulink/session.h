@@ -64,6 +64,8 @@ class Session {
   // These are the node's devices; or those that $ASCEND_RT_VISIBLE_DEVICES lists, numbered from 0.
   const std::vector<DeviceInfo>& devices() const { return state_->devices; }
   const std::string& soc_name() const { return state_->soc_name; }
+  // Other daemons reach this one at this `ip:port`. It is empty for a daemon on no network.
+  std::string node_address() const { return npulink_session_node_address(handle()); }
 
   // Memory that the daemon moves without a staging copy, aligned to 64 bytes. On the ascend
   // driver, the CPU cannot address device memory.

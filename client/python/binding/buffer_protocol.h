@@ -25,7 +25,7 @@ struct Py_buffer {
 
 int PyObject_CheckBuffer(PyObject* object);
 int PyObject_GetBuffer(PyObject* object, Py_buffer* view, int flags);
-int PyBuffer_IsContiguous(const Py_buffer* view, char order);
+
 void PyBuffer_Release(Py_buffer* view);
 }
 

@@ -144,14 +144,21 @@ void DefineOperations(const Object& module) {
   type.Method("post_end", [](const Operation& self, const SharedQueue& queue, uint64_t token) {
     self.OnEnd([queue, token](const absl::Status&) { queue->Post(token); });
   });
+  type.Method("renew", [](const Operation& self, uint32_t lease_ms) {
+    OrRaise(Unlocked([&] { return detail::Take(npulink_offer_renew(self.handle(), lease_ms)); }));
+  });
   type.Method("set_ready", [](const Operation& self, uint32_t layers) {
     OrRaise(Unlocked([&] { return detail::Take(npulink_offer_set_ready(self.handle(), layers)); }));
   });
 }
 
 void Register(const ClosableEndpoint& self, uint64_t id, const Numbers& addresses, uint64_t blocks,
-              uint64_t block_bytes, const std::optional<Object>& fields) {
-  CacheLayout layout{.blocks = blocks, .block_bytes = block_bytes};
+              uint64_t block_bytes, uint64_t block_stride, bool remote_accessible,
+              const std::optional<Object>& fields) {
+  CacheLayout layout{.blocks = blocks,
+                     .block_bytes = block_bytes,
+                     .remote_accessible = remote_accessible,
+                     .block_stride = block_stride};
   if (fields) layout.contents = ToLayout(*fields);
   for (const uint64_t address : addresses) {
     layout.tensors.push_back(reinterpret_cast<void*>(address));
@@ -179,6 +186,10 @@ void Unlink(const ClosableEndpoint& self, PeerIds peer, const std::string& name,
   });
 }
 
+Target TargetOf(PeerIds peer) {
+  return peer.second != 0 ? Target(ChannelId{peer.second}) : peer.first;
+}
+
 Operation StartTransfer(const ClosableEndpoint& self, bool push, PeerIds peer,
                         uint64_t source_cache, const Numbers& source_blocks,
                         uint64_t destination_cache, const Numbers& destination_blocks,
@@ -197,7 +208,7 @@ Operation StartTransfer(const ClosableEndpoint& self, bool push, PeerIds peer,
   const Selection from = absl::MakeConstSpan(&source, 1);
   const Selection to = absl::MakeConstSpan(&destination, 1);
   const StartOptions options{milliseconds(timeout_ms), checksum};
-  const Target target = peer.second != 0 ? Target(ChannelId{peer.second}) : peer.first;
+  const Target target = TargetOf(peer);
   return self.Start([&](Endpoint& endpoint) {
     return push ? endpoint.StartPush(target, from, to, options)
                 : endpoint.StartPull(target, from, to, options);
@@ -218,13 +229,14 @@ Operation StartOffer(const ClosableEndpoint& self, std::string key,
 Operation StartClaim(const ClosableEndpoint& self, std::string key,
                      const std::vector<PeerIds>& sources,
                      const std::vector<std::pair<uint64_t, Object>>& caches, Numbers blocks,
-                     uint64_t skipped_blocks, uint32_t timeout_ms, bool checksum) {
+                     uint64_t skipped_blocks, uint32_t timeout_ms, bool checksum, bool keep_offer) {
   ClaimOptions options{.key = std::move(key),
                        .caches = ToCaches(caches),
                        .blocks = std::move(blocks),
                        .skipped_blocks = skipped_blocks,
                        .timeout = milliseconds(timeout_ms),
-                       .checksum = checksum};
+                       .checksum = checksum,
+                       .keep_offer = keep_offer};
   for (const auto& [cluster_id, link] : sources) {
     options.sources.push_back(cluster_id);
     options.links.push_back(ChannelId{link});
@@ -232,12 +244,23 @@ Operation StartClaim(const ClosableEndpoint& self, std::string key,
   return self.Start([&](Endpoint& endpoint) { return endpoint.StartClaim(options); });
 }
 
+template <auto kMethod>
+Operation StartKeyCall(const ClosableEndpoint& self, PeerIds source, const std::string& key,
+                       uint32_t timeout_ms) {
+  return self.Start([&](Endpoint& endpoint) {
+    return (endpoint.*kMethod)(TargetOf(source), key, milliseconds(timeout_ms));
+  });
+}
+
 void DefineCore(const Object& module) {
   Define(module, "in_forked_child", &extension::InForkedChild);
   Define(module, "canonical_element_type", &extension::CanonicalElementType);
-  Class<Session>(module, "Session").Constructor([](const std::string& socket) {
-    return std::make_unique<Session>(OrRaise(Unlocked([&] { return Session::Attach(socket); })));
-  });
+  Class<Session>(module, "Session")
+      .Constructor([](const std::string& socket) {
+        return std::make_unique<Session>(
+            OrRaise(Unlocked([&] { return Session::Attach(socket); })));
+      })
+      .Method("node_address", [](const Session& self) { return self.node_address(); });
   DefineMemory(module);
   DefineOperations(module);
   Class<ClosableEndpoint>(module, "Endpoint")
@@ -252,7 +275,12 @@ void DefineCore(const Object& module) {
       .Method("unlink", &Unlink)
       .Method("transfer", &StartTransfer)
       .Method("offer", &StartOffer)
-      .Method("claim", &StartClaim);
+      .Method("claim", &StartClaim)
+      .Method("reserve", &StartKeyCall<&Endpoint::StartReserve>)
+      .Method("release", &StartKeyCall<&Endpoint::StartRelease>)
+      .Method("reject", [](const ClosableEndpoint& self, const std::string& key) {
+        self.Call([&](Endpoint& endpoint) { return endpoint.Reject(key); });
+      });
 }
 
 }  // namespace

@@ -100,7 +100,8 @@ struct Loan {
   std::string format;
   int type_code = -1;
   bool writable = true;
-  bool contiguous = true;
+  // These are in bytes. There are none if the tensor is dense in row-major order.
+  std::vector<int64_t> strides;
   Object keeper;
 };
 
@@ -113,12 +114,13 @@ Loan BorrowBuffer(const Object& tensor) {
       throw Raised();
     }
   }
-  Loan loan{.address = reinterpret_cast<uintptr_t>(view->buf),
-            .shape = {view->shape, view->shape + view->ndim},
-            .item_bytes = view->itemsize,
-            .format = view->format == nullptr ? "" : view->format,
-            .writable = view->readonly == 0,
-            .contiguous = PyBuffer_IsContiguous(view.get(), 'C') != 0};
+  Loan loan{
+      .address = reinterpret_cast<uintptr_t>(view->buf),
+      .shape = {view->shape, view->shape + view->ndim},
+      .item_bytes = view->itemsize,
+      .format = view->format == nullptr ? "" : view->format,
+      .writable = view->readonly == 0,
+      .strides = {view->strides, view->strides + (view->strides != nullptr ? view->ndim : 0)}};
   loan.keeper = Object::Take(PyCapsule_New(view.release(), nullptr, [](PyObject* capsule) {
     const std::unique_ptr<Py_buffer> ended(
         static_cast<Py_buffer*>(PyCapsule_GetPointer(capsule, nullptr)));
@@ -127,14 +129,11 @@ Loan BorrowBuffer(const Object& tensor) {
   return loan;
 }
 
-bool IsRowMajor(const DLTensor& tensor) {
-  if (tensor.strides == nullptr) return true;
-  int64_t stride = 1;
-  for (int axis = tensor.ndim - 1; axis >= 0; --axis) {
-    if (tensor.shape[axis] > 1 && tensor.strides[axis] != stride) return false;
-    stride *= tensor.shape[axis];
-  }
-  return true;
+std::vector<int64_t> StridesOf(const DLTensor& tensor, int64_t item_bytes) {
+  std::vector<int64_t> strides;
+  for (int axis = 0; tensor.strides != nullptr && axis < tensor.ndim; ++axis)
+    strides.push_back(tensor.strides[axis] * item_bytes);
+  return strides;
 }
 
 // The capsule stays unused, so its own end returns the tensor.
@@ -142,11 +141,12 @@ Loan BorrowCapsule(const Object& capsule) {
   const void* const managed = PyCapsule_GetPointer(capsule.get(), kUnusedCapsule);
   if (managed == nullptr) throw Raised();
   const DLTensor& tensor = static_cast<const DLManagedTensor*>(managed)->dl_tensor;
+  const int64_t item_bytes = tensor.dtype.bits * tensor.dtype.lanes / 8;
   return {.address = reinterpret_cast<uintptr_t>(tensor.data) + tensor.byte_offset,
           .shape = {tensor.shape, tensor.shape + tensor.ndim},
-          .item_bytes = tensor.dtype.bits * tensor.dtype.lanes / 8,
+          .item_bytes = item_bytes,
           .type_code = tensor.dtype.code,
-          .contiguous = IsRowMajor(tensor),
+          .strides = StridesOf(tensor, item_bytes),
           .keeper = capsule};
 }
 
@@ -157,7 +157,7 @@ struct Convert<Loan> {
   static Object To(const Loan& loan) {
     return Object::Import("npulink._tensors")
         .Attribute("Loan")(loan.address, loan.shape, loan.item_bytes, loan.format, loan.type_code,
-                           loan.writable, loan.contiguous, loan.keeper);
+                           loan.writable, loan.strides, loan.keeper);
   }
 };
 

@@ -10,14 +10,15 @@ from npulink._errors import (
     NotFoundError, PeerGoneError, PermissionDeniedError, ResourceExhaustedError, StateError,
     UnavailableError, UnfencedError)
 from npulink._layout import KvLayout
-from npulink._operations import Claim, Offer, Operation, Outcome, Transfer
+from npulink._operations import Claim, Offer, Operation, Outcome, Release, Reservation, Transfer
 from npulink._tensors import Tensor
 
 __all__ = [
     "AlreadyExistsError", "Cache", "CancelledError", "Claim", "DamagedError", "Endpoint", "Error",
     "ExpiredError", "InvalidArgumentError", "KvLayout", "NotFoundError", "Offer", "Operation",
-    "Outcome", "Peer", "PeerGoneError", "PermissionDeniedError", "ResourceExhaustedError",
-    "StateError", "Tensor", "Transfer", "UnavailableError", "UnfencedError"]
+    "Outcome", "Peer", "PeerGoneError", "PermissionDeniedError", "Release", "Reservation",
+    "ResourceExhaustedError", "StateError", "Tensor", "Transfer", "UnavailableError",
+    "UnfencedError"]
 
 # Tracebacks and pickles then use the public names.
 for _name in __all__:

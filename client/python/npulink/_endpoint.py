@@ -12,16 +12,19 @@ from npulink import _core, _layout, _tensors
 from npulink._arguments import milliseconds, number, numbers, text
 from npulink._errors import (
     AlreadyExistsError, Error, InvalidArgumentError, StateError, UnfencedError)
+from npulink._finished import FinishedOperations
 from npulink._layout import KvLayout
-from npulink._operations import Claim, Offer, Transfer
+from npulink._operations import Claim, Offer, Operation, Release, Reservation, Transfer
 from npulink._tensors import Tensor
 
 _T = TypeVar("_T")
 _Self = TypeVar("_Self", bound="Endpoint")
+_Operation = TypeVar("_Operation", bound=Operation[Any])
 _Blocks = Iterable[SupportsIndex]
 _Loans = list[_tensors.Loan]
 
 _TIMEOUT = 30.0
+_RESERVATION_TIMEOUT = 3600.0
 
 # Memory that a frozen daemon may yet write to is never given back.
 _unfenced: list[_Loans] = []
@@ -47,6 +50,10 @@ class Cache:
                 raise InvalidArgumentError(
                     f"tensor {index} has {size[0]} blocks of {size[1]} bytes, but tensor 0 has "
                     f"{sizes[0][0]} of {sizes[0][1]}; register each size as a cache of its own")
+        self._block_stride = _tensors.block_stride(loans[0])
+        if any(_tensors.block_stride(loan) != self._block_stride for loan in loans):
+            raise InvalidArgumentError("the tensors' blocks lie at different distances; register "
+                                       "each stride as a cache of its own")
         #: What peers call it in a pull or a push.
         self.id = id
         self.tensors = tensors
@@ -117,8 +124,8 @@ class Peer:
 class Endpoint:
     """One party to transfers, on one device.
 
-    `name` is an `ip:port` of this node for others to link to; no port is bound. `cluster_id` is
-    what linked peers call it, and is random unless given. The daemon is at `socket`, else at
+    `name` is an `ip:port` of this node for others to link to; no port is bound. With
+    "auto", a free one is chosen, and the attribute `name` has it. `cluster_id` is what linked peers call it, and is random unless given. The daemon is at `socket`, else at
     $NPULINK_SOCKET, else at /run/npulink/npulink.sock.
     """
 
@@ -128,9 +135,20 @@ class Endpoint:
         self.device = number("device", device, bits=31)
         self.cluster_id = (secrets.randbits(63) if cluster_id is None
                            else number("cluster_id", cluster_id))
-        encoded_name = text("name", name)
+        text("name", name)
         session = _session_at(os.fsencode(socket))
-        self._native = _core.Endpoint(session, self.device, self.cluster_id, encoded_name)
+        for tries_left in reversed(range(100)):
+            if name == "auto":
+                ip = session.node_address().rpartition(":")[0] or "127.0.0.1"
+                self.name = f"{ip}:{32768 + secrets.randbelow(32768)}"
+            try:
+                self._native = _core.Endpoint(session, self.device, self.cluster_id,
+                                              text("name", self.name))
+                break
+            except AlreadyExistsError:
+                if name != "auto" or not tries_left:
+                    raise
+        self._finished = FinishedOperations()
         self._session: _core.Session | None = session
         self._loans: dict[int, _Loans] = {}
         self._newest_id = 0
@@ -168,11 +186,12 @@ class Endpoint:
         return self.register(tensors, layout, id=id)
 
     def register(self, tensors: Any, layout: KvLayout | None = None, *,
-                 id: int | None = None) -> Cache:
+                 id: int | None = None, remote_accessible: bool = True) -> Cache:
         """Lets transfers reach a tensor, or a list of them. The first axis of each counts blocks.
 
         Hand-overs need the layout, and a pull or a push compares it if both ends have one. Unless
-        they are given, ids count from 1.
+        they are given, ids count from 1. Without `remote_accessible`, peers reach the cache only
+        through offers.
         """
         if _tensors.is_tensor(tensors) or not isinstance(tensors, Iterable):
             tensors = [tensors]
@@ -186,7 +205,8 @@ class Endpoint:
                 raise AlreadyExistsError(f"cache {id} is registered already; close it first")
         try:
             self._native.register(cache.id, [loan.address for loan in cache._loans], cache.blocks,
-                                  cache.block_bytes, cache._fields)
+                                  cache.block_bytes, cache._block_stride, bool(remote_accessible),
+                                  cache._fields)
         except Error:
             self._loans.pop(cache.id, None)
             raise
@@ -227,23 +247,52 @@ class Endpoint:
         With `ready_layers`, claims read only so many layers until Offer.set_ready gives more.
         """
         ready = None if ready_layers is None else number("ready_layers", ready_layers, bits=32)
-        return Offer(self, self._native.offer(
+        return self._started(Offer, key, self._native.offer(
             text("key", key), self._described(cache), numbers("blocks", blocks),
             milliseconds("lease", lease), ready))
 
     def claim(self, key: str, sources: Peer | int | Sequence[Peer | int],
               cache: Cache | Sequence[Cache], blocks: _Blocks, *, skipped_blocks: int = 0,
-              timeout: float = _TIMEOUT, checksum: bool = False) -> Claim:
+              timeout: float = _TIMEOUT, checksum: bool = False,
+              keep_offer: bool = False) -> Claim:
         """Starts to fetch what is, or will be, offered under the key into these blocks.
 
         `sources` has all the ranks that offer, in the order of their tp_rank. `skipped_blocks`
-        leaves out so many offered blocks at the front.
+        leaves out so many offered blocks at the front. With `keep_offer`, the offer goes on and can
+        be claimed again, until it is released.
         """
-        peers = sources if isinstance(sources, Sequence) else [sources]
-        return Claim(self, self._native.claim(
-            text("key", key), list(map(self._ids_of, peers)), self._described(cache),
+        return self._started(Claim, key, self._native.claim(
+            text("key", key), self._ids_of_all(sources), self._described(cache),
             numbers("blocks", blocks), number("skipped_blocks", skipped_blocks),
-            milliseconds("timeout", timeout), bool(checksum)))
+            milliseconds("timeout", timeout), bool(checksum), bool(keep_offer)))
+
+    def reserve(self, key: str, sources: Peer | int | Sequence[Peer | int], *,
+                timeout: float = _RESERVATION_TIMEOUT) -> list[Reservation]:
+        """Says that this end will claim. While it lives, the sources' leases cannot run out."""
+        return [self._started(Reservation, key, self._native.reserve(
+            source, text("key", key), milliseconds("timeout", timeout)))
+            for source in self._ids_of_all(sources)]
+
+    def release(self, key: str, sources: Peer | int | Sequence[Peer | int], *,
+                timeout: float = _TIMEOUT) -> list[Release]:
+        """Ends the sources' offers, made or to come, since this end will not claim them."""
+        return [self._started(Release, key, self._native.release(
+            source, text("key", key), milliseconds("timeout", timeout)))
+            for source in self._ids_of_all(sources)]
+
+    def reject(self, key: str) -> None:
+        """Says that this end will not offer under the key, so that its claims fail at once."""
+        self._native.reject(text("key", key))
+
+    def finished(self) -> list[Operation[Any]]:
+        """The operations that have ended since the last call. It does not wait."""
+        return self._finished.take(self)
+
+    def _started(self, kind: type[_Operation], key: str | None,
+                 native: _core.Operation) -> _Operation:
+        operation = kind(self, native, key)
+        self._finished.watch(operation)
+        return operation
 
     def _transfer(self, push: bool, peer: Peer | int, cache: Cache, blocks: _Blocks,
                   remote_cache: int, remote_blocks: _Blocks, tensors: range | None,
@@ -260,9 +309,12 @@ class Endpoint:
             raise InvalidArgumentError(
                 f"tensors must be a range within range({count}), with step 1, not {chosen!r}")
         source, destination = (local, remote) if push else (remote, local)
-        return Transfer(self, self._native.transfer(
+        return self._started(Transfer, None, self._native.transfer(
             push, self._ids_of(peer), *source, *destination, chosen.start, len(chosen),
             tensors is None, cache.block_bytes, milliseconds("timeout", timeout), bool(checksum)))
+
+    def _ids_of_all(self, peers: Peer | int | Sequence[Peer | int]) -> list[tuple[int, int]]:
+        return list(map(self._ids_of, peers if isinstance(peers, Sequence) else [peers]))
 
     def _ids_of(self, peer: Peer | int) -> tuple[int, int]:
         if not isinstance(peer, Peer):

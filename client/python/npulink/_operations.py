@@ -39,7 +39,9 @@ class Operation(Coroutine[Any, Any, _Result]):
     cancels if the block raises. Work that is merely dropped goes on while its endpoint is open.
     """
 
-    def __init__(self, endpoint: object, native: _core.Operation) -> None:
+    def __init__(self, endpoint: object, native: _core.Operation, key: str | None = None) -> None:
+        #: That of a hand-over, or else None.
+        self.key = key
         # An endpoint that nothing refers to is closed.
         self._endpoint = endpoint
         self._native = native
@@ -159,10 +161,23 @@ class Claim(Transfer):
     """Decode's end of a hand-over. Waiting for it raises unless every part has landed."""
 
 
+class Reservation(Operation[Outcome]):
+    """Holds the lease of one source's offer. Waiting for it gives the offer's outcome."""
+
+    def _result(self) -> Outcome:
+        return self._outcome()
+
+
+class Release(Transfer):
+    """Ends one source's offer. Waiting for it raises unless the source has heard of it."""
+
+
 class Offer(Operation[Outcome]):
     """Prefill's end of a hand-over. Waiting for it gives the outcome; any frees the blocks."""
 
-    _native: _core.Operation
+    def renew(self, lease: float) -> None:
+        """Lets the lease run for so long from now."""
+        self._native.renew(milliseconds("lease", lease))
 
     def set_ready(self, layers: int) -> None:
         """Lets claims read the first so many layers."""

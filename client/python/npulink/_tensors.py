@@ -36,7 +36,8 @@ class Loan(NamedTuple):
     format: str
     type_code: int
     writable: bool
-    contiguous: bool
+    # These are in bytes. There are none if the tensor is dense in row-major order.
+    strides: list[int]
     keeper: object
 
 
@@ -125,9 +126,10 @@ def borrow(name: str, tensor: Any) -> Loan:
     if not loan.writable:
         raise InvalidArgumentError(f"{name} is read-only; register the writable tensor that owns "
                                    "its memory, or make it writable where it is created")
-    if not loan.contiguous:
-        raise InvalidArgumentError(f"{name} is not contiguous in row-major order; register the "
-                                   "tensor that it is a view of, or lay it out so from the start")
+    if not _has_dense_blocks(loan) or block_stride(loan) < block_bytes(loan):
+        raise InvalidArgumentError(
+            f"the blocks of {name} are not contiguous in row-major order, or overlap; register the "
+            "tensor that it is a view of, or put its axes in the order in which they lie in memory")
     # A structure's field names stand between colons.
     if "O" in re.sub(":[^:]*:", "", loan.format):
         raise InvalidArgumentError(f"{name} holds Python objects, which cannot be moved as bytes")
@@ -136,6 +138,15 @@ def borrow(name: str, tensor: Any) -> Loan:
 
 def block_bytes(loan: Loan) -> int:
     return math.prod(loan.shape[1:]) * loan.item_bytes
+
+
+def block_stride(loan: Loan) -> int:
+    return loan.strides[0] if loan.strides and loan.shape[0] > 1 else block_bytes(loan)
+
+
+def _has_dense_blocks(loan: Loan) -> bool:
+    return all(extent == 1 or stride == math.prod(loan.shape[axis + 1:]) * loan.item_bytes
+               for axis, (extent, stride) in enumerate(zip(loan.shape, loan.strides)) if axis > 0)
 
 
 def float_type(tensor: object, loan: Loan) -> str | None:
