@@ -1,7 +1,6 @@
 #include "daemon/process/log.h"
 
 #include <sys/stat.h>
-#include <systemd/sd-daemon.h>
 #include <unistd.h>
 
 #include <cstdio>
@@ -22,9 +21,10 @@ bool StderrIsJournal() {
          absl::StrCat(file.st_dev, ":", file.st_ino) == stream;
 }
 
+// The journal takes these prefixes as syslog's priorities, as sd-daemon(3) says.
 const char* JournalPriority(Level level) {
-  if (level == Level::kInfo) return SD_INFO;
-  return level == Level::kWarning ? SD_WARNING : SD_ERR;
+  if (level == Level::kInfo) return "<6>";
+  return level == Level::kWarning ? "<4>" : "<3>";
 }
 
 }  // namespace

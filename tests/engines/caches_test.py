@@ -54,7 +54,8 @@ def move_between_ranks(socket):
 def test_each_back_ends_shapes_move_in_place(installed):
     from npulink_testing import Daemon
     with Daemon() as daemon:
-        subprocess.run([INSTALLED / "bin/python", __file__, daemon.socket], env={}, check=True)
+        subprocess.run([INSTALLED / "bin/python", __file__, daemon.socket],
+                       env={"OMP_NUM_THREADS": "1"}, check=True)
 
 
 if __name__ == "__main__":

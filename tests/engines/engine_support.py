@@ -17,8 +17,9 @@ def prompts():
     tokens = [draw.randrange(256, 20000) for _ in range(5000)]
     alone = [tokens[200 * index:][:length] for index, length in enumerate(
         [1, 2, 5, 17, 31, 32, 33, 64, 65, 100, 257, 500, 900])]
-    return alone + [tokens[4000:][:shared] + tokens[3000 + 50 * index:][:own] for index, (shared, own)
-                    in enumerate([(200, 3), (200, 40), (192, 0), (64, 1), (96, 32), (200, 3), (300, 9)])]
+    shapes = [(200, 3), (200, 40), (192, 0), (64, 1), (96, 32), (200, 3), (300, 9)]
+    return alone + [tokens[4000:][:shared] + tokens[3000 + 50 * index:][:own]
+                    for index, (shared, own) in enumerate(shapes)]
 
 
 def text_of(answer):

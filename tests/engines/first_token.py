@@ -9,14 +9,15 @@ import time
 from engine_support import INSTALLED, new_salt, prefilled, prompts, text_of
 import serving
 
-ROUNDS = 30
+ROUNDS = 20
+NIXL = {**serving.CONNECTOR, "kv_connector": "NixlConnector"}
 
 
 def main():
     with serving.Site(INSTALLED) as site:
         site.start_daemons()
         pairs = {"npulink": [site.start_engine(node) for node in (0, 1)], "NIXL": [
-            site.start_engine(node, connector={**serving.CONNECTOR, "kv_connector": "NixlConnector"},
+            site.start_engine(node, connector=NIXL,
                               UCX_TLS="tcp", UCX_NET_DEVICES="lo", UCX_TCP_TX_SEG_SIZE="256k",
                               UCX_TCP_RX_SEG_SIZE="1m", VLLM_NIXL_SIDE_CHANNEL_HOST="127.0.0.1",
                               VLLM_NIXL_SIDE_CHANNEL_PORT=str(serving.free_port()))

@@ -23,7 +23,8 @@ SMALL_CACHE = "--num-gpu-blocks-override", 36
 
 @pytest.fixture(scope="module")
 def engines(site):
-    connector = {**CONNECTOR, "kv_connector_extra_config": {"timeout": 15}}
+    connector: dict[str, object] = {**CONNECTOR}
+    connector["kv_connector_extra_config"] = {"timeout": 15}
     one_rank = site.start_engine(0, connector=connector)
     two_ranks = site.start_engine(1, "--tensor-parallel-size", 2, *SMALL_CACHE, connector=connector)
     one_rank.wait_until_healthy()

@@ -35,9 +35,10 @@ def test_a_peer_does_not_reach_the_next_holder_of_its_id(pair, twin, start):
     endpoint, cache, tensors = twin
     pair.peer.unlink()
     successor = pair.decode.link(TWIN)
-    with endpoint.offer("key", cache, [1, 2]):
-        with pytest.raises(npulink.StateError):
-            start(pair).wait()
+    offer = endpoint.offer("key", cache, [1, 2])
+    with pytest.raises(npulink.StateError):
+        start(pair).wait()
+    assert offer.cancel() is npulink.Outcome.CANCELLED
     assert (tensors == random_tensors(1)).all() and not pair.received.any()
 
     pair.peer.unlink(force=True)

@@ -151,7 +151,12 @@ def test_finished_gives_each_operation_once(pair):
     for key in "kept", "dropped":
         pair.claim(key).wait()
     ended = []
-    assert eventually(lambda: ended.extend(pair.prefill.finished()) or len(ended) >= 3)
+
+    def all_have_ended():
+        ended.extend(pair.prefill.finished())
+        return len(ended) >= 3
+
+    assert eventually(all_have_ended)
     assert sorted((each.key, each.outcome) for each in ended) == [
         ("dropped", Outcome.DONE), ("expired", Outcome.EXPIRED), ("kept", Outcome.DONE)]
     assert kept in ended and pair.prefill.finished() == []
@@ -172,9 +177,9 @@ def test_nothing_that_starts_work_waits_for_the_daemon(cluster, pair):
     pair.check_claim()
 
 
-@pytest.mark.parametrize("view", [lambda memory: memory.reshape(8, 2, 4, 2, 8)[:, 1],
-                                  lambda memory: memory.reshape(8, 128)[:, :64].reshape(8, 4, 2, 8)],
-                         ids=["K and V in a block", "padded pages"])
+@pytest.mark.parametrize("view", [
+    pytest.param(lambda memory: memory.reshape(8, 2, 4, 2, 8)[:, 1], id="K and V in a block"),
+    pytest.param(lambda memory: memory.reshape(8, 128)[:, :64].reshape(8, 4, 2, 8), id="padded")])
 def test_strided_views_are_filled_in_place(pair, view):
     memory, expected = np.zeros(1024, np.uint8), np.zeros(1024, np.uint8)
     view(expected)[TO] = pair.sent[FROM]

@@ -125,8 +125,9 @@ class Endpoint:
     """One party to transfers, on one device.
 
     `name` is an `ip:port` of this node for others to link to; no port is bound. With
-    "auto", a free one is chosen, and the attribute `name` has it. `cluster_id` is what linked peers call it, and is random unless given. The daemon is at `socket`, else at
-    $NPULINK_SOCKET, else at /run/npulink/npulink.sock.
+    "auto", a free one is chosen, and the attribute `name` has it. `cluster_id` is what linked peers
+    call it, and is random unless given. The daemon is at `socket`, else at $NPULINK_SOCKET, else at
+    /run/npulink/npulink.sock.
     """
 
     def __init__(self, name: str = "", *, device: int = 0, cluster_id: int | None = None,

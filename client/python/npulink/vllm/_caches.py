@@ -12,8 +12,8 @@ def register(endpoint: npulink.Endpoint, layers: Sequence[Any], *, kv_heads: int
              tp_rank: int) -> list[npulink.Cache]:
     """Gives a cache for each of a layer's tensors. What they hold is lost.
 
-    A layer is one tensor of [blocks, heads, tokens, values] in any order of the middle two, or as in
-    vllm-ascend a tuple of tensors of [blocks, tokens, heads, values].
+    A layer is one tensor of [blocks, heads, tokens, values] in any order of the middle two, or as
+    in vllm-ascend a tuple of tensors of [blocks, tokens, heads, values].
     """
     parts = [[part.transpose(1, 2) for part in layer] if isinstance(layer, (tuple, list))
              else [layer] for layer in layers]
@@ -39,7 +39,7 @@ def register(endpoint: npulink.Endpoint, layers: Sequence[Any], *, kv_heads: int
 
 
 def _share_memory(endpoint: npulink.Endpoint, tensors: list[Any]) -> None:
-    """Puts npulink's memory under host tensors, and so under all their views, in place of theirs."""
+    """Replaces the memory of host tensors, and so of all their views, with npulink's."""
     storages = {tensor.untyped_storage().data_ptr(): tensor.untyped_storage()
                 for tensor in tensors if tensor.device.type == "cpu"}
     for storage in storages.values():

@@ -49,7 +49,8 @@ class NpulinkConnector(base.KVConnectorBase_V1):  # type: ignore[misc]
     # The scheduler calls these.
 
     def set_xfer_handshake_metadata(self, metadata: dict[int, RankMetadata]) -> None:
-        self._scheduler.ranks = [(rank.name, rank.cluster_id) for _, rank in sorted(metadata.items())]
+        self._scheduler.ranks = [(rank.name, rank.cluster_id)
+                                 for _, rank in sorted(metadata.items())]
         self._scheduler.format = metadata[0].format
 
     def on_new_request(self, request: Any) -> None:
