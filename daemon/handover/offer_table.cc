@@ -105,54 +105,55 @@ void OfferTable::End(uint64_t offer, const absl::Status& outcome) {
   }
 }
 
-void OfferTable::Release(uint32_t endpoint, const std::string& text) {
-  const Key key(endpoint, text);
+void OfferTable::Release(uint32_t endpoint, const std::string& key) {
+  const Key place(endpoint, key);
   const absl::Status released = absl::CancelledError("the offer was released without a claim");
-  if (const auto offer = keys_.find(key); offer != keys_.end()) {
+  if (const auto offer = keys_.find(place); offer != keys_.end()) {
     return End(offer->second, offers_.at(offer->second).served ? absl::OkStatus() : released);
   }
-  EndWaiting(key, released);
+  EndWaiting(place, released);
   // Each rank of a decode may release, and only the first must count.
-  if (FailureOf(key) != nullptr || text.size() > kMaxOfferKeyBytes) return;
-  Remember(key, released);
-  failures_[key].ends_next_offer = true;
+  if (FailureOf(place) != nullptr || key.size() > kMaxOfferKeyBytes) return;
+  Remember(place, released);
+  failures_[place].ends_next_offer = true;
 }
 
-void OfferTable::Reject(uint32_t endpoint, const std::string& text) {
-  const Key key(endpoint, text);
+void OfferTable::Reject(uint32_t endpoint, const std::string& key) {
+  const Key place(endpoint, key);
   const absl::Status rejected =
       absl::CancelledError("the key was rejected by the end that was to offer");
-  if (const auto offer = keys_.find(key); offer != keys_.end()) return End(offer->second, rejected);
-  EndWaiting(key, rejected);
-  if (text.size() <= kMaxOfferKeyBytes) Remember(key, rejected);
+  if (const auto offer = keys_.find(place); offer != keys_.end())
+    return End(offer->second, rejected);
+  EndWaiting(place, rejected);
+  if (key.size() <= kMaxOfferKeyBytes) Remember(place, rejected);
 }
 
-void OfferTable::Reserve(uint64_t id, uint32_t endpoint, const std::string& text, Respond respond) {
-  const Key key(endpoint, text);
+void OfferTable::Reserve(uint64_t id, uint32_t endpoint, const std::string& key, Respond respond) {
+  const Key place(endpoint, key);
   absl::Status refusal;
-  if (text.size() > kMaxOfferKeyBytes) {
+  if (key.size() > kMaxOfferKeyBytes) {
     refusal = absl::InvalidArgumentError("the reservation is malformed");
   } else if (reservation_count_ >= kMaxClaims) {
     refusal = absl::ResourceExhaustedError(
         absl::StrCat("the offering process has ", kMaxClaims, " reservations; try again later"));
-  } else if (const Failure* const failure = FailureOf(key)) {
+  } else if (const Failure* const failure = FailureOf(place)) {
     refusal = failure->outcome;
   }
   if (!refusal.ok()) return respond(refusal, ReplyKind::kLast);
-  reservations_[key][id] = std::move(respond);
+  reservations_[place][id] = std::move(respond);
   ++reservation_count_;
-  if (const auto offer = keys_.find(key); offer != keys_.end())
+  if (const auto offer = keys_.find(place); offer != keys_.end())
     offers_.at(offer->second).on_held(true);
 }
 
-void OfferTable::Unreserve(uint64_t id, uint32_t endpoint, const std::string& text) {
-  const Key key(endpoint, text);
-  const auto held = reservations_.find(key);
+void OfferTable::Unreserve(uint64_t id, uint32_t endpoint, const std::string& key) {
+  const Key place(endpoint, key);
+  const auto held = reservations_.find(place);
   if (held == reservations_.end()) return;
   reservation_count_ -= held->second.erase(id);
   if (!held->second.empty()) return;
   reservations_.erase(held);
-  const auto found = keys_.find(key);
+  const auto found = keys_.find(place);
   if (found == keys_.end()) return;
   LiveOffer& offer = offers_.at(found->second);
   offer.expiry.ok() ? offer.on_held(false) : End(found->second, absl::Status(offer.expiry));
