@@ -5,6 +5,7 @@ deploy/engines/install must have filled .cache/engines.
 
 import statistics
 import time
+from pathlib import Path
 
 from engine_support import INSTALLED, new_salt, prefilled, prompts, text_of
 import serving
@@ -20,6 +21,7 @@ def main():
             site.start_engine(node, connector=NIXL,
                               UCX_TLS="tcp", UCX_NET_DEVICES="lo", UCX_TCP_TX_SEG_SIZE="256k",
                               UCX_TCP_RX_SEG_SIZE="1m", VLLM_NIXL_SIDE_CHANNEL_HOST="127.0.0.1",
+                              PYTHONPATH=str(Path(__file__).with_name("nixl_first")),
                               VLLM_NIXL_SIDE_CHANNEL_PORT=str(serving.free_port()))
             for node in (0, 1)]}
         for engine in [*pairs["npulink"], *pairs["NIXL"]]:
