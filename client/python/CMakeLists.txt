@@ -59,6 +59,12 @@ function(npulink_add_python_package name)
     SUFFIX .abi3.so)
   install(TARGETS ${target} DESTINATION ${installed}/${name} ${optional})
   add_dependencies(npulink_python ${target})
+
+  # Python prefers a module for its own version, as release 0.1.0 has left in builds and prefixes.
+  set(stale ${name}/${arg_EXTENSION}.cpython-*.so)
+  execute_process(COMMAND sh -c "rm -f \"$0\"/${stale}" ${built})
+  install(CODE "execute_process(COMMAND sh -c [[rm -f \"$0\"/${stale}]]
+                                \"\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}/${python_folder}\")")
 endfunction()
 
 # It holds ACL's code itself, so that a vendor's libacl_rt in the process cannot take its place.

@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 
 from npulink_testing import BUILD, Cluster, run
@@ -17,6 +18,9 @@ def test_git_url_installs(tmp_path):
 
 
 def test_installed_prefix_holds_the_packages(tmp_path):
+    stale = tmp_path / "lib/python3/dist-packages/npulink" / f"_core{EXTENSION_SUFFIXES[0]}"
+    stale.parent.mkdir(parents=True)
+    stale.write_text("An earlier release has installed this.")
     subprocess.run(["cmake", "--install", BUILD, "--component", "Unspecified", "--prefix",
                     tmp_path], check=True, capture_output=True)
     packages = tmp_path / "lib/python3/dist-packages"
