@@ -3,7 +3,9 @@
 #include <array>
 #include <utility>
 
+#include <sys/syscall.h>
 #include <sys/uio.h>
+#include <unistd.h>
 
 #include "client/core/base/waiting.h"
 #include "proto/base/status_macros.h"
@@ -86,7 +88,14 @@ ipc::OrderState StagingServer::Serve(uint32_t slot) {
   }
   const off_t offset =
       &ring_->slots[slot][order.slot_offset] - reinterpret_cast<const std::byte*>(&*ring_);
+#ifdef __SANITIZE_THREAD__
+  // The daemon orders this copy with the application's accesses, which ThreadSanitizer cannot see.
+  const auto copy = [slot](auto... arguments) {
+    return syscall(ipc::IsFilledByClient(slot) ? SYS_pwritev : SYS_preadv, arguments..., 0L);
+  };
+#else
   const auto copy = ipc::IsFilledByClient(slot) ? pwritev : preadv;
+#endif
   ssize_t copied = 0;
   const bool allowed = regions_.CopyIfAllowed(
       pieces, [&] { copied = copy(ring_.memory_fd(), own.data(), count, offset); });

@@ -214,6 +214,8 @@ LaneEnd::LaneEnd(const std::string& transport, bool dials, const std::string& lo
 LaneEnd::~LaneEnd() {
   DestroyLane();
   loop_->Await([this] { transport_.reset(); });
+  // As in the daemon, the workers finish while the loop that they report to is still there.
+  device_->Stop();
 }
 
 void LaneEnd::With(const std::function<void(driver::Lane&)>& action) {
