@@ -32,6 +32,16 @@ absl::Status CheckFlags(uint64_t flags, uint64_t known) {
                                                  " takes no flag 0x", absl::Hex(flags & ~known)));
 }
 
+absl::Status StartOperation(const npulink_endpoint& endpoint, const TaskSpec& task,
+                            Deadline deadline, Deadline patience, npulink_operation** operation) {
+  auto started = std::make_unique<npulink_operation>(
+      npulink_operation{std::make_shared<OperationState>(endpoint.impl)});
+  const base::Lock lock(endpoint.impl->tasks());
+  RETURN_IF_ERROR(started->state->Begin(task, deadline, patience));
+  *operation = started.release();
+  return absl::OkStatus();
+}
+
 absl::Status TransferArguments::ReadFrom(const npulink_transfer* given, uint64_t known_flags) {
   ASSIGN_OR_RETURN(const npulink_transfer transfer, Read(given));
   RETURN_IF_ERROR(CheckFlags(transfer.flags, known_flags));

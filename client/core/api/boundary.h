@@ -100,6 +100,10 @@ absl::Status ReadEach(const T* first, size_t count, Visit visit) {
   return absl::OkStatus();
 }
 
+// Starts the task, after waiting for room until `patience`, and gives its handle.
+absl::Status StartOperation(const npulink_endpoint& endpoint, const TaskSpec& task,
+                            Deadline deadline, Deadline patience, npulink_operation** operation);
+
 inline Target TargetOf(npulink_target target) {
   return target.is_channel ? Target(ChannelId{target.id}) : Target(target.id);
 }

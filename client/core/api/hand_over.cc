@@ -137,14 +137,10 @@ npulink_error* StartKeyCall(const npulink_endpoint* endpoint, npulink_target sou
     v1::Call call;
     set_key(call, std::string(View(key)));
     const std::string request = call.SerializeAsString();
-    auto started = std::make_unique<npulink_operation>(
-        npulink_operation{std::make_shared<OperationState>(endpoint->impl)});
-    const base::Lock lock(endpoint->impl->tasks());
-    RETURN_IF_ERROR(started->state->Begin({ipc::TaskKind::kCall, endpoint->id, TargetOf(source),
-                                           absl::string_view(request), RoomForReply{8}},
-                                          deadline, Deadline()));
-    *operation = started.release();
-    return absl::OkStatus();
+    return StartOperation(*endpoint,
+                          {ipc::TaskKind::kCall, endpoint->id, TargetOf(source),
+                           absl::string_view(request), RoomForReply{8}},
+                          deadline, Deadline(), operation);
   });
 }
 
@@ -259,17 +255,12 @@ npulink_error* npulink_endpoint_start_claim(npulink_endpoint* endpoint,
     ASSIGN_OR_RETURN(const Deadline deadline,
                      DeadlineFor("timeout", milliseconds(given.timeout_ms)));
 
-    auto started = std::make_unique<npulink_operation>(
-        npulink_operation{std::make_shared<OperationState>(endpoint->impl)});
     const std::string message = terms.SerializeAsString();
-    const base::Lock lock(endpoint->impl->tasks());
     // The first source stands for them all where the queue is shared out.
-    RETURN_IF_ERROR(
-        started->state->Begin({ipc::TaskKind::kClaim, endpoint->id, given.sources[0],
-                               Selection(absl::MakeConstSpan(blocks)), absl::string_view(message)},
-                              deadline, Deadline()));
-    *claim = started.release();
-    return absl::OkStatus();
+    return StartOperation(*endpoint,
+                          {ipc::TaskKind::kClaim, endpoint->id, given.sources[0],
+                           Selection(absl::MakeConstSpan(blocks)), absl::string_view(message)},
+                          deadline, Deadline(), claim);
   });
 }
 

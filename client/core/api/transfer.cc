@@ -36,14 +36,10 @@ npulink_error* StartTransfer(const npulink_endpoint* endpoint, ipc::TaskKind kin
     RETURN_IF_ERROR(given.ReadFrom(transfer, NPULINK_TRANSFER_CHECKSUM));
     ASSIGN_OR_RETURN(const milliseconds timeout, CheckTimeout(given.timeout));
     const auto flags = static_cast<uint8_t>(given.task_flags | endpoint->task_flags);
-    auto started = std::make_unique<npulink_operation>(
-        npulink_operation{std::make_shared<OperationState>(endpoint->impl)});
     const Deadline deadline = Clock::now() + timeout;
-    const base::Lock lock(endpoint->impl->tasks());
-    RETURN_IF_ERROR(started->state->Begin(
-        {kind, endpoint->id, target, given.source, given.destination, flags}, deadline, deadline));
-    *operation = started.release();
-    return absl::OkStatus();
+    return StartOperation(*endpoint,
+                          {kind, endpoint->id, target, given.source, given.destination, flags},
+                          deadline, deadline, operation);
   });
 }
 
