@@ -1,5 +1,6 @@
 """Hand-overs as a scheduler uses them: reserved, renewed, released, rejected and polled."""
 
+import dataclasses
 import time
 
 import numpy as np
@@ -7,6 +8,8 @@ import pytest
 
 import npulink
 from npulink import Outcome
+from npulink.vllm._messages import Load, Step, Ticket
+from npulink.vllm._worker import Worker
 from npulink_testing import PATIENCE, Child, Cluster, eventually
 
 LAYOUT = npulink.KvLayout(layers=1, tensors_per_layer=1, kv_heads=2, head_size=8,
@@ -135,6 +138,20 @@ def test_a_kept_offer_serves_claims_until_it_is_released(pair):
     assert not offer.poll()
     pair.decode.release("key", pair.peer)
     assert offer.wait() is Outcome.DONE
+
+
+def test_the_connector_leaves_no_reservation_behind(cluster, pair):
+    # Decode's second rank claims only from prefill's second, and the first has no offer left.
+    half = dataclasses.replace(LAYOUT, kv_heads=4, tp_size=2, tp_rank=1)
+    with npulink.Endpoint("auto", socket=cluster[0].socket) as second:
+        second.offer("key", second.register(pair.sent, half), FROM)
+        worker = Worker(pair.decode, [pair.decode.register(pair.got, half)], 8, PATIENCE)
+        ranks = [(each.name, each.cluster_id) for each in (pair.prefill, second)]
+        worker.start(Step({"request": Ticket("key", ranks, {})}, {"request": Load(TO, 0)}))
+        assert eventually(lambda: worker.take_results().loaded)
+        assert (pair.got[TO] == pair.sent[FROM]).all()
+        assert pair.offer(lease=0.01).poll(PATIENCE)
+        worker.close()
 
 
 def test_a_cache_for_offers_cannot_be_pulled(pair):

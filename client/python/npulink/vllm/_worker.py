@@ -30,7 +30,13 @@ class Results:
 class _Incoming:
     ticket: Ticket
     peers: list[npulink.Peer] = dataclasses.field(default_factory=list)
+    reservations: list[npulink.Reservation] = dataclasses.field(default_factory=list)
     link_error: str = ""
+
+    def unreserve(self) -> None:
+        """One that came after its offer was done would wait for the next. This does not wait."""
+        for reservation in self.reservations:
+            reservation._native.request_cancel()
 
 
 class Worker:
@@ -88,8 +94,7 @@ class Worker:
                 if peer.cluster_id != cluster_id:
                     raise npulink.PeerGoneError(f"the prefill at {name} has been replaced")
                 incoming.peers.append(peer)
-                # It ends with the offer, which a claim or a release ends.
-                self._endpoint.reserve(ticket.key, peer)
+                incoming.reservations += self._endpoint.reserve(ticket.key, peer)
         except npulink.Error as error:
             incoming.link_error = str(error)
         return incoming
@@ -115,6 +120,7 @@ class Worker:
         def end(failure: object) -> None:
             self._results.loaded.add(request)
             if not failure:
+                incoming.unreserve()
                 self._counts["loads"] += 1
                 self._counts["load_microseconds"] += round((time.monotonic() - began) * 1e6)
                 self._counts["loaded_bytes"] += len(blocks) * sum(
@@ -147,6 +153,7 @@ class Worker:
             self._endpoint.release(incoming.ticket.key, incoming.peers)
         except npulink.Error as error:
             _log.warning("npulink cannot release prefill's blocks: %r", str(error))
+        incoming.unreserve()
 
     def _offer(self, request: str, key: str, blocks: list[int]) -> None:
         def end(failure: object) -> None:
