@@ -40,13 +40,17 @@ Finished Expect(int exit_code, const Words& arguments, const Environment& enviro
   return finished;
 }
 
+bool IsPrintableAscii(absl::string_view text) {
+  return std::ranges::all_of(text, [](char c) { return c == '\n' || (c >= ' ' && c <= '~'); });
+}
+
 // Also checks that the output is plain ASCII within 80 columns.
 std::string TextOf(const Words& arguments, const Environment& environment = {}) {
   std::string text = Expect(0, arguments, environment).out;
   for (const absl::string_view line : absl::StrSplit(text, '\n')) {
     CAPTURE(line);
     CHECK(line.size() <= 80);
-    CHECK(std::ranges::all_of(line, [](char c) { return c >= ' ' && c <= '~'; }));
+    CHECK(IsPrintableAscii(line));
   }
   return text;
 }
@@ -219,7 +223,8 @@ TEST_CASE("the names of programs and sockets stay text") {
                                    {"LC_ALL", GENERATE("C", "C.UTF-8")}};
   CHECK_THAT(TextOf({"status"}, environment),
              Contains(R"(/\x1b[2J"\x0a\xe2\x80\xae\xff)") && Contains(R"(app\x1b[2J)"));
-  TextOf({"status", "--json"}, environment);
+  // JSON cannot fold a string, so its width is that of the paths in it.
+  CHECK(IsPrintableAscii(Expect(0, {"status", "--json"}, environment).out));
   const rapidjson::Document status = JsonOf({"status"}, environment);
   CHECK(Text(Field<rapidjson::Value::ConstArray>(status, "sessions")[0], "program") ==
         daemon.Status().sessions(0).program());
