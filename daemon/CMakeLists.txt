@@ -8,6 +8,7 @@ add_library(npulink_data_plane STATIC
   handover/claim_plan.cc
   handover/offer_table.cc
   handover/offered_blocks.cc
+  handover/turns.cc
   memory/address_space.cc
   memory/devices.cc
   memory/extents.cc

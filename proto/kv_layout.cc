@@ -16,8 +16,7 @@ namespace {
 using absl::StrCat;
 
 constexpr size_t kMaxElementTypeBytes = 32;
-constexpr size_t kMaxKeyBytes = 512;
-constexpr int kMaxCaches = 16;
+constexpr size_t kMaxPackingBytes = 128;
 
 // A bare "fp8" or "float" is missing, since each stands for more than one type.
 constexpr std::pair<const char*, const char*> kSpellings[] = {
@@ -41,6 +40,30 @@ absl::Status Refusal(const Parts&... parts) {
 }
 
 bool Shareable(uint32_t heads, uint32_t ranks) { return heads % ranks == 0 || ranks % heads == 0; }
+
+template <typename Terms>
+absl::Status CheckTerms(const Terms& terms) {
+  RETURN_IF_ERROR(CheckKey(terms.key()));
+  const Layouts& layouts = terms.layouts();
+  if (layouts.empty() || layouts.size() > kMaxCaches) {
+    return Refusal("caches must list 1 to ", kMaxCaches, " caches");
+  }
+  const auto rank = [](const v1::KvLayout& layout) {
+    return std::tuple(layout.tp_size(), layout.tp_rank(), StagesOf(layout), layout.pp_rank());
+  };
+  for (const v1::KvLayout& layout : layouts) {
+    RETURN_IF_ERROR(CheckLayout(layout));
+    if (rank(layout) != rank(layouts[0])) {
+      return Refusal(
+          "the caches of one hand-over must agree in tp_size, tp_rank, pp_size and pp_rank");
+    }
+  }
+  for (const uint64_t skipped : terms.skipped_blocks()) {
+    if (skipped > kMaxSkippedBlocks)
+      return Refusal("skipped_blocks may be at most ", kMaxSkippedBlocks);
+  }
+  return absl::OkStatus();
+}
 
 }  // namespace
 
@@ -73,7 +96,20 @@ absl::Status CheckLayout(const v1::KvLayout& layout) {
   if (layout.element_type().empty() || layout.element_type().size() > kMaxElementTypeBytes) {
     return Refusal("element_type must be a name of 1 to ", kMaxElementTypeBytes, " bytes");
   }
-  if (layout.tp_size() > kMaxRanks) return Refusal("tp_size may be at most ", kMaxRanks);
+  if (layout.packing().size() > kMaxPackingBytes) {
+    return Refusal("packing may have at most ", kMaxPackingBytes, " bytes");
+  }
+  if (uint64_t{layout.tp_size()} * StagesOf(layout) > kMaxRanks) {
+    return Refusal("tp_size times pp_size may be at most ", kMaxRanks);
+  }
+  if (layout.pp_rank() >= StagesOf(layout)) {
+    return Refusal("pp_rank ", layout.pp_rank(), " is not below pp_size ", StagesOf(layout));
+  }
+  if ((layout.pp_rank() == 0) != (layout.first_layer() == 0) ||
+      layout.first_layer() > UINT32_MAX - layout.layers()) {
+    return Refusal("first_layer ", layout.first_layer(), " does not fit pp_rank ", layout.pp_rank(),
+                   "; it is the number of layers in the stages before");
+  }
   if (layout.tp_rank() >= layout.tp_size()) {
     return Refusal("tp_rank ", layout.tp_rank(), " is not below tp_size ", layout.tp_size());
   }
@@ -89,28 +125,29 @@ absl::Status CheckKey(absl::string_view key) {
   return Refusal("key must have 1 to ", kMaxKeyBytes, " bytes");
 }
 
-absl::Status CheckHandOver(const std::string& key, const Layouts& layouts) {
-  RETURN_IF_ERROR(CheckKey(key));
-  if (layouts.empty() || layouts.size() > kMaxCaches) {
-    return Refusal("caches must list 1 to ", kMaxCaches, " caches");
+absl::Status CheckPayload(absl::string_view payload) {
+  if (payload.size() <= kMaxPayloadBytes) return absl::OkStatus();
+  return Refusal("payload may have at most ", kMaxPayloadBytes, " bytes");
+}
+
+absl::Status CheckOffer(const v1::OfferTerms& offer) {
+  RETURN_IF_ERROR(CheckTerms(offer));
+  if (offer.growing() && !offer.payload().empty()) {
+    return Refusal("a growing offer gets its payload when it is finished");
   }
-  const auto shared = [](const v1::KvLayout& layout) {
-    return std::tuple(layout.layers(), layout.tp_size(), layout.tp_rank());
-  };
-  for (const v1::KvLayout& layout : layouts) {
-    RETURN_IF_ERROR(CheckLayout(layout));
-    if (shared(layout) != shared(layouts[0])) {
-      return Refusal("the caches of one hand-over must agree in layers, tp_size and tp_rank");
-    }
-  }
-  return absl::OkStatus();
+  return CheckPayload(offer.payload());
 }
 
 absl::Status CheckClaim(const v1::ClaimTerms& claim) {
-  RETURN_IF_ERROR(CheckHandOver(claim.key(), claim.layouts()));
-  const auto ranks = static_cast<uint32_t>(claim.sources_size());
-  if (ranks == 0 || ranks > kMaxRanks)
+  RETURN_IF_ERROR(CheckTerms(claim));
+  if (claim.sources().empty() || claim.sources_size() > static_cast<int>(kMaxRanks)) {
     return Refusal("sources must list 1 to ", kMaxRanks, " ranks");
+  }
+  if (claim.sources_size() % SourceStagesOf(claim) != 0) {
+    return Refusal("sources lists ", claim.sources_size(), " ranks, which cannot form ",
+                   SourceStagesOf(claim), " equal stages");
+  }
+  const uint32_t ranks = SourceTpSizeOf(claim);
   std::set<uint64_t> seen;
   for (const v1::ClaimTerms::Source& source : claim.sources()) {
     if (seen.insert(source.cluster_id()).second) continue;
@@ -147,7 +184,8 @@ std::string FormatOf(const v1::KvLayout& layout) {
   const bool heads_first = layout.heads_first() && held.size() > 1 && layout.block_tokens() > 1;
   return StrCat(heads_first ? heads + tokens : tokens + heads, "[", layout.head_size(), " of ",
                 base::Printable(CanonicalElementType(layout.element_type())),
-                "] with tensors_per_layer ", layout.tensors_per_layer());
+                "] with tensors_per_layer ", layout.tensors_per_layer(),
+                layout.packing().empty() ? "" : " packed as ", base::Printable(layout.packing()));
 }
 
 }  // namespace npulink::kv

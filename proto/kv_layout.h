@@ -2,11 +2,13 @@
 //
 // Rank r of n stands for the stretch [r/n, (r+1)/n) of the model's heads. Two ranks take part in
 // each other's hand-overs if their stretches meet. That covers every head of a claim, and lets each
-// offer know its claims from any one of them.
+// offer know its claims from any one of them. For the same reason, every pipeline stage of one side
+// takes part with every stage of the other, even if they share no layer.
 
 #ifndef NPULINK_PROTO_KV_LAYOUT_H_
 #define NPULINK_PROTO_KV_LAYOUT_H_
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 
@@ -16,6 +18,12 @@
 namespace npulink::kv {
 
 inline constexpr uint32_t kMaxRanks = 1024;
+inline constexpr size_t kMaxKeyBytes = 512;
+inline constexpr size_t kMaxPayloadBytes = 1024;
+inline constexpr int kMaxCaches = 128;
+// With these two, a place in a request's list of blocks fits 32 bits, and a token's 64.
+inline constexpr uint64_t kMaxBlocks = uint64_t{1} << 21;
+inline constexpr uint64_t kMaxSkippedBlocks = uint64_t{1} << 31;
 
 using Layouts = google::protobuf::RepeatedPtrField<v1::KvLayout>;
 
@@ -35,8 +43,17 @@ std::string CanonicalElementType(const std::string& name);
 // The checks name the field that is wrong.
 absl::Status CheckLayout(const v1::KvLayout& layout);
 absl::Status CheckKey(absl::string_view key);
-absl::Status CheckHandOver(const std::string& key, const Layouts& layouts);
+absl::Status CheckPayload(absl::string_view payload);
+absl::Status CheckOffer(const v1::OfferTerms& offer);
 absl::Status CheckClaim(const v1::ClaimTerms& claim);
+
+inline uint32_t StagesOf(const v1::KvLayout& layout) { return std::max(layout.pp_size(), 1U); }
+inline uint32_t SourceStagesOf(const v1::ClaimTerms& claim) {
+  return std::max(claim.source_stages(), 1U);
+}
+inline uint32_t SourceTpSizeOf(const v1::ClaimTerms& claim) {
+  return claim.sources_size() / SourceStagesOf(claim);
+}
 
 // The rest take a layout that has passed its check.
 Interval HeadsOf(const v1::KvLayout& layout);

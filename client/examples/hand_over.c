@@ -53,7 +53,10 @@ int main(void) {
                                     .head_size = 64,
                                     .block_tokens = 16,
                                     .tp_size = 1};
-  const npulink_kv_cache cache = {.size = sizeof(cache), .id = kCache, .layout = &layout};
+  const npulink_kv_cache source = {
+      .size = sizeof(source), .id = kCache, .layout = &layout, .blocks = {from, 3}};
+  const npulink_kv_cache destination = {
+      .size = sizeof(destination), .id = kCache, .layout = &layout, .blocks = {to, 3}};
 
   npulink_session* session = NULL;
   Check(npulink_session_attach(npulink_text_of(""), &session));
@@ -67,10 +70,8 @@ int main(void) {
 
   const npulink_offer_options offered = {.size = sizeof(offered),
                                          .key = npulink_text_of("request-1"),
-                                         .caches = &cache,
+                                         .caches = &source,
                                          .cache_count = 1,
-                                         .blocks = from,
-                                         .block_count = 3,
                                          .lease_ms = kTimeoutMs};
   npulink_operation* offer = NULL;
   Check(npulink_endpoint_start_offer(prefill, &offered, &offer));
@@ -85,10 +86,8 @@ int main(void) {
                                          .key = offered.key,
                                          .sources = &prefill_id,
                                          .source_count = 1,
-                                         .caches = &cache,
+                                         .caches = &destination,
                                          .cache_count = 1,
-                                         .blocks = to,
-                                         .block_count = 3,
                                          .timeout_ms = kTimeoutMs};
   npulink_operation* claim = NULL;
   Check(npulink_endpoint_start_claim(decode, &claimed, &claim));

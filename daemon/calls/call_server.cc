@@ -33,11 +33,10 @@ absl::StatusOr<std::shared_ptr<TransferEnd>> CallServer::Receive(
   }
   const uint64_t reservation = parsed.has_reserve() ? ++newest_reservation_ : 0;
   if (reservation != 0) {
-    hang_up = [self = shared_from_this(), reservation, endpoint = access->endpoint,
+    hang_up = [self = shared_from_this(), id = OfferTable::ClaimId(access->channel, reservation),
+               endpoint = access->endpoint,
                key = parsed.reserve()](const absl::Status& /*result*/) {
-      self->loop_.Post([self, reservation, endpoint, key] {
-        self->offers_.Unreserve(reservation, endpoint, key);
-      });
+      self->loop_.Post([self, id, endpoint, key] { self->offers_.Unreserve(id, endpoint, key); });
     };
   }
   loop_.Post([this, self = shared_from_this(), reservation,
@@ -48,8 +47,9 @@ absl::StatusOr<std::shared_ptr<TransferEnd>> CallServer::Receive(
     // An offer that was submitted before this call came is to be met by it.
     if (reservation != 0 || parsed.has_release()) take_tasks_();
     if (reservation != 0)
-      return offers_.Reserve(reservation, caller.endpoint, parsed.reserve(), std::move(respond));
-    const absl::StatusOr<v1::Reply> reply = ServePeer(caller.endpoint, parsed);
+      return offers_.Reserve({caller.channel, reservation}, caller.endpoint, parsed.reserve(),
+                             std::move(respond));
+    const absl::StatusOr<v1::Reply> reply = ServePeer(caller, parsed);
     reply.ok() ? respond(reply->SerializeAsString(), ReplyKind::kLast)
                : respond(reply.status(), ReplyKind::kLast);
   });
@@ -62,13 +62,14 @@ void CallServer::ServeClaim(const Caller& caller, const v1::Call::Claim& claim, 
                 std::move(respond));
 }
 
-absl::StatusOr<v1::Reply> CallServer::ServePeer(uint32_t endpoint, const v1::Call& call) {
+absl::StatusOr<v1::Reply> CallServer::ServePeer(const Caller& caller, const v1::Call& call) {
+  const uint32_t endpoint = caller.endpoint;
   switch (call.kind_case()) {
     case v1::Call::kNote:
       RETURN_IF_ERROR(notes_.Leave(ring_->notes, endpoint, call.note()));
       return v1::Reply();
     case v1::Call::kRelease:
-      offers_.Release(endpoint, call.release());
+      offers_.Release(caller.channel, endpoint, call.release());
       return v1::Reply();
     case v1::Call::kLookUp:
       return labels_.LookUp(endpoint, call.look_up().name());

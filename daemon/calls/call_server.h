@@ -51,7 +51,7 @@ class CallServer final : public CallHandler, public std::enable_shared_from_this
     std::shared_ptr<const SessionResources> session;
   };
 
-  absl::StatusOr<v1::Reply> ServePeer(uint32_t endpoint, const v1::Call& call);
+  absl::StatusOr<v1::Reply> ServePeer(const Caller& caller, const v1::Call& call);
   void ServeClaim(const Caller& caller, const v1::Call::Claim& claim, Respond respond);
 
   driver::Executor& loop_;

@@ -2,17 +2,16 @@
 
 #include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "proto/base/status_macros.h"
 
 namespace npulink::daemon {
 
-absl::StatusOr<BlockTable> BlockTable::Create(std::vector<uint64_t> selection, kv::Layouts layouts,
+absl::StatusOr<BlockTable> BlockTable::Create(absl::Span<const uint64_t> selection,
+                                              kv::Layouts layouts,
+                                              absl::Span<const uint64_t> skipped_blocks,
                                               const Scope& scope) {
-  BlockTable table;
-  table.words_ = std::move(selection);
-  table.layouts_ = std::move(layouts);
-  table.scope_ = scope;
-  ASSIGN_OR_RETURN(table.caches_, ipc::DecodeSelection(table.words_));
+  ASSIGN_OR_RETURN(const std::vector<ipc::Part> parts, ipc::DecodeSelection(selection));
   const auto fits = [](const ipc::Part& cache, const v1::KvLayout& layout) {
     const ipc::PartHeader& part = cache.header;
     return part.kind == ipc::PartKind::kBlocks &&
@@ -21,41 +20,65 @@ absl::StatusOr<BlockTable> BlockTable::Create(std::vector<uint64_t> selection, k
            part.tensor_count == uint64_t{layout.layers()} * layout.tensors_per_layer() &&
            part.length == kv::BlockBytes(layout);
   };
-  if (std::equal(table.caches_.begin(), table.caches_.end(), table.layouts_.begin(),
-                 table.layouts_.end(), fits)) {
-    return table;
+  if (!std::equal(parts.begin(), parts.end(), layouts.begin(), layouts.end(), fits)) {
+    return absl::InvalidArgumentError("the blocks of the hand-over do not fit its layouts");
   }
-  return absl::InvalidArgumentError("the blocks of the hand-over do not fit its layouts");
+  BlockTable table;
+  table.layouts_ = std::move(layouts);
+  table.scope_ = scope;
+  for (size_t cache = 0; cache < parts.size(); ++cache) {
+    const uint64_t skipped = cache < skipped_blocks.size() ? skipped_blocks[cache] : 0;
+    table.caches_.push_back({parts[cache].header, static_cast<uint32_t>(skipped)});
+    RETURN_IF_ERROR(table.Append(cache, parts[cache].list));
+  }
+  return table;
+}
+
+absl::Status BlockTable::Append(size_t cache, absl::Span<const uint64_t> blocks) {
+  if ((block_count_ += blocks.size()) > kv::kMaxBlocks) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("a hand-over may have ", kv::kMaxBlocks, " blocks over all of its caches"));
+  }
+  std::vector<uint64_t>& listed = caches_[cache].blocks;
+  listed.insert(listed.end(), blocks.begin(), blocks.end());
+  return absl::OkStatus();
 }
 
 absl::StatusOr<Extents> BlockTable::ResolveAll(const AddressSpace& space) const {
-  return space.Resolve(absl::MakeConstSpan(caches_), scope_);
+  absl::InlinedVector<ipc::Part, 2> parts;
+  for (const CacheBlocks& cache : caches_) parts.push_back({cache.header, cache.blocks});
+  return space.Resolve(absl::MakeConstSpan(parts), scope_);
 }
 
 absl::StatusOr<Extents> BlockTable::Resolve(const AddressSpace& space,
                                             absl::Span<const uint64_t> selection,
-                                            uint32_t ready_layers) const {
+                                            const v1::OfferState* ready) const {
   ASSIGN_OR_RETURN(std::vector<ipc::Part> parts, ipc::DecodeSelection(selection));
-  size_t listed = 0;
+  uint64_t listed = 0;
   for (auto& [header, list] : parts) {
     if (header.kind != ipc::PartKind::kTableBlocks || header.cache >= caches_.size() ||
-        header.stride != 0) {
+        header.stride != 0 || header.tensor_count == 0) {
       return absl::InvalidArgumentError("the claim names a cache that was not offered");
     }
-    const ipc::Part& cache = caches_[header.cache];
+    const auto index = static_cast<int>(header.cache);
     const uint64_t first = list[0];
     const uint64_t count = list[1];
-    const uint64_t ready_tensors = uint64_t{cache.header.tensor_count} / layers() * ready_layers;
-    if (first > cache.list.size() || count > cache.list.size() - first ||
-        (listed += count) > ipc::kMaxSelectionWords ||
-        uint64_t{header.first_tensor} + header.tensor_count > ready_tensors) {
+    const uint64_t last_layer = (uint64_t{header.first_tensor} + header.tensor_count - 1) /
+                                layouts_[index].tensors_per_layer();
+    const uint64_t limit = ready == nullptr ? end(index) : ReadyEnd(*ready, index, last_layer);
+    // A pull names a block in at most three runs of layers, and the blocks at their ends again.
+    if (first < begin(index) || first > limit || count > limit - first ||
+        (listed += count) > 4 * kv::kMaxBlocks) {
       return absl::OutOfRangeError("the claim reaches beyond what is offered and ready");
     }
     header.kind = ipc::PartKind::kBlocks;
-    header.cache = cache.header.cache;
-    list = cache.list.subspan(first, count);
+    header.cache = caches_[index].header.cache;
+    list = absl::MakeConstSpan(caches_[index].blocks).subspan(first - begin(index), count);
   }
-  return space.Resolve(absl::MakeConstSpan(parts), scope_);
+  ASSIGN_OR_RETURN(Extents extents, space.Resolve(absl::MakeConstSpan(parts), scope_));
+  // The claim has compared the layouts, and may be converting between them.
+  extents.Declare("");
+  return extents;
 }
 
 }  // namespace npulink::daemon

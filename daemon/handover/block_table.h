@@ -17,30 +17,43 @@ namespace npulink::daemon {
 class BlockTable {
  public:
   // The layouts have passed their check. `selection` must have a part for each, which fits it.
-  static absl::StatusOr<BlockTable> Create(std::vector<uint64_t> selection, kv::Layouts layouts,
+  static absl::StatusOr<BlockTable> Create(absl::Span<const uint64_t> selection,
+                                           kv::Layouts layouts,
+                                           absl::Span<const uint64_t> skipped_blocks,
                                            const Scope& scope);
-  // A copy's parts would point into the original.
-  BlockTable(BlockTable&&) = default;
-  BlockTable& operator=(BlockTable&&) = default;
 
   const kv::Layouts& layouts() const { return layouts_; }
-  uint32_t layers() const { return layouts_[0].layers(); }
-  uint64_t blocks(size_t cache) const { return caches_[cache].list.size(); }
   uint32_t endpoint() const { return scope_.endpoint; }
+  // The table has the places from `begin` to `end` of the request's list of blocks.
+  uint32_t begin(size_t cache) const { return caches_[cache].skipped; }
+  uint32_t end(size_t cache) const { return begin(cache) + caches_[cache].blocks.size(); }
+
+  absl::Status Append(size_t cache, absl::Span<const uint64_t> blocks);
 
   absl::StatusOr<Extents> ResolveAll(const AddressSpace& space) const;
-  // The parts may reach only the first `ready_layers` layers.
+  // With `ready`, the parts may reach only what that says is ready.
   absl::StatusOr<Extents> Resolve(const AddressSpace& space, absl::Span<const uint64_t> selection,
-                                  uint32_t ready_layers) const;
+                                  const v1::OfferState* ready = nullptr) const;
 
  private:
+  struct CacheBlocks {
+    ipc::PartHeader header;
+    uint32_t skipped = 0;
+    std::vector<uint64_t> blocks;
+  };
+
   BlockTable() = default;
 
-  std::vector<uint64_t> words_;
-  std::vector<ipc::Part> caches_;
+  absl::InlinedVector<CacheBlocks, 2> caches_;
+  uint64_t block_count_ = 0;
   kv::Layouts layouts_;
   Scope scope_;
 };
+
+// The blocks before this place can be read in that layer of the offering rank's cache.
+inline uint32_t ReadyEnd(const v1::OfferState& state, int cache, uint64_t layer) {
+  return layer < state.ready_layers() ? state.caches(cache).end() : state.caches(cache).settled();
+}
 
 }  // namespace npulink::daemon
 

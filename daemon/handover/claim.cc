@@ -11,21 +11,14 @@
 
 namespace npulink::daemon {
 
-Claim::Claim(Context context, Request request, TransferEnd::Done done)
+Claim::Claim(Context context, Request request, Done done)
     : context_(std::move(context)),
       request_(std::move(request)),
       deadline_(context_.loop.Now() + request_.timeout),
+      plan_(request_.terms, request_.table),
       done_(std::move(done)) {
-  const v1::KvLayout& layout = request_.table.layouts()[0];
-  uint32_t rank =
-      kv::RanksMeeting(layout.tp_rank(), layout.tp_size(), request_.terms.sources_size()).begin;
-  for (std::vector<Slice>& slices : PlanSlices(request_.terms, request_.table)) {
-    Part& part = parts_.emplace_back(Part{rank++, std::move(slices)});
-    // A source whose heads all come from others is only told that the claim has landed.
-    if (part.slices.empty()) part.asked_layers = part.landed_layers = layout.layers();
-    unlanded_parts_ += part.slices.empty() ? 0 : 1;
-  }
-  unchecked_parts_ = parts_.size();
+  for (const uint32_t rank : plan_.Sources()) parts_.push_back({rank});
+  unchecked_parts_ = unlanded_parts_ = parts_.size();
 }
 
 template <typename Argument>
@@ -68,9 +61,8 @@ absl::Status Claim::Call(Part& part) {
   claim.set_key(request_.terms.key());
   claim.set_keep(request_.terms.keep());
   claim.set_tp_size(layout.tp_size());
-  claim.set_tp_rank(layout.tp_rank());
-  claim.set_parts(
-      kv::RanksMeeting(part.rank, request_.terms.sources_size(), layout.tp_size()).size());
+  claim.set_rank(layout.pp_rank() * layout.tp_size() + layout.tp_rank());
+  claim.set_parts(plan_.RanksClaiming(part.rank));
 
   part.access = access;
   part.path = access->path;
@@ -91,53 +83,52 @@ absl::Status Claim::Call(Part& part) {
 
 void Claim::OnState(Part& part, const std::string& reply) {
   if (outcome_) return;
-  v1::OfferState state;
-  if (!state.ParseFromString(reply))
+  const auto state = std::make_shared<v1::OfferState>();
+  if (!state->ParseFromString(reply))
     return Fail(part, absl::InternalError("the offer is malformed"));
-  part.ready_layers = std::clamp(state.ready_layers(), part.ready_layers, request_.table.layers());
-  if (part.checked) return Continue(part);
-
-  const absl::Status fits = CheckOffered(request_.terms, request_.table, part.rank, state);
-  if (!fits.ok()) return Fail(part, fits);
-  part.checked = true;
+  if (const absl::Status fits = plan_.Check(part.rank, *state); !fits.ok()) return Fail(part, fits);
+  if (std::exchange(part.ready, state) != nullptr) return Continue(part);
   if (--unchecked_parts_ > 0) return;
+  if (const absl::Status fits = CheckLayers(); !fits.ok()) return Fail(parts_.back(), fits);
   for (Part& each : parts_) Continue(each);
 }
 
-void Claim::Continue(Part& part) {
-  if (outcome_ || unchecked_parts_ > 0) return;
-  if (unlanded_parts_ == 0) return Conclude(absl::OkStatus());
-  if (part.asked_layers != part.landed_layers || part.ready_layers <= part.landed_layers) return;
-  if (const absl::Status started = Pull(part); !started.ok()) Fail(part, started);
+absl::Status Claim::CheckLayers() const {
+  absl::InlinedVector<const v1::OfferState*, 8> states;
+  for (const Part& part : parts_) states.push_back(part.ready.get());
+  return plan_.CheckLayers(states);
 }
 
-absl::Status Claim::Pull(Part& part) {
+void Claim::Continue(Part& part) {
+  if (outcome_ || unchecked_parts_ > 0 || part.pulling || part.landed) return;
+  if (part.asked != part.ready) {
+    PullPlan plan = plan_.Next(part.rank, part.asked.get(), *part.ready);
+    part.asked = part.ready;
+    if (!plan.source.empty()) {
+      if (const absl::Status started = Pull(part, std::move(plan)); !started.ok())
+        Fail(part, started);
+      return;
+    }
+  }
+  part.landed = plan_.IsAll(part.rank, *part.asked);
+  if (part.landed && --unlanded_parts_ == 0) Conclude(absl::OkStatus());
+}
+
+absl::Status Claim::Pull(Part& part, PullPlan plan) {
+  part.pulling = true;
   std::shared_ptr<ChannelAccess> access = part.access.lock();
   // Without its channel the call has failed, and word of that is on its way.
   if (access == nullptr) return absl::OkStatus();
-
   const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline_ - context_.loop.Now());
   TransferRequest pull{.action = Action::kPull,
                        .flags = request_.terms.checksum() ? ipc::Task::kChecksum : uint8_t{0},
                        .claim = request_.id,
                        .timeout = std::max(left, std::chrono::milliseconds(1))};
-  std::vector<uint64_t> destination;
-  const auto append = [&](Slice::Cut cut, std::vector<uint64_t>& selection) {
-    const uint32_t per_layer =
-        request_.table.layouts()[static_cast<int>(cut.header.cache)].tensors_per_layer();
-    cut.header.first_tensor = part.landed_layers * per_layer;
-    cut.header.tensor_count = (part.ready_layers - part.landed_layers) * per_layer;
-    ipc::AppendPart(cut.header, cut.blocks, selection);
-  };
-  for (const Slice& slice : part.slices) {
-    append(slice.source, pull.remote_selection);
-    append(slice.destination, destination);
-  }
+  pull.remote_selection = std::move(plan.source);
   ASSIGN_OR_RETURN(Extents extents,
-                   request_.table.Resolve(context_.session->space, destination, part.ready_layers));
+                   request_.table.Resolve(context_.session->space, plan.destination));
   part.pull = pull.end = std::make_shared<TransferEnd>(
       std::move(extents), context_.session, std::move(access), Then(part, &Claim::OnPulled));
-  part.asked_layers = part.ready_layers;
   ++running_pulls_;
   part.path->Start(std::move(pull));
   return absl::OkStatus();
@@ -148,8 +139,7 @@ void Claim::OnPulled(Part& part, const absl::Status& result) {
   if (pull_failure_.empty()) pull_failure_ = std::string(result.message());
   if (outcome_) return ReportIfFenced();
   if (!result.ok()) return context_.loop.Now() >= deadline_ ? Expire() : Fail(part, result);
-  part.landed_layers = part.asked_layers;
-  if (part.landed_layers == request_.table.layers()) --unlanded_parts_;
+  part.pulling = false;
   Continue(part);
 }
 
@@ -159,13 +149,14 @@ void Claim::OnCallEnded(Part& part, const absl::Status& result) {
 }
 
 void Claim::Expire() {
-  const Part& last = *std::ranges::min_element(
-      parts_, {}, [](const Part& part) { return std::pair(part.checked, part.landed_layers); });
+  const Part& last = *std::ranges::min_element(parts_, {}, [](const Part& part) {
+    return std::tuple(part.ready != nullptr, part.landed, part.pulling);
+  });
   Fail(last, absl::DeadlineExceededError(
                  absl::StrCat("it has expired after ", request_.timeout.count(), " ms, with ",
-                              last.checked ? absl::StrCat(last.landed_layers, " of ",
-                                                          request_.table.layers(), " layers landed")
-                                           : "no offer under that key")));
+                              last.ready == nullptr ? "no offer under that key"
+                              : last.pulling        ? "its bytes on their way"
+                                                    : AwaitedOf(*last.ready))));
 }
 
 void Claim::Cancel(const absl::Status& reason) {
@@ -200,7 +191,7 @@ void Claim::Conclude(const absl::Status& outcome) {
           ? absl::DeadlineExceededError("the transfer ran past its claim's time-out")
           : absl::CancelledError("its claim has ended");
   for (const Part& part : parts_) {
-    if (part.asked_layers != part.landed_layers) part.path->Finish(part.pull, stop);
+    if (part.pulling) part.path->Finish(part.pull, stop);
     if (part.path != nullptr) part.path->Finish(part.call, notice);
   }
   ReportIfFenced();
@@ -212,7 +203,10 @@ void Claim::ReportIfFenced() {
   if (!absl::StrContains(outcome.message(), pull_failure_)) {
     outcome = {outcome.code(), absl::StrCat(outcome.message(), " (", pull_failure_, ")")};
   }
-  done_(std::move(outcome));
+  if (!outcome.ok()) return done_(outcome);
+  const auto carrier =
+      std::ranges::find_if(parts_, [](const Part& part) { return !part.ready->payload().empty(); });
+  done_(carrier == parts_.end() ? std::string() : carrier->ready->payload());
 }
 
 }  // namespace npulink::daemon

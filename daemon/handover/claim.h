@@ -1,7 +1,7 @@
 // The claiming end of a hand-over.
 //
 // A claim calls each of its sources, which tell it what they offer and how much of that is ready.
-// Once every offer has passed its check, it pulls the layers as they become ready. When all parts
+// Once every offer has passed its check, it pulls the blocks as they become ready. When all parts
 // have landed, it finishes the calls. After any failure it ends them all, and reports when its
 // pulls have let go of the memory.
 
@@ -36,7 +36,10 @@ class Claim : public std::enable_shared_from_this<Claim> {
     std::chrono::milliseconds timeout{};
   };
 
-  Claim(Context context, Request request, TransferEnd::Done done);
+  // After a success, this gets the payload.
+  using Done = absl::AnyInvocable<void(const absl::StatusOr<std::string>&)>;
+
+  Claim(Context context, Request request, Done done);
 
   void Start();
   void Cancel(const absl::Status& reason);
@@ -46,18 +49,18 @@ class Claim : public std::enable_shared_from_this<Claim> {
  private:
   // This is what comes from one source.
   struct Part {
+    // This is its place among the claim's sources.
     uint32_t rank = 0;
-    std::vector<Slice> slices;
     // The call holds the channel, so that a fence on the channel never waits for this loop.
     std::weak_ptr<ChannelAccess> access;
     std::shared_ptr<DataPath> path;
     std::weak_ptr<TransferEnd> call;
     std::weak_ptr<TransferEnd> pull;
-    bool checked = false;
-    uint32_t ready_layers = 0;
-    // These two differ while a pull runs.
-    uint32_t asked_layers = 0;
-    uint32_t landed_layers = 0;
+    // These are the source's newest state, and the last for which all that was ready is asked for.
+    std::shared_ptr<const v1::OfferState> ready;
+    std::shared_ptr<const v1::OfferState> asked;
+    bool pulling = false;
+    bool landed = false;
   };
 
   // The result, which any thread may call, has the method run on the loop if the claim still lives.
@@ -65,7 +68,8 @@ class Claim : public std::enable_shared_from_this<Claim> {
   auto Then(Part& part, void (Claim::*method)(Part&, const Argument&));
 
   absl::Status Call(Part& part);
-  absl::Status Pull(Part& part);
+  absl::Status Pull(Part& part, PullPlan plan);
+  absl::Status CheckLayers() const;
   void OnState(Part& part, const std::string& reply);
   void OnCallEnded(Part& part, const absl::Status& result);
   void OnPulled(Part& part, const absl::Status& result);
@@ -78,7 +82,8 @@ class Claim : public std::enable_shared_from_this<Claim> {
   const Context context_;
   const Request request_;
   const driver::Clock::time_point deadline_;
-  TransferEnd::Done done_;
+  const ClaimPlan plan_;
+  Done done_;
   driver::Timer timer_;
   Extents held_;
   std::vector<Part> parts_;

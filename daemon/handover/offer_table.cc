@@ -5,54 +5,32 @@
 namespace npulink::daemon {
 namespace {
 
-constexpr size_t kMaxOfferKeyBytes = 512;
 constexpr size_t kMaxClaims = 65536;
 constexpr size_t kRememberedFailures = 4096;
 constexpr std::chrono::minutes kFailureLife{10};
-
-// This becomes of an offer when a claim on it ends unfinished.
-absl::Status OutcomeAfter(const absl::Status& claim) {
-  if (absl::IsAborted(claim) || absl::IsUnavailable(claim)) {
-    return {claim.code(), absl::StrCat("a rank that claimed the offer is gone: ", claim.message())};
-  }
-  return absl::CancelledError(absl::StrCat("a claim on the offer has failed: ", claim.message()));
-}
-
-std::string StateOf(const OfferedBlocks& blocks, bool is_first) {
-  v1::OfferState state;
-  state.set_ready_layers(blocks.ready_layers());
-  for (int cache = 0; is_first && cache < blocks.table().layouts().size(); ++cache) {
-    v1::OfferState::Cache& described = *state.add_caches();
-    *described.mutable_layout() = blocks.table().layouts()[cache];
-    described.set_blocks(blocks.table().blocks(cache));
-  }
-  return state.SerializeAsString();
-}
 
 }  // namespace
 
 void OfferTable::Offer(const v1::OfferTerms& terms, std::shared_ptr<OfferedBlocks> blocks,
                        std::chrono::milliseconds lease, OnHeld on_held) {
   const uint64_t id = terms.id();
-  const Key key(blocks->table().endpoint(), terms.key());
+  const Key key(blocks->endpoint(), terms.key());
   if (id == 0 || offers_.contains(id)) {
     return blocks->End(absl::InvalidArgumentError("the offer's id is taken"));
   }
   if (keys_.contains(key)) {
     return blocks->End(absl::AlreadyExistsError("the endpoint has a live offer under this key"));
   }
-  if (const Failure* const failure = FailureOf(key);
-      failure != nullptr && failure->ends_next_offer) {
-    failures_[key].ends_next_offer = false;
-    return blocks->End(failure->outcome);
-  }
-  blocks->SetReady(terms.ready_layers());
-  LiveOffer& offer = offers_[id] = {key, std::move(blocks), std::move(on_held)};
+  const Failure* const earlier = FailureOf(key);
+  LiveOffer& offer =
+      offers_[id] = {key, std::move(blocks), std::move(on_held), Turns(terms.claimants())};
+  offer.turns.Release(earlier == nullptr ? 0 : earlier->releases);
   if (reservations_.contains(key)) offer.on_held(true);
   StartLease(id, lease);
   ++offer_count_;
   keys_[key] = id;
   failures_.erase(key);
+  EndIfOver(id);
   if (const auto early = early_.extract(key)) {
     for (const ClaimId& claim : early.mapped()) Attach(claim, id);
   }
@@ -64,9 +42,7 @@ void OfferTable::StartLease(uint64_t id, std::chrono::milliseconds lease) {
   offer.lease = loop_.After(lease, [this, id, lease] {
     LiveOffer& late = offers_.at(id);
     late.expiry = absl::DeadlineExceededError(absl::StrCat(
-        "the offer's lease of ", lease.count(), " ms has expired, with ",
-        late.parts == 0 ? "no claim"
-                        : absl::StrCat(late.finished, " of ", late.parts, " claims done")));
+        "the offer's lease of ", lease.count(), " ms has expired, with ", late.turns.Describe()));
     if (!reservations_.contains(late.key)) End(id, absl::Status(late.expiry));
   });
 }
@@ -76,15 +52,19 @@ absl::Status OfferTable::Advance(const v1::Call::Advance& advance) {
   if (offer == offers_.end()) return absl::NotFoundError("the offer has ended");
   if (advance.lease_ms() != 0)
     StartLease(advance.offer(), std::chrono::milliseconds(advance.lease_ms()));
-  OfferedBlocks& blocks = *offer->second.blocks;
-  if (advance.layers() <= blocks.ready_layers()) return absl::OkStatus();
-  blocks.SetReady(advance.layers());
-  for (const auto& [rank, id] : offer->second.claims) {
-    const auto claim = claims_.find(id);
-    if (claim == claims_.end() || claim->second.offer != advance.offer()) continue;
-    claim->second.respond(StateOf(blocks, /*is_first=*/false), ReplyKind::kProgress);
-  }
+  const absl::StatusOr<bool> changed = offer->second.blocks->Advance(advance);
+  // Its owner does not wait for this call's result.
+  if (!changed.ok()) End(advance.offer(), changed.status());
+  if (!changed.value_or(false)) return changed.status();
+  const std::string state = offer->second.blocks->State();
+  for (const ClaimId& id : offer->second.claims)
+    claims_.at(id).respond(state, ReplyKind::kProgress);
   return absl::OkStatus();
+}
+
+void OfferTable::EndIfOver(uint64_t offer) {
+  if (const std::optional<absl::Status> outcome = offers_.at(offer).turns.Outcome())
+    End(offer, *outcome);
 }
 
 void OfferTable::End(uint64_t offer, const absl::Status& outcome) {
@@ -96,26 +76,24 @@ void OfferTable::End(uint64_t offer, const absl::Status& outcome) {
   ended.blocks->End(outcome);
   EndWaiting(ended.key, outcome);
   if (!outcome.ok()) Remember(ended.key, outcome);
-  // Only a claim that keeps the offer can outlast its success.
+  // A claim outlasts the offer's success only if a release has taken its turn.
   const absl::Status failure =
       outcome.ok() ? absl::CancelledError("the offer was released") : outcome;
-  for (const auto& [rank, id] : ended.claims) {
-    const auto claim = claims_.find(id);
-    if (claim != claims_.end() && claim->second.offer == offer) EndClaim(id, failure);
-  }
+  for (const ClaimId& id : ended.claims) EndClaim(id, failure);
 }
 
-void OfferTable::Release(uint32_t endpoint, const std::string& key) {
+void OfferTable::Release(uint64_t channel, uint32_t endpoint, const std::string& key) {
   const Key place(endpoint, key);
-  const absl::Status released = absl::CancelledError("the offer was released without a claim");
   if (const auto offer = keys_.find(place); offer != keys_.end()) {
-    return End(offer->second, offers_.at(offer->second).served ? absl::OkStatus() : released);
+    offers_.at(offer->second).turns.Release(1);
+    return EndIfOver(offer->second);
   }
-  EndWaiting(place, released);
-  // Each rank of a decode may release, and only the first must count.
-  if (FailureOf(place) != nullptr || key.size() > kMaxOfferKeyBytes) return;
-  Remember(place, released);
-  failures_[place].ends_next_offer = true;
+  EndWaiting(place, ReleasedUnclaimed(), channel);
+  const Failure* const earlier = FailureOf(place);
+  // Each rank of a decode may release, and those after the offer's end must not count for the next.
+  if ((earlier != nullptr && earlier->releases == 0) || key.size() > kv::kMaxKeyBytes) return;
+  if (earlier == nullptr) Remember(place, ReleasedUnclaimed());
+  ++failures_[place].releases;
 }
 
 void OfferTable::Reject(uint32_t endpoint, const std::string& key) {
@@ -125,18 +103,19 @@ void OfferTable::Reject(uint32_t endpoint, const std::string& key) {
   if (const auto offer = keys_.find(place); offer != keys_.end())
     return End(offer->second, rejected);
   EndWaiting(place, rejected);
-  if (key.size() <= kMaxOfferKeyBytes) Remember(place, rejected);
+  if (key.size() <= kv::kMaxKeyBytes) Remember(place, rejected);
 }
 
-void OfferTable::Reserve(uint64_t id, uint32_t endpoint, const std::string& key, Respond respond) {
+void OfferTable::Reserve(ClaimId id, uint32_t endpoint, const std::string& key, Respond respond) {
   const Key place(endpoint, key);
   absl::Status refusal;
-  if (key.size() > kMaxOfferKeyBytes) {
+  if (key.size() > kv::kMaxKeyBytes) {
     refusal = absl::InvalidArgumentError("the reservation is malformed");
   } else if (reservation_count_ >= kMaxClaims) {
     refusal = absl::ResourceExhaustedError(
         absl::StrCat("the offering process has ", kMaxClaims, " reservations; try again later"));
-  } else if (const Failure* const failure = FailureOf(place)) {
+  } else if (const Failure* const failure = FailureOf(place);
+             failure != nullptr && failure->releases == 0) {
     refusal = failure->outcome;
   }
   if (!refusal.ok()) return respond(refusal, ReplyKind::kLast);
@@ -146,7 +125,7 @@ void OfferTable::Reserve(uint64_t id, uint32_t endpoint, const std::string& key,
     offers_.at(offer->second).on_held(true);
 }
 
-void OfferTable::Unreserve(uint64_t id, uint32_t endpoint, const std::string& key) {
+void OfferTable::Unreserve(ClaimId id, uint32_t endpoint, const std::string& key) {
   const Key place(endpoint, key);
   const auto held = reservations_.find(place);
   if (held == reservations_.end()) return;
@@ -159,15 +138,25 @@ void OfferTable::Unreserve(uint64_t id, uint32_t endpoint, const std::string& ke
   offer.expiry.ok() ? offer.on_held(false) : End(found->second, absl::Status(offer.expiry));
 }
 
-void OfferTable::EndWaiting(const Key& key, const absl::Status& outcome) {
-  if (auto held = reservations_.extract(key)) {
-    reservation_count_ -= held.mapped().size();
-    for (auto& [id, respond] : held.mapped()) {
-      outcome.ok() ? respond(std::string(), ReplyKind::kLast) : respond(outcome, ReplyKind::kLast);
+void OfferTable::EndWaiting(const Key& key, const absl::Status& outcome,
+                            std::optional<uint64_t> channel) {
+  const ClaimId first(channel.value_or(0), 0);
+  const ClaimId last(channel.value_or(UINT64_MAX), UINT64_MAX);
+  if (const auto held = reservations_.find(key); held != reservations_.end()) {
+    auto& calls = held->second;
+    for (auto call = calls.lower_bound(first); call != calls.end() && call->first <= last;
+         call = calls.erase(call)) {
+      --reservation_count_;
+      outcome.ok() ? call->second(std::string(), ReplyKind::kLast)
+                   : call->second(outcome, ReplyKind::kLast);
     }
+    if (calls.empty()) reservations_.erase(held);
   }
-  if (const auto early = early_.extract(key)) {
-    for (const ClaimId& claim : early.mapped()) EndClaim(claim, outcome);
+  if (const auto early = early_.find(key); early != early_.end()) {
+    for (const ClaimId& claim :
+         std::vector(early->second.lower_bound(first), early->second.upper_bound(last))) {
+      EndClaim(claim, outcome);
+    }
   }
 }
 
@@ -199,7 +188,7 @@ void OfferTable::Claim(ClaimId id, uint32_t endpoint, const v1::Call::Claim& cla
                        const absl::Status& may_wait, Respond respond) {
   const Key key(endpoint, claim.key());
   absl::Status refusal;
-  if (claim.key().size() > kMaxOfferKeyBytes || claim.parts() == 0 || claims_.contains(id)) {
+  if (claim.key().size() > kv::kMaxKeyBytes || claim.parts() == 0 || claims_.contains(id)) {
     refusal = absl::InvalidArgumentError("the claim is malformed");
   } else if (claims_.size() >= kMaxClaims) {
     refusal = absl::ResourceExhaustedError(
@@ -212,31 +201,23 @@ void OfferTable::Claim(ClaimId id, uint32_t endpoint, const v1::Call::Claim& cla
   claims_[id] = {key, claim, std::move(respond)};
   ++claim_count_;
   if (const auto offer = keys_.find(key); offer != keys_.end()) return Attach(id, offer->second);
-  if (const Failure* const failure = FailureOf(key)) return EndClaim(id, failure->outcome);
+  if (const Failure* const failure = FailureOf(key); failure != nullptr && failure->releases == 0)
+    return EndClaim(id, failure->outcome);
   early_[key].insert(id);
 }
 
 void OfferTable::Attach(ClaimId id, uint64_t offer_id) {
   LiveOffer& offer = offers_.at(offer_id);
   LiveClaim& claim = claims_.at(id);
-  const v1::Call::Claim& terms = claim.terms;
-  if (offer.parts != 0 && (offer.tp_size != terms.tp_size() || offer.parts != terms.parts())) {
-    return EndClaim(id, absl::InvalidArgumentError(absl::StrCat(
-                            "tp_size is ", terms.tp_size(), " here, but the offer is claimed by ",
-                            "a rank with tp_size ", offer.tp_size, " or with other sources")));
-  }
-  if (offer.claims.size() == terms.parts() || !offer.claims.emplace(terms.tp_rank(), id).second) {
-    return EndClaim(id, absl::InvalidArgumentError(absl::StrCat(
-                            "the share of tp_rank ", terms.tp_rank(), " is claimed already")));
-  }
-  offer.tp_size = terms.tp_size();
-  offer.parts = terms.parts();
+  if (const absl::Status begun = offer.turns.Begin(claim.terms); !begun.ok())
+    return EndClaim(id, begun);
+  offer.claims.insert(id);
   claim.offer = offer_id;
   {
     const base::Lock lock(mutex_);
     readable_[id] = offer.blocks;
   }
-  claim.respond(StateOf(*offer.blocks, /*is_first=*/true), ReplyKind::kProgress);
+  claim.respond(offer.blocks->State(), ReplyKind::kProgress);
 }
 
 void OfferTable::HangUp(ClaimId id, const absl::Status& result) {
@@ -251,14 +232,9 @@ void OfferTable::HangUp(ClaimId id, const absl::Status& result) {
   }
   if (claim.offer == 0) return;
   LiveOffer& offer = offers_.at(claim.offer);
-  if (claim.terms.keep()) {
-    offer.claims.erase(claim.terms.tp_rank());
-    offer.served |= result.ok();
-  } else if (!result.ok()) {
-    End(claim.offer, OutcomeAfter(result));
-  } else if (++offer.finished == offer.parts) {
-    End(claim.offer, absl::OkStatus());
-  }
+  offer.claims.erase(id);
+  offer.turns.End(claim.terms, result);
+  EndIfOver(claim.offer);
 }
 
 void OfferTable::EndClaim(ClaimId id, const absl::Status& failure) {

@@ -1,8 +1,8 @@
 // A session's offers, and the claims that its peers have on them. call.proto describes the calls.
 //
-// An offer ends once: when all of its parts have finished, when its lease runs out unreserved, when
-// its owner cancels it or takes its memory away, or when any claim on it ends unfinished. Its
-// claims end with it. Its owner hears of that when the last of their transfers has let go.
+// An offer ends once: when its claimants have had their turns, when its lease runs out unreserved,
+// or when its owner cancels it or takes its memory away. Its claims end with it. Its owner hears of
+// that when the last of their transfers has let go.
 
 #ifndef NPULINK_DAEMON_HANDOVER_OFFER_TABLE_H_
 #define NPULINK_DAEMON_HANDOVER_OFFER_TABLE_H_
@@ -11,11 +11,13 @@
 #include <deque>
 #include <map>
 #include <memory>
+#include <optional>
 #include <set>
 #include <string>
 #include <utility>
 
 #include "daemon/handover/offered_blocks.h"
+#include "daemon/handover/turns.h"
 #include "npulink/v1/call.pb.h"
 #include "proto/base/mutex.h"
 
@@ -38,14 +40,13 @@ class OfferTable {
   absl::Status Advance(const v1::Call::Advance& advance);
   // An offer that has ended already is no error.
   void End(uint64_t offer, const absl::Status& outcome);
-  // Both end the offer under the key and the claims that wait for one. A release that finds no
-  // offer
-  // ends the next, and a rejection is what later claims get.
-  void Release(uint32_t endpoint, const std::string& key);
+  // A release that finds no offer counts for the next, and ends what its channel has waiting.
+  void Release(uint64_t channel, uint32_t endpoint, const std::string& key);
+  // Ends the offer under the key and all that waits for one. Later claims get the same.
   void Reject(uint32_t endpoint, const std::string& key);
   // The id is new. Unreserve must follow when the call is over.
-  void Reserve(uint64_t id, uint32_t endpoint, const std::string& key, Respond respond);
-  void Unreserve(uint64_t id, uint32_t endpoint, const std::string& key);
+  void Reserve(ClaimId id, uint32_t endpoint, const std::string& key, Respond respond);
+  void Unreserve(ClaimId id, uint32_t endpoint, const std::string& key);
   // Ends the offers whose memory was revoked.
   void Sweep();
   void EndAll(const absl::Status& reason);
@@ -76,16 +77,11 @@ class OfferTable {
     Key key;
     std::shared_ptr<OfferedBlocks> blocks;
     OnHeld on_held;
+    Turns turns;
     driver::Timer lease;
     // This is the offer's outcome once nothing holds its lease, if that has run out.
     absl::Status expiry;
-    // This says that a claim which kept the offer has landed.
-    bool served = false;
-    // The claims go by tp_rank. The first of them sets the next two fields.
-    std::map<uint32_t, ClaimId> claims;
-    uint32_t tp_size = 0;
-    uint32_t parts = 0;
-    uint32_t finished = 0;
+    std::set<ClaimId> claims;
   };
 
   struct LiveClaim {
@@ -101,14 +97,17 @@ class OfferTable {
   struct Failure {
     absl::Status outcome;
     driver::Clock::time_point time;
-    // This says that a release has come before its offer.
-    bool ends_next_offer = false;
+    // Unless this is 0, it is no failure yet: these have come before their offer.
+    uint32_t releases = 0;
   };
 
   void StartLease(uint64_t id, std::chrono::milliseconds lease);
   const Failure* FailureOf(const Key& key) const;
-  // Ends the reservations under the key, and the claims that wait for an offer.
-  void EndWaiting(const Key& key, const absl::Status& outcome);
+  // Ends the reservations under the key, and the claims that wait for an offer: of one channel, or
+  // of all.
+  void EndWaiting(const Key& key, const absl::Status& outcome,
+                  std::optional<uint64_t> channel = std::nullopt);
+  void EndIfOver(uint64_t offer);
   void Attach(ClaimId id, uint64_t offer_id);
   void EndClaim(ClaimId id, const absl::Status& failure);
   void StopWaiting(ClaimId id, const Key& key);
@@ -120,7 +119,7 @@ class OfferTable {
   std::map<ClaimId, LiveClaim> claims_;
   // These claims came before their offer.
   std::map<Key, std::set<ClaimId>> early_;
-  std::map<Key, std::map<uint64_t, Respond>> reservations_;
+  std::map<Key, std::map<ClaimId, Respond>> reservations_;
   size_t reservation_count_ = 0;
   std::map<Key, Failure> failures_;
   std::deque<std::pair<Key, driver::Clock::time_point>> failure_order_;

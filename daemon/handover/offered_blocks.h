@@ -3,7 +3,6 @@
 #ifndef NPULINK_DAEMON_HANDOVER_OFFERED_BLOCKS_H_
 #define NPULINK_DAEMON_HANDOVER_OFFERED_BLOCKS_H_
 
-#include <atomic>
 #include <memory>
 #include <vector>
 
@@ -16,18 +15,18 @@ namespace npulink::daemon {
 class OfferedBlocks {
  public:
   // `hold` has all of the table's blocks. It gives the offer's result when no transfer reads them.
-  OfferedBlocks(BlockTable table, std::shared_ptr<TransferEnd> hold)
-      : table_(std::move(table)), hold_(std::move(hold)) {}
+  OfferedBlocks(const v1::OfferTerms& terms, BlockTable table, std::shared_ptr<TransferEnd> hold);
 
-  const BlockTable& table() const { return table_; }
-  uint32_t ready_layers() const { return ready_layers_; }
+  uint32_t endpoint() const { return endpoint_; }
+  // The result is a serialized OfferState.
+  std::string State() const;
   absl::Status CheckHeld() const { return hold_->CheckHeld(); }
   // Gives the source of a pull.
   absl::StatusOr<std::shared_ptr<TransferEnd>> Grant(const std::shared_ptr<ChannelAccess>& access,
                                                      absl::Span<const uint64_t> selection);
 
-  // These are for the offer's own loop. A layer is never taken back.
-  void SetReady(uint32_t layers);
+  // The result says whether the state has changed. Nothing is ever taken back.
+  absl::StatusOr<bool> Advance(const v1::Call::Advance& advance);
   // Stops the transfers that still read, and refuses later ones.
   void End(const absl::Status& outcome);
 
@@ -37,10 +36,11 @@ class OfferedBlocks {
     std::weak_ptr<DataPath> path;
   };
 
-  const BlockTable table_;
+  const uint32_t endpoint_;
   const std::shared_ptr<TransferEnd> hold_;
-  std::atomic<uint32_t> ready_layers_ = 0;
-  base::Mutex mutex_;
+  mutable base::Mutex mutex_;
+  BlockTable table_ ABSL_GUARDED_BY(mutex_);
+  v1::OfferState state_ ABSL_GUARDED_BY(mutex_);
   std::vector<Reader> readers_ ABSL_GUARDED_BY(mutex_);
 };
 

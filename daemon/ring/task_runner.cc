@@ -167,25 +167,26 @@ absl::Status TaskRunner::ReadTerms(const ipc::Task& task,
   return absl::InvalidArgumentError("the terms of the hand-over are malformed");
 }
 
-absl::StatusOr<BlockTable> TaskRunner::ReadBlocks(const ipc::Task& task, kv::Layouts layouts,
+template <typename Terms>
+absl::StatusOr<BlockTable> TaskRunner::ReadBlocks(const ipc::Task& task, Terms& terms,
                                                   const char* whose) const {
-  ASSIGN_OR_RETURN(std::vector<uint64_t> selection, ReadWords(*parts_.ring, task.transfer.blocks));
-  return BlockTable::Create(std::move(selection), std::move(layouts),
+  ASSIGN_OR_RETURN(const std::vector<uint64_t> selection,
+                   ReadWords(*parts_.ring, task.transfer.blocks));
+  return BlockTable::Create(selection, std::move(*terms.mutable_layouts()), terms.skipped_blocks(),
                             {task.transfer.endpoint, task.newest_region, whose});
 }
 
 absl::StatusOr<bool> TaskRunner::BeginOffer(const ipc::Task& task) {
   v1::OfferTerms terms;
   RETURN_IF_ERROR(ReadTerms(task, terms));
-  RETURN_IF_ERROR(kv::CheckHandOver(terms.key(), terms.layouts()));
+  RETURN_IF_ERROR(kv::CheckOffer(terms));
   if (!calls_->offers().IsAwaited(task.transfer.endpoint, terms.key())) {
     RETURN_IF_ERROR(parts_.session->AdmitWork());
   }
-  ASSIGN_OR_RETURN(BlockTable table,
-                   ReadBlocks(task, std::move(*terms.mutable_layouts()), "offered"));
+  ASSIGN_OR_RETURN(BlockTable table, ReadBlocks(task, terms, "offered"));
   ASSIGN_OR_RETURN(Extents extents, table.ResolveAll(parts_.session->space));
   auto blocks = std::make_shared<OfferedBlocks>(
-      std::move(table), Track(task.ticket, std::move(extents), nullptr, nullptr));
+      terms, std::move(table), Track(task.ticket, std::move(extents), nullptr, nullptr));
   running_[task.ticket].offer = terms.id();
   calls_->offers().Offer(
       terms, std::move(blocks), std::chrono::milliseconds(task.timeout_ms),
@@ -199,13 +200,16 @@ absl::StatusOr<bool> TaskRunner::BeginClaim(const ipc::Task& task) {
   v1::ClaimTerms terms;
   RETURN_IF_ERROR(ReadTerms(task, terms));
   RETURN_IF_ERROR(kv::CheckClaim(terms));
-  ASSIGN_OR_RETURN(BlockTable table,
-                   ReadBlocks(task, std::move(*terms.mutable_layouts()), "local"));
+  ASSIGN_OR_RETURN(BlockTable table, ReadBlocks(task, terms, "local"));
   auto& claim = claims_[task.ticket] = std::make_shared<Claim>(
       Claim::Context{loop_, parts_.session, parts_.channels, parts_.local_path.get()},
       Claim::Request{++last_claim_, std::move(terms), std::move(table),
                      std::chrono::milliseconds(task.timeout_ms)},
-      Finisher(task.ticket));
+      // The payload takes the place of the terms.
+      [ring = parts_.ring, room = task.transfer.terms,
+       finish = Finisher(task.ticket)](const absl::StatusOr<std::string>& payload) mutable {
+        finish(payload.ok() ? WriteMessage(*ring, room, *payload) : payload.status());
+      });
   claim->Start();
   return false;
 }

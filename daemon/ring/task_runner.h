@@ -67,7 +67,8 @@ class TaskRunner : public std::enable_shared_from_this<TaskRunner> {
   absl::StatusOr<std::shared_ptr<ChannelAccess>> ChannelOf(const ipc::Task& task) const;
   absl::StatusOr<Extents> Resolve(ipc::ArenaSpan span, const Scope& scope) const;
   absl::Status ReadTerms(const ipc::Task& task, google::protobuf::MessageLite& terms) const;
-  absl::StatusOr<BlockTable> ReadBlocks(const ipc::Task& task, kv::Layouts layouts,
+  template <typename Terms>
+  absl::StatusOr<BlockTable> ReadBlocks(const ipc::Task& task, Terms& terms,
                                         const char* whose) const;
   std::shared_ptr<TransferEnd> Track(uint32_t ticket, Extents extents,
                                      std::shared_ptr<ChannelAccess> access,

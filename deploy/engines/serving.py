@@ -70,8 +70,8 @@ class Process:
             return json.loads(response.read() or "null")
 
     def complete(self, prompt: str | list[int], timeout: float = 120, **fields: Any) -> Any:
-        return self.post("/v1/completions", {"model": MODEL, "prompt": prompt, "temperature": 0,
-                                             "max_tokens": 12, **fields}, timeout)
+        return self.post("/v1/completions",
+                         {"prompt": prompt, "temperature": 0, "max_tokens": 12, **fields}, timeout)
 
     def metric(self, name: str, label: str = "") -> float:
         with _http.open(f"{self.url}/metrics", timeout=60) as response:
@@ -105,11 +105,11 @@ class Site(contextlib.ExitStack):
             self.daemons.append(daemon)
 
     def start_engine(self, node: int, *flags: object, connector: dict[str, Any] = CONNECTOR,
-                     **environment: str) -> Process:
+                     model: object = MODEL, **environment: str) -> Process:
         """It is not healthy yet."""
         port = free_port()
         return self._start(
-            ["vllm", "serve", MODEL, "--host", "127.0.0.1", "--port", port, "--dtype", "float32",
+            ["vllm", "serve", model, "--host", "127.0.0.1", "--port", port, "--dtype", "float32",
              "--enforce-eager", "--block-size", 32, "--kv-cache-memory-bytes", 256 << 20,
              "--kv-transfer-config", json.dumps(connector), *flags],
             {"NPULINK_SOCKET": self._socket(node), "VLLM_TARGET_DEVICE": "cpu",

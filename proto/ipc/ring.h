@@ -90,7 +90,7 @@ struct TransferOperands {
   // one of those further failures was on its channel.
   uint64_t reported_failures;
   // A transfer has a source and a destination, a call a request and room for its reply, and a
-  // hand-over a selection of blocks and its terms.
+  // hand-over a selection of blocks and its terms. A claim's terms are the room for its reply too.
   union {
     ArenaSpan source{};
     ArenaSpan request;

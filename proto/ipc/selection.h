@@ -23,7 +23,7 @@ enum class PartKind : uint32_t {
   kBlocks = 1,  // The list holds block indices.
   kRanges = 2,  // The list holds addresses and lengths in turn.
   // This kind is for hand-overs. `cache` counts the hand-over's caches, and the list holds a place
-  // in that cache's block table and a number of blocks.
+  // in the request's list of blocks and a number of blocks.
   kTableBlocks = 3,
 };
 

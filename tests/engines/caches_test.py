@@ -16,6 +16,10 @@ def move_between_ranks(socket):
     import npulink
     from npulink.vllm import _caches
 
+    def register(endpoint, layers, **rank):
+        return [cache for _, cache in _caches.register(endpoint, [_caches.Group(layers)],
+                                                       npulink.KvAxes("block", **rank))]
+
     def views(memory, order):
         return list(memory.permute(*map(order.index, "LBHNC")))
 
@@ -37,11 +41,11 @@ def move_between_ranks(socket):
     for make, kv_heads in [*shapes, (ascend(16, 16), HEADS), (ascend(32, 8), 1)]:
         decode = npulink.Endpoint(socket=socket)
         landed = make(kv_heads)
-        caches = _caches.register(decode, landed, kv_heads=kv_heads, tp_size=1, tp_rank=0)
+        caches = register(decode, landed, kv_heads=kv_heads)
         offers, peers, sent = [], [], []
         for rank in range(2):
             prefill, layers = npulink.Endpoint("auto", socket=socket), make(max(kv_heads // 2, 1))
-            sources = _caches.register(prefill, layers, kv_heads=kv_heads, tp_size=2, tp_rank=rank)
+            sources = register(prefill, layers, kv_heads=kv_heads, tp_size=2, tp_rank=rank)
             sent.append([part.normal_() for part in by_head(layers)])
             offers.append(prefill.offer("key", sources, [5, 1]))
             peers.append(decode.link(prefill.name))

@@ -56,4 +56,5 @@ class Saboteur:
 
     def zero_cache(self):
         for layer in getattr(self, "model_runner").kv_caches:
-            layer.zero_()
+            for part in layer if isinstance(layer, (list, tuple)) else [layer]:
+                part.zero_()

@@ -58,6 +58,14 @@ def test_an_unchanged_router_works(site, engines, expected):
     assert computed_tokens(engines[1]) - before <= len(PROMPTS)
 
 
+def test_a_request_may_have_several_samples(engines, expected):
+    prefill, decode = engines
+    fields = {"cache_salt": new_salt(), "n": 3, "temperature": 1, "top_k": 1}
+    params = prefilled(prefill, PROMPTS[10], **{**fields, "n": 1})
+    answer = decode.complete(PROMPTS[10], kv_transfer_params=params, **fields)
+    assert [choice["text"] for choice in answer["choices"]] == 3 * [expected[10]]
+
+
 @pytest.mark.parametrize("spoil, words", [
     (lambda params, prompt: params["npulink"]["format"].update({"the model": "other"}),
      "the model is"),

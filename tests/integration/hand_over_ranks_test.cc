@@ -207,8 +207,8 @@ TEST_CASE("A claim whose layout differs from the offer's is refused, naming the 
       {"head_size", [](KvLayout& layout) { layout.head_size = 12; }},
       {"element_type", [](KvLayout& layout) { layout.element_type = "float16"; }},
       {"element_bytes", [](KvLayout& layout) { layout.element_bytes = 1; }},
-      {"block_tokens", [](KvLayout& layout) { layout.block_tokens = 10; }},
-      {"heads_first", [](KvLayout& layout) { layout.heads_first = true; }}};
+      {"block_tokens", [](KvLayout& layout) { layout.block_tokens = 7; }},
+      {"packing", [](KvLayout& layout) { layout.packing = "tiles"; }}};
   Pair pair(Lane::kTcp);
   const Pool source(pair.far, SmallModel());
   uint64_t cache = 0;
@@ -253,7 +253,8 @@ Mistakes<Options> CommonMistakes() {
   return {{"key", [](Options& bad) { bad.key.clear(); }},
           {"key", [](Options& bad) { bad.key.assign(kMaxKeyBytes + 1, 'k'); }},
           {"caches", [](Options& bad) { bad.caches.clear(); }},
-          {"caches", [](Options& bad) { bad.caches.resize(17, KvCache(bad.caches[0])); }},
+          {"caches",
+           [](Options& bad) { bad.caches.resize(kMaxHandOverCaches + 1, KvCache(bad.caches[0])); }},
           {"layers", [](Options& bad) { bad.caches[0].layout.layers = 0; }},
           {"kv_heads", [](Options& bad) { bad.caches[0].layout.kv_heads = 0; }},
           {"element_type", [](Options& bad) { bad.caches[0].layout.element_type.resize(33, 'e'); }},
@@ -264,6 +265,9 @@ Mistakes<Options> CommonMistakes() {
            [](Options& bad) {
              bad.caches.push_back({2, SmallModel(2)});
            }},
+          {"pp_rank", [](Options& bad) { bad.caches[0].layout.pp_rank = 1; }},
+          {"first_layer", [](Options& bad) { bad.caches[0].layout.first_layer = 1; }},
+          {"skipped_blocks", [](Options& bad) { bad.skipped_blocks = UINT64_MAX; }},
           // These do not fit the registered cache.
           {"layers", [](Options& bad) { bad.caches[0].layout.layers = 2; }},
           {"head_size", [](Options& bad) { bad.caches[0].layout.head_size = 3; }},
@@ -277,6 +281,8 @@ TEST_CASE("Options that are wrong in themselves are refused at once, naming the 
 
   Mistakes<OfferOptions> offers = CommonMistakes<OfferOptions>();
   offers.emplace_back("lease", [](OfferOptions& bad) { bad.lease = {}; });
+  offers.emplace_back("payload",
+                      [](OfferOptions& bad) { bad.payload.resize(kMaxPayloadBytes + 1); });
   offers.emplace_back("ready", [](OfferOptions& bad) { bad.ready_layers = 4; });
   for (const auto& [field, make] : offers) {
     CAPTURE(field);
@@ -290,6 +296,7 @@ TEST_CASE("Options that are wrong in themselves are refused at once, naming the 
   claims.emplace_back("sources", [](ClaimOptions& bad) { bad.sources.clear(); });
   claims.emplace_back("sources", [](ClaimOptions& bad) { bad.sources = {kFar, kFar}; });
   claims.emplace_back("sources", [](ClaimOptions& bad) { bad.sources = {2, 3, 4}; });
+  claims.emplace_back("stages", [](ClaimOptions& bad) { bad.source_stages = 2; });
   claims.emplace_back("blocks", [](ClaimOptions& bad) { bad.blocks = {1, 0, 1}; });
   for (const auto& [field, make] : claims) {
     CAPTURE(field);

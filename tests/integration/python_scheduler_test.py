@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import npulink
-from npulink import Outcome
-from npulink.vllm._messages import Load, Step, Ticket
+from npulink import Outcome, PeerState
+from npulink.vllm._messages import Blocks, Load, Step, Ticket
 from npulink.vllm._worker import Worker
 from npulink_testing import PATIENCE, Child, Cluster, eventually
 
@@ -140,14 +140,114 @@ def test_a_kept_offer_serves_claims_until_it_is_released(pair):
     assert offer.wait() is Outcome.DONE
 
 
+@pytest.mark.parametrize("turns, outcome", [
+    ("claim claim claim", Outcome.DONE), ("release claim claim", Outcome.DONE),
+    ("claim release release", Outcome.DONE), ("release release release", Outcome.CANCELLED),
+    ("fail claim claim", Outcome.CANCELLED)])
+def test_an_offer_serves_its_claimants(pair, turns, outcome):
+    offer = pair.offer(claimants=3)
+    for turn in turns.split():
+        pair.settle()
+        assert not offer.poll(0.02)
+        if turn == "claim":
+            pair.check_claim()
+        elif turn == "release":
+            pair.decode.release("key", pair.peer)
+        else:
+            assert pair.claim(skipped_blocks=1).poll(PATIENCE)
+    assert offer.wait() is outcome
+
+
+def test_claimants_may_differ_in_their_ranks(pair):
+    offer = pair.offer(claimants=2)
+    halves = np.zeros((2, 8, 4, 1, 8), np.uint8)
+    first, second = (
+        pair.decode.register(half, dataclasses.replace(LAYOUT, tp_size=2, tp_rank=rank))
+        for rank, half in enumerate(halves))
+    pair.decode.claim("key", pair.peer, first, TO).wait()
+    pair.check_claim()
+    with pytest.raises(npulink.InvalidArgumentError, match="claimed already"):
+        pair.claim().wait()
+    pair.decode.claim("key", pair.peer, second, TO).wait()
+    assert offer.wait() is Outcome.DONE
+    assert (np.concatenate(halves, 2)[TO] == pair.sent[FROM]).all()
+
+
+def test_an_early_release_leaves_the_other_claimants_waiting(cluster, pair):
+    claim = pair.claim()
+    pair.settle()
+    with npulink.Endpoint(socket=cluster[1].socket) as other:
+        other.release("key", other.link(pair.prefill.name))[0].wait()
+    assert pair.offer(claimants=2).wait() is Outcome.DONE
+    claim.wait()
+
+
+def test_blocks_land_as_the_offer_grows(pair):
+    claim = pair.claim()
+    offer = pair.prefill.offer("key", pair.source, FROM[:1], growing=True)
+    assert eventually(lambda: (pair.got[TO[0]] == pair.sent[FROM[0]]).all())
+    offer.extend(FROM[1:], ready_layers=0)
+    assert not claim.poll(SHORT) and not pair.got[TO[1:]].any()
+    offer.set_ready(1)
+    assert eventually(lambda: (pair.got[TO] == pair.sent[FROM]).all())
+    assert not claim.poll(0.05) and claim.payload == b""
+    offer.finish(bytes(range(256)) * 4)
+    claim.wait()
+    assert claim.payload == bytes(range(256)) * 4 and offer.wait() is Outcome.DONE
+    with pytest.raises(npulink.InvalidArgumentError, match="finished"):
+        offer.extend([0])
+
+
+@pytest.mark.parametrize("more", [[], [3, 4, 5]])
+def test_an_offer_that_grows_to_another_length_fails_its_claim(pair, more):
+    claim = pair.claim()
+    offer = pair.prefill.offer("key", pair.source, FROM[:1], growing=True)
+    with pytest.raises(npulink.InvalidArgumentError, match="block 8"):
+        offer.extend([8])
+    offer.extend(more)
+    offer.finish()
+    with pytest.raises(npulink.InvalidArgumentError, match="blocks lists 3"):
+        claim.wait()
+
+
+@pytest.mark.parametrize("growing", [False, True])
+def test_a_claim_takes_a_range(pair, growing):
+    offer = pair.offer(growing=growing)
+    pair.decode.claim("key", pair.peer, pair.cache, [6], skipped_blocks=1, partial=True).wait()
+    assert (pair.got[6] == pair.sent[FROM[1]]).all() and not np.delete(pair.got, 6, 0).any()
+    assert offer.wait() is Outcome.DONE
+
+
+def test_a_block_behind_the_window_cannot_be_claimed(pair):
+    pair.prefill.offer("key", pair.source, FROM[1:], skipped_blocks=1)
+    with pytest.raises(npulink.InvalidArgumentError, match="skipped_blocks is 0 here, but 1"):
+        pair.claim().wait()
+
+
+def test_a_peer_has_its_state():
+    with (Cluster() as own, npulink.Endpoint("auto", socket=own[0].socket) as prefill,
+          npulink.Endpoint(socket=own[1].socket) as decode):
+        peer = decode.link(prefill.name)
+        assert peer.state is PeerState.READY
+        own[0].kill()
+        assert eventually(lambda: peer.state is PeerState.SUSPENDED)
+        own[0].restart()
+        assert eventually(lambda: peer.state is PeerState.READY)
+        prefill.close()
+        assert eventually(lambda: peer.state is PeerState.FAULTED)
+        peer.unlink(force=True)
+        assert peer.state is PeerState.CLOSED
+
+
 def test_the_connector_leaves_no_reservation_behind(cluster, pair):
     # Decode's second rank claims only from prefill's second, and the first has no offer left.
     half = dataclasses.replace(LAYOUT, kv_heads=4, tp_size=2, tp_rank=1)
     with npulink.Endpoint("auto", socket=cluster[0].socket) as second:
         second.offer("key", second.register(pair.sent, half), FROM)
-        worker = Worker(pair.decode, [pair.decode.register(pair.got, half)], 8, PATIENCE)
+        worker = Worker(pair.decode, [(0, pair.decode.register(pair.got, half))], 8, PATIENCE)
         ranks = [(each.name, each.cluster_id) for each in (pair.prefill, second)]
-        worker.start(Step({"request": Ticket("key", ranks, {})}, {"request": Load(TO, 0)}))
+        worker.start(Step({"request": Ticket("key", [ranks], {})},
+                          {"request": Load([Blocks(TO, 0)])}))
         assert eventually(lambda: worker.take_results().loaded)
         assert (pair.got[TO] == pair.sent[FROM]).all()
         assert pair.offer(lease=0.01).poll(PATIENCE)

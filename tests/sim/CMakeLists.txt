@@ -34,7 +34,7 @@ endfunction()
 if(NOT NPULINK_SANITIZE)
   npulink_plant(last_chunk_ends_it daemon/transfer/engine_chunks.cc "succeeded with wrong bytes")
   npulink_plant(late_answer_stays daemon/channel/channel_table.cc "has no other half|stays suspended")
-  npulink_plant(one_rank_for_all daemon/handover/offer_table.cc "before all of its claims")
+  npulink_plant(one_rank_for_all daemon/handover/turns.cc "before all of its claims")
   npulink_plant(claim_ends_with_its_call daemon/handover/claim.cc "written after its fence")
   npulink_plant(newcomer_takes_the_id daemon/channel/arbiter.cc "was displaced")
   npulink_plant(handle_outlives_the_process daemon/channel/channel_table.cc

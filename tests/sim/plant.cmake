@@ -9,11 +9,11 @@ elseif(BUG STREQUAL "late_answer_stays")
   set(wrong "caller != nullptr && caller->state == ChannelState::kFaulted")
 elseif(BUG STREQUAL "one_rank_for_all")
   # Takes the first rank's word for that of all.
-  set(right "++offer.finished == offer.parts")
-  set(wrong "++offer.finished > 0")
+  set(right "ranks.size() < key.second")
+  set(wrong "ranks.empty()")
 elseif(BUG STREQUAL "claim_ends_with_its_call")
   # Reports a failed claim without stopping its pulls.
-  set(right "if (part.asked_layers != part.landed_layers) part.path->Finish(part.pull, stop);")
+  set(right "if (part.pulling) part.path->Finish(part.pull, stop);")
   set(wrong "running_pulls_ = 0;")
 elseif(BUG STREQUAL "newcomer_takes_the_id")
   # Lets any endpoint replace a ready link that has its cluster id.

@@ -14,6 +14,12 @@
 namespace npulink::internal {
 namespace {
 
+static_assert(kMaxKeyBytes == kv::kMaxKeyBytes && kMaxPayloadBytes == kv::kMaxPayloadBytes &&
+              kMaxHandOverCaches == kv::kMaxCaches);
+
+// So many fit one call.
+constexpr size_t kMaxAddedBlocks = 10'000;
+
 template <typename... Parts>
 absl::Status BadOption(const Parts&... parts) {
   return absl::InvalidArgumentError(absl::StrCat(parts...));
@@ -33,6 +39,10 @@ absl::StatusOr<v1::KvLayout> ToMessage(const npulink_kv_layout* given) {
   message.set_heads_first((layout.flags & NPULINK_LAYOUT_HEADS_FIRST) != 0);
   message.set_tp_size(layout.tp_size);
   message.set_tp_rank(layout.tp_rank);
+  message.set_pp_size(layout.pp_size);
+  message.set_pp_rank(layout.pp_rank);
+  message.set_first_layer(layout.first_layer);
+  message.set_packing(std::string(View(layout.packing)));
   return message;
 }
 
@@ -53,40 +63,56 @@ absl::Status CheckFit(const v1::KvLayout& layout, const RegionTable::CacheShape&
   return absl::OkStatus();
 }
 
-// Fills in the key and the layouts of the terms, and gives the selection that goes with them.
+absl::Status CheckRange(absl::Span<const uint64_t> blocks, uint64_t cache_blocks) {
+  for (const uint64_t block : blocks) {
+    if (block < cache_blocks) continue;
+    return absl::OutOfRangeError(
+        absl::StrCat("blocks names block ", block, ", but the cache has ", cache_blocks));
+  }
+  return absl::OkStatus();
+}
+
+// Fills in the key and the caches of the terms, and gives their selection, as yet unchecked.
 template <typename Options, typename Terms>
-absl::StatusOr<std::vector<Blocks>> DescribeCaches(const Options& options,
-                                                   const npulink_endpoint& endpoint, Terms& terms) {
+absl::StatusOr<std::vector<Blocks>> DescribeCaches(const Options& options, Terms& terms) {
   terms.set_key(std::string(View(options.key)));
-  ASSIGN_OR_RETURN(const auto blocks, ArrayAt(options.blocks, options.block_count));
-  std::vector<uint64_t> ids;
+  std::vector<Blocks> selection;
   RETURN_IF_ERROR(ReadEach(options.caches, options.cache_count, [&](const npulink_kv_cache& cache) {
-    ids.push_back(cache.id);
+    selection.push_back({.cache = cache.id, .all_tensors = true, .whole_blocks = true});
+    terms.add_skipped_blocks(cache.skipped_blocks);
+    ASSIGN_OR_RETURN(selection.back().indices, ArrayAt(cache.blocks.indices, cache.blocks.count));
     return Give(ToMessage(cache.layout), terms.add_layouts());
   }));
-  RETURN_IF_ERROR(kv::CheckHandOver(terms.key(), terms.layouts()));
-
-  std::vector<Blocks> selection;
-  for (const uint64_t id : ids) {
-    if (std::ranges::count(ids, id) > 1) {
-      return BadOption("caches lists cache ", id, " twice");
-    }
-    const auto shape = endpoint.impl->regions().ShapeOf(endpoint.id, id);
-    if (!shape) return absl::NotFoundError(absl::StrCat("cache ", id, " is not registered"));
-    RETURN_IF_ERROR(CheckFit(terms.layouts(static_cast<int>(selection.size())), *shape));
-    for (const uint64_t block : blocks) {
-      if (block < shape->blocks) continue;
-      return absl::OutOfRangeError(
-          absl::StrCat("blocks names block ", block, ", but the cache has ", shape->blocks));
-    }
-    selection.push_back({.cache = id,
-                         .tensor_count = static_cast<uint32_t>(shape->tensors),
-                         .indices = blocks,
-                         .length = shape->block_bytes,
-                         .all_tensors = true,
-                         .whole_blocks = true});
-  }
   return selection;
+}
+
+// Completes the selection from the registered caches, and gives the number of blocks in each.
+absl::StatusOr<std::vector<uint64_t>> FitCaches(const npulink_endpoint& endpoint,
+                                                const kv::Layouts& layouts,
+                                                std::vector<Blocks>& selection) {
+  std::vector<uint64_t> sizes;
+  for (Blocks& part : selection) {
+    if (std::ranges::count(selection, part.cache, &Blocks::cache) > 1) {
+      return BadOption("caches lists cache ", part.cache, " twice");
+    }
+    const auto shape = endpoint.impl->regions().ShapeOf(endpoint.id, part.cache);
+    if (!shape)
+      return absl::NotFoundError(absl::StrCat("cache ", part.cache, " is not registered"));
+    RETURN_IF_ERROR(CheckFit(layouts[static_cast<int>(sizes.size())], *shape));
+    RETURN_IF_ERROR(CheckRange(part.indices, shape->blocks));
+    part.tensor_count = static_cast<uint32_t>(shape->tensors);
+    part.length = shape->block_bytes;
+    sizes.push_back(shape->blocks);
+  }
+  return sizes;
+}
+
+absl::Status CheckDistinct(absl::Span<const uint64_t> blocks) {
+  std::vector<uint64_t> sorted(blocks.begin(), blocks.end());
+  std::ranges::sort(sorted);
+  const auto twice = std::ranges::adjacent_find(sorted);
+  return twice == sorted.end() ? absl::OkStatus()
+                               : BadOption("blocks lists block ", *twice, " twice");
 }
 
 // Fills in the rest of a claim's terms.
@@ -101,15 +127,11 @@ absl::Status DescribeClaim(const npulink_claim_options& options, v1::ClaimTerms&
     source.set_cluster_id(sources[rank]);
     if (!links.empty()) source.set_link(links[rank]);
   }
-  terms.set_skipped_blocks(options.skipped_blocks);
+  terms.set_source_stages(options.source_stages);
+  terms.set_partial((options.flags & NPULINK_CLAIM_PARTIAL) != 0);
   terms.set_keep((options.flags & NPULINK_CLAIM_KEEP_OFFER) != 0);
   terms.set_checksum((options.flags & NPULINK_CLAIM_CHECKSUM) != 0);
-  RETURN_IF_ERROR(kv::CheckClaim(terms));
-  std::vector<uint64_t> sorted(options.blocks, options.blocks + options.block_count);
-  std::ranges::sort(sorted);
-  const auto twice = std::ranges::adjacent_find(sorted);
-  return twice == sorted.end() ? absl::OkStatus()
-                               : BadOption("blocks lists block ", *twice, " twice");
+  return kv::CheckClaim(terms);
 }
 
 absl::StatusOr<Deadline> DeadlineFor(const char* name, std::chrono::milliseconds time) {
@@ -147,16 +169,18 @@ npulink_error* StartKeyCall(const npulink_endpoint* endpoint, npulink_target sou
 class OfferState final : public OperationState {
  public:
   OfferState(const std::shared_ptr<SessionImpl>& owner, uint32_t endpoint,
-             const v1::OfferTerms& terms)
+             const v1::OfferTerms& terms, std::vector<uint64_t> cache_blocks)
       : OperationState(owner),
         live_keys_(owner->offered_keys()),
         key_(endpoint, terms.key()),
-        layers_(terms.layouts(0).layers()) {}
+        layers_(std::ranges::max_element(terms.layouts(), {}, &v1::KvLayout::layers)->layers()),
+        cache_blocks_(std::move(cache_blocks)),
+        growing_(terms.growing()) {}
 
   uint64_t id() const { return id_; }
 
   absl::Status CheckReady(uint32_t layers) const {
-    if (layers <= layers_) return absl::OkStatus();
+    if (layers <= layers_ || layers == NPULINK_ALL_LAYERS) return absl::OkStatus();
     return BadOption("the offer has ", layers_, " layers, so ", layers, " cannot be ready");
   }
 
@@ -170,24 +194,73 @@ class OfferState final : public OperationState {
     return begun;
   }
 
-  // A lease of 0 stays as it is.
-  absl::Status Advance(uint32_t layers, milliseconds lease) {
+  absl::Status SetReady(uint32_t layers) {
     RETURN_IF_ERROR(CheckReady(layers));
-    const std::shared_ptr<SessionImpl> held = session();
-    if (held == nullptr || Await(Deadline())) return absl::OkStatus();
-    v1::Call call;
-    call.mutable_advance()->set_offer(id_);
-    call.mutable_advance()->set_layers(layers);
-    call.mutable_advance()->set_lease_ms(static_cast<uint32_t>(lease.count()));
-    if (const absl::Status posted = PostOwnCall(ring_, key_.first, call); !posted.ok()) {
-      return Await(Deadline()) ? absl::OkStatus() : posted;
+    v1::Call::Advance advance;
+    advance.set_layers(layers);
+    return Post(std::move(advance));
+  }
+
+  absl::Status Renew(milliseconds lease) {
+    v1::Call::Advance advance;
+    advance.set_lease_ms(static_cast<uint32_t>(lease.count()));
+    RETURN_IF_ERROR(Post(std::move(advance)));
+    if (const std::shared_ptr<SessionImpl> held = session()) {
+      const base::Lock lock(ring_);
+      Extend(Clock::now() + lease);
     }
-    const base::Lock lock(ring_);
-    if (lease.count() != 0) Extend(Clock::now() + lease);
+    return absl::OkStatus();
+  }
+
+  absl::Status Grow(absl::Span<const npulink_block_list> lists, uint32_t layers) {
+    RETURN_IF_ERROR(CheckGrowing());
+    RETURN_IF_ERROR(CheckReady(layers));
+    if (lists.size() != 1 && lists.size() != cache_blocks_.size()) {
+      return BadOption("give one list of blocks, or one for each of the ", cache_blocks_.size(),
+                       " caches");
+    }
+    v1::Call::Advance advance;
+    advance.set_layers(layers);
+    size_t added = 0;
+    for (size_t cache = 0; cache < cache_blocks_.size(); ++cache) {
+      const npulink_block_list& list = lists[cache % lists.size()];
+      ASSIGN_OR_RETURN(const auto blocks, ArrayAt(list.indices, list.count));
+      if ((added += blocks.size()) > kMaxAddedBlocks) {
+        return BadOption("one call may add ", kMaxAddedBlocks, " blocks over all caches; split it");
+      }
+      RETURN_IF_ERROR(CheckRange(blocks, cache_blocks_[cache]));
+      advance.add_more()->mutable_indices()->Add(blocks.begin(), blocks.end());
+    }
+    return Post(std::move(advance));
+  }
+
+  absl::Status Finish(absl::string_view payload) {
+    RETURN_IF_ERROR(CheckGrowing());
+    RETURN_IF_ERROR(kv::CheckPayload(payload));
+    v1::Call::Advance advance;
+    advance.set_payload(std::string(payload));
+    RETURN_IF_ERROR(Post(std::move(advance)));
+    growing_ = false;
     return absl::OkStatus();
   }
 
  private:
+  absl::Status CheckGrowing() const {
+    return growing_ ? absl::OkStatus()
+                    : BadOption("the offer was not started as growing, or is finished");
+  }
+
+  // It is no error if the offer has ended.
+  absl::Status Post(v1::Call::Advance advance) {
+    const std::shared_ptr<SessionImpl> held = session();
+    if (held == nullptr || Await(Deadline())) return absl::OkStatus();
+    advance.set_offer(id_);
+    v1::Call call;
+    *call.mutable_advance() = std::move(advance);
+    const absl::Status posted = PostOwnCall(ring_, key_.first, call);
+    return posted.ok() || Await(Deadline()) ? absl::OkStatus() : posted;
+  }
+
   void OnEnd(absl::Status result, const ipc::Task* task) override {
     live_keys_.erase(key_);
     OperationState::OnEnd(std::move(result), task);
@@ -198,7 +271,17 @@ class OfferState final : public OperationState {
   SessionImpl::OfferedKeys& live_keys_;
   const std::pair<uint32_t, std::string> key_;
   const uint32_t layers_;
+  const std::vector<uint64_t> cache_blocks_;
+  std::atomic<bool> growing_;
 };
+
+template <typename Body>
+npulink_error* ServeOffer(npulink_operation* offer, Body body) {
+  return Serve({offer}, [&] {
+    auto* const state = dynamic_cast<OfferState*>(offer->state.get());
+    return state != nullptr ? body(*state) : BadOption("the operation is no offer");
+  });
+}
 
 }  // namespace
 
@@ -219,17 +302,22 @@ npulink_error* npulink_endpoint_start_offer(npulink_endpoint* endpoint,
     RETURN_IF_ERROR(endpoint->CheckOpen());
     RETURN_IF_ERROR(endpoint->impl->resources().TakeLostName(endpoint->id));
     ASSIGN_OR_RETURN(const auto given, Read(options));
-    RETURN_IF_ERROR(CheckFlags(given.flags, NPULINK_OFFER_LAYER_BY_LAYER));
+    RETURN_IF_ERROR(CheckFlags(given.flags, NPULINK_OFFER_LAYER_BY_LAYER | NPULINK_OFFER_GROWING));
     v1::OfferTerms terms;
-    ASSIGN_OR_RETURN(const std::vector<Blocks> blocks, DescribeCaches(given, *endpoint, terms));
+    ASSIGN_OR_RETURN(std::vector<Blocks> blocks, DescribeCaches(given, terms));
+    terms.set_claimants(given.claimants);
+    terms.set_growing((given.flags & NPULINK_OFFER_GROWING) != 0);
+    terms.set_payload(std::string(View(given.payload)));
+    RETURN_IF_ERROR(kv::CheckOffer(terms));
+    ASSIGN_OR_RETURN(std::vector<uint64_t> sizes, FitCaches(*endpoint, terms.layouts(), blocks));
     ASSIGN_OR_RETURN(const Deadline deadline, DeadlineFor("lease", milliseconds(given.lease_ms)));
 
-    const auto state = std::make_shared<OfferState>(endpoint->impl, endpoint->id, terms);
+    const auto state =
+        std::make_shared<OfferState>(endpoint->impl, endpoint->id, terms, std::move(sizes));
     auto started = std::make_unique<npulink_operation>(npulink_operation{state});
     terms.set_id(state->id());
-    terms.set_ready_layers((given.flags & NPULINK_OFFER_LAYER_BY_LAYER) != 0
-                               ? given.ready_layers
-                               : terms.layouts(0).layers());
+    terms.set_ready_layers((given.flags & NPULINK_OFFER_LAYER_BY_LAYER) != 0 ? given.ready_layers
+                                                                             : NPULINK_ALL_LAYERS);
     RETURN_IF_ERROR(state->CheckReady(terms.ready_layers()));
     const std::string message = terms.SerializeAsString();
     RETURN_IF_ERROR(state->Open({.kind = ipc::TaskKind::kOffer,
@@ -248,37 +336,48 @@ npulink_error* npulink_endpoint_start_claim(npulink_endpoint* endpoint,
   return Serve({endpoint, claim}, [&] {
     RETURN_IF_ERROR(endpoint->CheckOpen());
     ASSIGN_OR_RETURN(const auto given, Read(options));
-    RETURN_IF_ERROR(CheckFlags(given.flags, NPULINK_CLAIM_CHECKSUM | NPULINK_CLAIM_KEEP_OFFER));
+    RETURN_IF_ERROR(CheckFlags(
+        given.flags, NPULINK_CLAIM_CHECKSUM | NPULINK_CLAIM_KEEP_OFFER | NPULINK_CLAIM_PARTIAL));
     v1::ClaimTerms terms;
-    ASSIGN_OR_RETURN(const std::vector<Blocks> blocks, DescribeCaches(given, *endpoint, terms));
+    ASSIGN_OR_RETURN(std::vector<Blocks> blocks, DescribeCaches(given, terms));
     RETURN_IF_ERROR(DescribeClaim(given, terms));
+    RETURN_IF_ERROR(FitCaches(*endpoint, terms.layouts(), blocks).status());
+    for (const Blocks& part : blocks) RETURN_IF_ERROR(CheckDistinct(part.indices));
     ASSIGN_OR_RETURN(const Deadline deadline,
                      DeadlineFor("timeout", milliseconds(given.timeout_ms)));
 
     const std::string message = terms.SerializeAsString();
     // The first source stands for them all where the queue is shared out.
-    return StartOperation(*endpoint,
-                          {ipc::TaskKind::kClaim, endpoint->id, given.sources[0],
-                           Selection(absl::MakeConstSpan(blocks)), absl::string_view(message)},
-                          deadline, Deadline(), claim);
+    return StartOperation(
+        *endpoint,
+        {ipc::TaskKind::kClaim, endpoint->id, given.sources[0],
+         Selection(absl::MakeConstSpan(blocks)), RoomForReply{kv::kMaxPayloadBytes, message}},
+        deadline, Deadline(), claim);
   });
 }
 
 npulink_error* npulink_offer_set_ready(npulink_operation* offer, uint32_t layers) {
-  return Serve({offer}, [&] {
-    auto* const state = dynamic_cast<OfferState*>(offer->state.get());
-    return state != nullptr ? state->Advance(layers, {}) : BadOption("the operation is no offer");
-  });
+  return ServeOffer(offer, [&](OfferState& state) { return state.SetReady(layers); });
 }
 
 npulink_error* npulink_offer_renew(npulink_operation* offer, int64_t lease_ms) {
-  return Serve({offer}, [&] {
-    auto* const state = dynamic_cast<OfferState*>(offer->state.get());
-    if (state == nullptr) return BadOption("the operation is no offer");
+  return ServeOffer(offer, [&](OfferState& state) {
     if (lease_ms <= 0) return BadOption("lease must be positive");
     ASSIGN_OR_RETURN(const milliseconds lease, CheckTimeout(milliseconds(lease_ms)));
-    return state->Advance(0, lease);
+    return state.Renew(lease);
   });
+}
+
+npulink_error* npulink_offer_extend(npulink_operation* offer, const npulink_block_list* lists,
+                                    size_t count, uint32_t ready_layers) {
+  return ServeOffer(offer, [&](OfferState& state) {
+    ASSIGN_OR_RETURN(const auto given, ArrayAt(lists, count));
+    return state.Grow(given, ready_layers);
+  });
+}
+
+npulink_error* npulink_offer_finish(npulink_operation* offer, npulink_text payload) {
+  return ServeOffer(offer, [&](OfferState& state) { return state.Finish(View(payload)); });
 }
 
 npulink_error* npulink_endpoint_start_reserve(npulink_endpoint* endpoint, npulink_target source,

@@ -43,6 +43,10 @@ void npulink_operation_on_end(npulink_operation* operation, npulink_handler hand
   if (refusal != nullptr) handler(data, refusal.get());
 }
 
+npulink_text npulink_operation_payload(npulink_operation* operation) {
+  return detail::Text(operation == nullptr || InForkedChild() ? "" : operation->state->payload());
+}
+
 void npulink_operation_release(npulink_operation* operation) { delete operation; }
 
 }  // extern "C"

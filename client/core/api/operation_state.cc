@@ -51,11 +51,17 @@ void OperationState::AddHandler(Handler handler) {
   const base::Lock read_completions(ring_);
 }
 
-void OperationState::OnEnd(absl::Status result, const ipc::Task* /*task*/) {
+absl::string_view OperationState::payload() {
+  const base::Lock lock(mutex_);
+  return payload_;
+}
+
+void OperationState::OnEnd(absl::Status result, const ipc::Task* task) {
   const std::shared_ptr<OperationState> self = shared_from_this();
   thread_.Forget(*this);
   const base::Lock lock(mutex_);
   result_ = result;
+  if (result.ok() && task->kind == ipc::TaskKind::kClaim) payload_ = ring_.ReplyTo(*task);
   ended_.notify_all();
   if (wants_notice_) --ring_.shared().notices_wanted;
   if (handlers_.empty()) return;

@@ -27,6 +27,8 @@ class OperationState : public TimedTask, public std::enable_shared_from_this<Ope
   std::optional<absl::Status> Await(Deadline deadline);
   void RequestCancel();
   void AddHandler(Handler handler);
+  // It is empty until the operation has ended, and does not change after that.
+  absl::string_view payload();
 
   std::shared_ptr<SessionImpl> session() const { return session_.lock(); }
 
@@ -41,6 +43,7 @@ class OperationState : public TimedTask, public std::enable_shared_from_this<Ope
   base::Mutex mutex_;
   std::condition_variable_any ended_;
   std::optional<absl::Status> result_ ABSL_GUARDED_BY(mutex_);
+  std::string payload_ ABSL_GUARDED_BY(mutex_);
   std::vector<Handler> handlers_ ABSL_GUARDED_BY(mutex_);
   bool wants_notice_ ABSL_GUARDED_BY(mutex_) = false;
 };

@@ -57,6 +57,11 @@ void EncodeSelection(const Selection& selection, uint64_t* out) {
   }
 }
 
+absl::string_view MessageIn(const Operand& operand) {
+  const auto* const room = std::get_if<RoomForReply>(&operand);
+  return room == nullptr ? std::get<absl::string_view>(operand) : room->request;
+}
+
 uint32_t MessageWords(size_t bytes) {
   return static_cast<uint32_t>(1 + (bytes + sizeof(uint64_t) - 1) / sizeof(uint64_t));
 }
@@ -65,17 +70,17 @@ uint32_t MessageWords(size_t bytes) {
 
 absl::StatusOr<uint32_t> EncodedWords(const Operand& operand) {
   if (const auto* selection = std::get_if<Selection>(&operand)) return SelectionWords(*selection);
-  if (const auto* room = std::get_if<RoomForReply>(&operand)) return MessageWords(room->bytes);
-  const size_t bytes = std::get<absl::string_view>(operand).size();
+  const auto* const room = std::get_if<RoomForReply>(&operand);
+  const size_t bytes =
+      std::max<size_t>(MessageIn(operand).size(), room == nullptr ? 0 : room->bytes);
   if (bytes <= ipc::kMaxCallBytes) return MessageWords(bytes);
   return absl::InvalidArgumentError(absl::StrCat("a text of ", bytes, " bytes is too long"));
 }
 
 void Encode(const Operand& operand, uint64_t* out) {
-  if (const auto* selection = std::get_if<Selection>(&operand)) EncodeSelection(*selection, out);
-  if (const auto* message = std::get_if<absl::string_view>(&operand)) {
-    *out = message->copy(reinterpret_cast<char*>(out + 1), message->size());
-  }
+  if (const auto* selection = std::get_if<Selection>(&operand))
+    return EncodeSelection(*selection, out);
+  *out = MessageIn(operand).copy(reinterpret_cast<char*>(out + 1), absl::string_view::npos);
 }
 
 std::string DecodeReply(absl::Span<const uint64_t> room) {

@@ -15,6 +15,8 @@ namespace npulink::internal {
 
 struct RoomForReply {
   uint32_t bytes = 0;
+  // The room holds this at first.
+  absl::string_view request;
 };
 
 // The string is a serialized message.

@@ -168,7 +168,7 @@ class Endpoint {
   // offer's lease cannot run out; it ends with the offer's outcome, unless it is cancelled first.
   absl::StatusOr<Operation> StartReserve(Target source, const std::string& key,
                                          std::chrono::milliseconds timeout);
-  // Ends the source's offer, since this end will not claim it, or not again.
+  // Gives up one claimant's turn at the source's offer, which ends with the last.
   absl::StatusOr<Operation> StartRelease(Target source, const std::string& key,
                                          std::chrono::milliseconds timeout);
   // Says that this end will not offer, so that claims fail at once. It does not wait.
@@ -360,22 +360,23 @@ inline absl::StatusOr<Operation> Endpoint::StartPush(Target target, const Select
 }
 
 inline absl::StatusOr<Offer> Endpoint::StartOffer(const OfferOptions& options) {
-  const detail::KvCaches caches(options.caches);
+  const detail::KvCaches caches(options);
   const npulink_offer_options given{
       sizeof(given),
       detail::Text(options.key),
       caches.list.data(),
       caches.list.size(),
-      options.blocks.data(),
-      options.blocks.size(),
       options.lease.count(),
+      detail::Text(options.payload),
+      options.claimants,
       options.ready_layers.value_or(0),
-      detail::Flag(options.ready_layers.has_value(), NPULINK_OFFER_LAYER_BY_LAYER)};
+      detail::Flag(options.ready_layers.has_value(), NPULINK_OFFER_LAYER_BY_LAYER) |
+          detail::Flag(options.growing, NPULINK_OFFER_GROWING)};
   return detail::Get<Offer, npulink_operation*>(npulink_endpoint_start_offer, handle_, &given);
 }
 
 inline absl::StatusOr<Operation> Endpoint::StartClaim(const ClaimOptions& options) {
-  const detail::KvCaches caches(options.caches);
+  const detail::KvCaches caches(options);
   const npulink_claim_options given{sizeof(given),
                                     detail::Text(options.key),
                                     options.sources.data(),
@@ -384,11 +385,10 @@ inline absl::StatusOr<Operation> Endpoint::StartClaim(const ClaimOptions& option
                                     options.links.size(),
                                     caches.list.data(),
                                     caches.list.size(),
-                                    options.blocks.data(),
-                                    options.blocks.size(),
-                                    options.skipped_blocks,
                                     options.timeout.count(),
-                                    detail::Flag(options.checksum, NPULINK_CLAIM_CHECKSUM) |
+                                    options.source_stages,
+                                    detail::Flag(options.partial, NPULINK_CLAIM_PARTIAL) |
+                                        detail::Flag(options.checksum, NPULINK_CLAIM_CHECKSUM) |
                                         detail::Flag(options.keep_offer, NPULINK_CLAIM_KEEP_OFFER)};
   return detail::Get<Operation, npulink_operation*>(npulink_endpoint_start_claim, handle_, &given);
 }

@@ -28,7 +28,8 @@
 namespace npulink {
 
 inline constexpr size_t kMaxKeyBytes = 512;
-inline constexpr size_t kMaxHandOverCaches = 16;
+inline constexpr size_t kMaxPayloadBytes = 1024;
+inline constexpr size_t kMaxHandOverCaches = 128;
 
 // This is what a registered cache holds. Its tensors go layer by layer.
 struct KvLayout {
@@ -49,12 +50,22 @@ struct KvLayout {
   bool heads_first = false;
   uint32_t tp_size = 1;
   uint32_t tp_rank = 0;
+  // A pipeline stage has `layers` of the cache's layers, and the stages before it `first_layer`.
+  uint32_t pp_size = 1;
+  uint32_t pp_rank = 0;
+  uint32_t first_layer = 0;
+  // Unless it is empty, this names a format in up to 128 bytes whose tokens cannot be taken apart:
+  // within each head if `heads_first` is set, and else within the whole block.
+  std::string packing = {};  // NOLINT(readability-redundant-member-init)
 };
 
-// The caches of one hand-over share a block list, and agree in layers, tp_size and tp_rank.
+// The caches of one hand-over are those of one rank. Both ends list them in the same order.
 struct KvCache {
   uint64_t id = 0;
   KvLayout layout;
+  // A cache group with a block list of its own has these in place of the options' fields.
+  std::optional<std::vector<uint64_t>> blocks = std::nullopt;
+  std::optional<uint64_t> skipped_blocks = std::nullopt;
 };
 
 struct OfferOptions {
@@ -64,19 +75,27 @@ struct OfferOptions {
   std::vector<uint64_t> blocks;
   // The lease runs from now until all claims must have landed.
   std::chrono::milliseconds lease{};
-  // This says how many layers, from the first, may be read already. Unless it is given, all.
+  // This says how many layers of each cache may be read already. Unless it is given, all.
   std::optional<uint32_t> ready_layers;
+  // So many of the request's first blocks are not offered, as behind a sliding window.
+  uint64_t skipped_blocks = 0;
+  // So many decodes claim it, each with all of its ranks.
+  uint32_t claimants = 1;
+  // With this, Extend may add blocks until Finish is called.
+  bool growing = false;
+  // Claims get these bytes with the blocks.
+  std::string payload = {};  // NOLINT(readability-redundant-member-init)
 };
 
 struct ClaimOptions {
   std::string key;
-  // The cluster ids of all the ranks that offer, in the order of their tp_rank. Only those whose
-  // share of the heads meets this rank's are asked, and need a link.
+  // The cluster ids of all the ranks that offer, stage by stage and in the order of their tp_rank.
+  // Only those whose share of the heads meets this rank's are asked, and need a link.
   std::vector<uint64_t> sources;
   std::vector<KvCache> caches;
   // This says where the offered blocks go, in their order. None may repeat.
   std::vector<uint64_t> blocks;
-  // Offered blocks at the front that this end has already. With `blocks`, they make up the offer.
+  // So many of the request's first blocks are not wanted. `blocks` takes the rest of the offer.
   uint64_t skipped_blocks = 0;
   std::chrono::milliseconds timeout{};
   bool checksum = false;
@@ -85,6 +104,10 @@ struct ClaimOptions {
   // With this, the offer goes on however the claim ends, so that it can be claimed again. A release
   // or its lease then ends it.
   bool keep_offer = false;
+  // With this, `blocks` may end before the offer does.
+  bool partial = false;
+  // This is the pp_size of the sources.
+  uint32_t source_stages = 1;
 };
 
 // It is done when every decode rank that it serves has its bytes. Whatever its outcome, the
@@ -102,8 +125,26 @@ class Offer : public Operation {
     return detail::Take(npulink_offer_renew(handle(), lease.count()));
   }
 
+  // Adds blocks to a growing offer: one list for all of its caches, or one for each. The blocks
+  // before them are then ready in all layers, and SetReady speaks of these.
+  absl::Status Extend(const std::vector<std::vector<uint64_t>>& blocks,
+                      std::optional<uint32_t> ready_layers = std::nullopt) const {
+    std::vector<npulink_block_list> lists;
+    lists.reserve(blocks.size());
+    for (const std::vector<uint64_t>& list : blocks) lists.push_back({list.data(), list.size()});
+    return detail::Take(npulink_offer_extend(handle(), lists.data(), lists.size(),
+                                             ready_layers.value_or(NPULINK_ALL_LAYERS)));
+  }
+
+  // Says that a growing offer has all of its blocks.
+  absl::Status Finish(absl::string_view payload = "") const {
+    return detail::Take(npulink_offer_finish(handle(), detail::Text(payload)));
+  }
+
   // Takes the handle over.
   explicit Offer(npulink_operation* handle) : Operation(handle) {}
+  // The calls above refuse an operation that is no offer.
+  explicit Offer(Operation operation) : Operation(std::move(operation)) {}
 };
 
 namespace detail {
@@ -119,16 +160,25 @@ inline npulink_kv_layout ToC(const KvLayout& layout) {
           layout.block_tokens,
           layout.tp_size,
           layout.tp_rank,
-          Flag(layout.heads_first, NPULINK_LAYOUT_HEADS_FIRST)};
+          layout.pp_size,
+          layout.pp_rank,
+          layout.first_layer,
+          Flag(layout.heads_first, NPULINK_LAYOUT_HEADS_FIRST),
+          Text(layout.packing)};
 }
 
-// It borrows from the caches that it was made of.
+// It borrows from the options that it was made of.
 struct KvCaches {
-  explicit KvCaches(const std::vector<KvCache>& caches) {
-    layouts.reserve(caches.size());
-    for (const KvCache& cache : caches) {
-      list.push_back(
-          {sizeof(npulink_kv_cache), cache.id, &layouts.emplace_back(ToC(cache.layout))});
+  template <typename Options>
+  explicit KvCaches(const Options& options) {
+    layouts.reserve(options.caches.size());
+    for (const KvCache& cache : options.caches) {
+      const std::vector<uint64_t>& blocks = cache.blocks ? *cache.blocks : options.blocks;
+      list.push_back({sizeof(npulink_kv_cache),
+                      cache.id,
+                      &layouts.emplace_back(ToC(cache.layout)),
+                      {blocks.data(), blocks.size()},
+                      cache.skipped_blocks.value_or(options.skipped_blocks)});
     }
   }
 

@@ -131,7 +131,7 @@ typedef struct npulink_endpoint_options {
 
 enum { NPULINK_LAYOUT_HEADS_FIRST = 1 };
 
-/* Every field but `flags` and `tp_rank` must be set. */
+/* The fields from `tp_rank` on may be left zero. */
 typedef struct npulink_kv_layout {
   size_t size;
   npulink_text element_type;
@@ -143,7 +143,11 @@ typedef struct npulink_kv_layout {
   uint32_t block_tokens;
   uint32_t tp_size;
   uint32_t tp_rank;
-  uint64_t flags;
+  uint32_t pp_size;
+  uint32_t pp_rank;
+  uint32_t first_layer;
+  uint32_t flags;
+  npulink_text packing;
 } npulink_kv_layout;
 
 /* Peers reach such a cache only through offers. */
@@ -298,28 +302,41 @@ npulink_error* npulink_endpoint_start_push(npulink_endpoint* endpoint, npulink_t
 
 /* Hand-overs. */
 
+typedef struct npulink_block_list {
+  const uint64_t* indices;
+  size_t count;
+} npulink_block_list;
+
 typedef struct npulink_kv_cache {
   size_t size;
   uint64_t id;
   const npulink_kv_layout* layout;
+  npulink_block_list blocks;
+  uint64_t skipped_blocks;
 } npulink_kv_cache;
 
-/* With this, only `ready_layers` layers may be read at first. Without it, all may. */
-enum { NPULINK_OFFER_LAYER_BY_LAYER = 1 };
+#define NPULINK_ALL_LAYERS UINT32_MAX
+
+enum {
+  /* With this, only `ready_layers` layers may be read at first. Without it, all may. */
+  NPULINK_OFFER_LAYER_BY_LAYER = 1,
+  NPULINK_OFFER_GROWING = 2
+};
 
 typedef struct npulink_offer_options {
   size_t size;
   npulink_text key;
   const npulink_kv_cache* caches;
   size_t cache_count;
-  const uint64_t* blocks;
-  size_t block_count;
   int64_t lease_ms;
+  npulink_text payload;
+  /* 0 means 1. */
+  uint32_t claimants;
   uint32_t ready_layers;
-  uint32_t flags;
+  uint64_t flags;
 } npulink_offer_options;
 
-enum { NPULINK_CLAIM_CHECKSUM = 1, NPULINK_CLAIM_KEEP_OFFER = 2 };
+enum { NPULINK_CLAIM_CHECKSUM = 1, NPULINK_CLAIM_KEEP_OFFER = 2, NPULINK_CLAIM_PARTIAL = 4 };
 
 typedef struct npulink_claim_options {
   size_t size;
@@ -331,11 +348,10 @@ typedef struct npulink_claim_options {
   size_t link_count;
   const npulink_kv_cache* caches;
   size_t cache_count;
-  const uint64_t* blocks;
-  size_t block_count;
-  uint64_t skipped_blocks;
   int64_t timeout_ms;
-  uint64_t flags;
+  /* 0 means 1. */
+  uint32_t source_stages;
+  uint32_t flags;
 } npulink_claim_options;
 
 npulink_error* npulink_endpoint_start_offer(npulink_endpoint* endpoint,
@@ -346,6 +362,12 @@ npulink_error* npulink_endpoint_start_claim(npulink_endpoint* endpoint,
                                             npulink_operation** claim);
 npulink_error* npulink_offer_set_ready(npulink_operation* offer, uint32_t layers);
 npulink_error* npulink_offer_renew(npulink_operation* offer, int64_t lease_ms);
+/* There is one list for all of the offer's caches, or one for each. */
+npulink_error* npulink_offer_extend(npulink_operation* offer, const npulink_block_list* lists,
+                                    size_t count, uint32_t ready_layers);
+npulink_error* npulink_offer_finish(npulink_operation* offer, npulink_text payload);
+/* The result is empty unless this is a claim that is done. It lasts as long as the handle. */
+npulink_text npulink_operation_payload(npulink_operation* operation);
 npulink_error* npulink_endpoint_start_reserve(npulink_endpoint* endpoint, npulink_target source,
                                               npulink_text key, int64_t timeout_ms,
                                               npulink_operation** reservation);

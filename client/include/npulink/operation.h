@@ -7,6 +7,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <string>
 #include <utility>
 
 #include "absl/status/status.h"
@@ -32,6 +33,11 @@ class Operation {
   // Calls `handler` once with the result: here and now if there is one, else on a thread of the
   // library. It must be quick, and must neither wait for an operation nor cancel one.
   void OnEnd(std::function<void(const absl::Status&)> handler) const;
+
+  // This is what a claim that is done has got with its blocks, and is otherwise empty.
+  std::string payload() const {
+    return std::string(detail::View(npulink_operation_payload(handle())));
+  }
 
   // The C API's handle lasts as long as any copy of this.
   npulink_operation* handle() const { return handle_.get(); }

@@ -107,14 +107,22 @@ KvLayout ToLayout(const Object& fields) {
           .block_tokens = fields["block_tokens"].As<uint32_t>(),
           .heads_first = fields["heads_first"].As<bool>(),
           .tp_size = fields["tp_size"].As<uint32_t>(),
-          .tp_rank = fields["tp_rank"].As<uint32_t>()};
+          .tp_rank = fields["tp_rank"].As<uint32_t>(),
+          .pp_size = fields["pp_size"].As<uint32_t>(),
+          .pp_rank = fields["pp_rank"].As<uint32_t>(),
+          .first_layer = fields["first_layer"].As<uint32_t>(),
+          .packing = fields["packing"].As<std::string>()};
 }
 
-// Reads pairs of a cache's id and the fields of its layout.
-std::vector<KvCache> ToCaches(const std::vector<std::pair<uint64_t, Object>>& entries) {
+// Each has a cache's id, the fields of its layout, its blocks and its skipped blocks.
+using CacheEntries = std::vector<std::tuple<uint64_t, Object, Numbers, uint64_t>>;
+
+std::vector<KvCache> ToCaches(CacheEntries entries) {
   std::vector<KvCache> caches;
   caches.reserve(entries.size());
-  for (const auto& [id, fields] : entries) caches.push_back({id, ToLayout(fields)});
+  for (auto& [id, fields, blocks, skipped] : entries) {
+    caches.push_back({id, ToLayout(fields), std::move(blocks), skipped});
+  }
   return caches;
 }
 
@@ -144,11 +152,19 @@ void DefineOperations(const Object& module) {
   type.Method("post_end", [](const Operation& self, const SharedQueue& queue, uint64_t token) {
     self.OnEnd([queue, token](const absl::Status&) { queue->Post(token); });
   });
+  type.Method("payload", [](const Operation& self) { return Object::Bytes(self.payload()); });
+  type.Method("extend", [](const Operation& self, const std::vector<Numbers>& blocks,
+                           std::optional<uint32_t> layers) {
+    OrRaise(Unlocked([&] { return Offer(self).Extend(blocks, layers); }));
+  });
+  type.Method("finish", [](const Operation& self, const std::string& payload) {
+    OrRaise(Unlocked([&] { return Offer(self).Finish(payload); }));
+  });
   type.Method("renew", [](const Operation& self, uint32_t lease_ms) {
-    OrRaise(Unlocked([&] { return detail::Take(npulink_offer_renew(self.handle(), lease_ms)); }));
+    OrRaise(Unlocked([&] { return Offer(self).Renew(milliseconds(lease_ms)); }));
   });
   type.Method("set_ready", [](const Operation& self, uint32_t layers) {
-    OrRaise(Unlocked([&] { return detail::Take(npulink_offer_set_ready(self.handle(), layers)); }));
+    OrRaise(Unlocked([&] { return Offer(self).SetReady(layers); }));
   });
 }
 
@@ -215,28 +231,30 @@ Operation StartTransfer(const ClosableEndpoint& self, bool push, PeerIds peer,
   });
 }
 
-Operation StartOffer(const ClosableEndpoint& self, std::string key,
-                     const std::vector<std::pair<uint64_t, Object>>& caches, Numbers blocks,
-                     uint32_t lease_ms, std::optional<uint32_t> ready_layers) {
+Operation StartOffer(const ClosableEndpoint& self, std::string key, CacheEntries caches,
+                     uint32_t lease_ms, std::optional<uint32_t> ready_layers, uint32_t claimants,
+                     bool growing, std::string payload) {
   const OfferOptions options{.key = std::move(key),
-                             .caches = ToCaches(caches),
-                             .blocks = std::move(blocks),
+                             .caches = ToCaches(std::move(caches)),
                              .lease = milliseconds(lease_ms),
-                             .ready_layers = ready_layers};
+                             .ready_layers = ready_layers,
+                             .claimants = claimants,
+                             .growing = growing,
+                             .payload = std::move(payload)};
   return self.Start([&](Endpoint& endpoint) { return endpoint.StartOffer(options); });
 }
 
 Operation StartClaim(const ClosableEndpoint& self, std::string key,
-                     const std::vector<PeerIds>& sources,
-                     const std::vector<std::pair<uint64_t, Object>>& caches, Numbers blocks,
-                     uint64_t skipped_blocks, uint32_t timeout_ms, bool checksum, bool keep_offer) {
+                     const std::vector<PeerIds>& sources, uint32_t source_stages,
+                     CacheEntries caches, uint32_t timeout_ms, bool checksum, bool keep_offer,
+                     bool partial) {
   ClaimOptions options{.key = std::move(key),
-                       .caches = ToCaches(caches),
-                       .blocks = std::move(blocks),
-                       .skipped_blocks = skipped_blocks,
+                       .caches = ToCaches(std::move(caches)),
                        .timeout = milliseconds(timeout_ms),
                        .checksum = checksum,
-                       .keep_offer = keep_offer};
+                       .keep_offer = keep_offer,
+                       .partial = partial,
+                       .source_stages = source_stages};
   for (const auto& [cluster_id, link] : sources) {
     options.sources.push_back(cluster_id);
     options.links.push_back(ChannelId{link});
@@ -273,6 +291,12 @@ void DefineCore(const Object& module) {
       .Method("unregister", [](const ClosableEndpoint& self, uint64_t id) { self.Unregister(id); })
       .Method("link", &Link)
       .Method("unlink", &Unlink)
+      .Method("resolve",
+              [](const ClosableEndpoint& self, PeerIds peer, uint32_t timeout_ms) {
+                self.Call([&](Endpoint& endpoint) {
+                  return endpoint.Resolve(TargetOf(peer), milliseconds(timeout_ms)).status();
+                });
+              })
       .Method("transfer", &StartTransfer)
       .Method("offer", &StartOffer)
       .Method("claim", &StartClaim)

@@ -2,12 +2,16 @@
 
 import math
 import operator
-from collections.abc import Iterable
-from typing import SupportsIndex
+from collections.abc import Iterable, Sequence
+from typing import Any, SupportsIndex, TypeVar
 
 from npulink._errors import InvalidArgumentError
 
+TIMEOUT = 30.0
 _LONGEST_MS = 2**32 - 1
+
+Blocks = Iterable[SupportsIndex]
+_T = TypeVar("_T")
 
 
 def number(name: str, value: SupportsIndex, bits: int = 64, least: int = 0) -> int:
@@ -30,6 +34,30 @@ def numbers(name: str, values: Iterable[SupportsIndex]) -> list[int]:
     for extreme in min(result, default=0), max(result, default=0):
         number(f"each of {name}", extreme)
     return result
+
+
+def block_lists(blocks: Blocks | Sequence[Blocks]) -> list[list[int]]:
+    """Takes one list of blocks, or a list of such lists."""
+    listed: list[Any] = blocks.tolist() if hasattr(blocks, "tolist") else list(blocks)
+    is_nested = listed and isinstance(listed[0], Iterable) and getattr(listed[0], "ndim", 1) != 0
+    return [numbers("blocks", each) for each in (listed if is_nested else [listed])]
+
+
+def for_each_cache(name: str, values: list[_T], caches: int) -> list[_T]:
+    if len(values) not in (1, caches):
+        raise InvalidArgumentError(
+            f"{name} needs one entry for all {caches} caches or one for each, not {len(values)}")
+    return values * (caches // len(values))
+
+
+def payload_bytes(payload: bytes) -> bytes:
+    if isinstance(payload, (bytes, bytearray, memoryview)):
+        return bytes(payload)
+    raise TypeError(f"payload must be bytes, not {type(payload).__name__}")
+
+
+def layer_count(name: str, layers: int | None) -> int | None:
+    return None if layers is None else number(name, layers, bits=32)
 
 
 def milliseconds(name: str, seconds: float) -> int:

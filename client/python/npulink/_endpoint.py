@@ -1,29 +1,30 @@
 """One party to transfers, its caches and its links."""
 
-import concurrent.futures
 import os
 import secrets
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, SupportsIndex, TypeVar
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeVar
 
-from npulink import _core, _layout, _tensors
-from npulink._arguments import milliseconds, number, numbers, text
+from npulink import _axes, _core, _layout, _tensors
+from npulink._arguments import (
+    TIMEOUT, Blocks, block_lists, for_each_cache, layer_count, milliseconds, number, numbers,
+    payload_bytes, text)
+from npulink._axes import KvAxes
 from npulink._errors import (
     AlreadyExistsError, Error, InvalidArgumentError, StateError, UnfencedError)
 from npulink._finished import FinishedOperations
 from npulink._layout import KvLayout
 from npulink._operations import Claim, Offer, Operation, Release, Reservation, Transfer
+from npulink._peer import Peer, interruptibly
 from npulink._tensors import Tensor
 
-_T = TypeVar("_T")
 _Self = TypeVar("_Self", bound="Endpoint")
 _Operation = TypeVar("_Operation", bound=Operation[Any])
-_Blocks = Iterable[SupportsIndex]
+_Peers = Peer | int | Sequence[Peer | int]
 _Loans = list[_tensors.Loan]
 
-_TIMEOUT = 30.0
 _RESERVATION_TIMEOUT = 3600.0
 
 # Memory that a frozen daemon may yet write to is never given back.
@@ -40,8 +41,15 @@ class Cache:
     """
 
     def __init__(self, endpoint: "Endpoint", id: int, tensors: tuple[Any, ...],
-                 layout: KvLayout | None) -> None:
-        loans = [_tensors.borrow(f"tensor {i}", tensor) for i, tensor in enumerate(tensors)]
+                 layout: KvLayout | KvAxes | None) -> None:
+        if isinstance(layout, KvAxes):
+            layout, parts = _axes.split(layout, tensors)
+        else:
+            parts = [_axes.Part(tensor, _tensors.borrow(f"tensor {index}", tensor))
+                     for index, tensor in enumerate(tensors)]
+        loans = [part.loan for part in parts]
+        for index, loan in enumerate(loans):
+            _tensors.check_blocks(f"tensor {index}", loan)
         if not loans:
             raise InvalidArgumentError("a cache needs at least one tensor")
         sizes = [(loan.shape[0], _tensors.block_bytes(loan)) for loan in loans]
@@ -57,9 +65,11 @@ class Cache:
         #: What peers call it in a pull or a push.
         self.id = id
         self.tensors = tensors
+        #: With KvAxes, this is the layout that they gave.
         self.layout = layout
         self.blocks, self.block_bytes = sizes[0]
-        self._fields = None if layout is None else _layout.describe(layout, tensors, loans)
+        self._fields = layout and _layout.describe(layout, [part.tensor for part in parts], loans)
+        self._tensor_count = len(loans)
         self._endpoint = endpoint
         self._loans = loans
         # It is held while the id is given up, so that a late close never hits its next holder.
@@ -81,44 +91,11 @@ class Cache:
         self.close()
 
     def __repr__(self) -> str:
-        return (f"<npulink.Cache {self.id}: {len(self.tensors)} tensors of {self.blocks} blocks of "
-                f"{self.block_bytes} bytes>")
+        return (f"<npulink.Cache {self.id}: {self._tensor_count} tensors of {self.blocks} blocks "
+                f"of {self.block_bytes} bytes>")
 
     def _is_open(self) -> bool:
         return self._endpoint._loans.get(self.id) is self._loans
-
-
-class Peer:
-    """The other end of one link. Endpoint.link makes one.
-
-    Once that link is gone, it reaches nobody, even if another has the same name and cluster id.
-    """
-
-    def __init__(self, endpoint: "Endpoint", name: str, cluster_id: int, link: int) -> None:
-        self.name = name
-        self.cluster_id = cluster_id
-        self._endpoint = endpoint
-        self._ids = cluster_id, link
-
-    def unlink(self, *, force: bool = False, timeout: float = _TIMEOUT) -> None:
-        """Drops both ends, or raises and keeps this one. By force, drops this end alone at once."""
-        native, timeout_ms = self._endpoint._native, milliseconds("timeout", timeout)
-        name = text("name", self.name)
-        _interruptibly(lambda: native.unlink(self._ids, name, bool(force), timeout_ms))
-
-    def __enter__(self) -> "Peer":
-        return self
-
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        """Unlinks; by force if the block raised or the peer does not answer."""
-        if self._endpoint._session is not None and not _core.in_forked_child():
-            try:
-                self.unlink(force=kind is not None)
-            except Error:
-                self.unlink(force=True)
-
-    def __repr__(self) -> str:
-        return f"<npulink.Peer {self.name!r}, cluster {self.cluster_id}>"
 
 
 class Endpoint:
@@ -186,13 +163,13 @@ class Endpoint:
         tensors = [self.allocate(shape, layout.element_type) for _ in range(count)]
         return self.register(tensors, layout, id=id)
 
-    def register(self, tensors: Any, layout: KvLayout | None = None, *,
+    def register(self, tensors: Any, layout: KvLayout | KvAxes | None = None, *,
                  id: int | None = None, remote_accessible: bool = True) -> Cache:
         """Lets transfers reach a tensor, or a list of them. The first axis of each counts blocks.
 
         Hand-overs need the layout, and a pull or a push compares it if both ends have one. Unless
         they are given, ids count from 1. Without `remote_accessible`, peers reach the cache only
-        through offers.
+        through offers. With KvAxes, the axes may have any order, and the layout follows from them.
         """
         if _tensors.is_tensor(tensors) or not isinstance(tensors, Iterable):
             tensors = [tensors]
@@ -214,7 +191,7 @@ class Endpoint:
         return cache
 
     def link(self, name: str = "", *, cluster_id: int | None = None,
-             timeout: float = _TIMEOUT) -> Peer:
+             timeout: float = TIMEOUT) -> Peer:
         """Links to the endpoint of that name, unless it is linked. The link serves both ends.
 
         In place of a name, `cluster_id` finds a named endpoint of this node. If npulinkd runs with
@@ -225,58 +202,63 @@ class Endpoint:
             raise InvalidArgumentError("link takes either a name or a cluster_id")
         wanted = 0 if cluster_id is None else number("cluster_id", cluster_id)
         return Peer(self, name,
-                    *_interruptibly(lambda: self._native.link(wanted, encoded, timeout_ms)))
+                    *interruptibly(lambda: self._native.link(wanted, encoded, timeout_ms)))
 
-    def pull(self, peer: Peer | int, remote_cache: int, remote_blocks: _Blocks, cache: Cache,
-             blocks: _Blocks, *, tensors: range | None = None, timeout: float = _TIMEOUT,
+    def pull(self, peer: Peer | int, remote_cache: int, remote_blocks: Blocks, cache: Cache,
+             blocks: Blocks, *, tensors: range | None = None, timeout: float = TIMEOUT,
              checksum: bool = False) -> Transfer:
         """Starts to copy blocks of the peer's cache into these, in all tensors or in `tensors`."""
         return self._transfer(False, peer, cache, blocks, remote_cache, remote_blocks, tensors,
                               timeout, checksum)
 
-    def push(self, peer: Peer | int, cache: Cache, blocks: _Blocks, remote_cache: int,
-             remote_blocks: _Blocks, *, tensors: range | None = None, timeout: float = _TIMEOUT,
+    def push(self, peer: Peer | int, cache: Cache, blocks: Blocks, remote_cache: int,
+             remote_blocks: Blocks, *, tensors: range | None = None, timeout: float = TIMEOUT,
              checksum: bool = False) -> Transfer:
         """Starts to copy these blocks into the peer's cache, in all tensors or in `tensors`."""
         return self._transfer(True, peer, cache, blocks, remote_cache, remote_blocks, tensors,
                               timeout, checksum)
 
-    def offer(self, key: str, cache: Cache | Sequence[Cache], blocks: _Blocks, *,
-              lease: float = _TIMEOUT, ready_layers: int | None = None) -> Offer:
+    def offer(self, key: str, cache: Cache | Sequence[Cache], blocks: Blocks | Sequence[Blocks], *,
+              lease: float = TIMEOUT, ready_layers: int | None = None,
+              skipped_blocks: int | Sequence[int] = 0, claimants: int = 1, growing: bool = False,
+              payload: bytes = b"") -> Offer:
         """Lets linked peers claim the blocks by the key. Keep them as they are until it ends.
 
-        With `ready_layers`, claims read only so many layers until Offer.set_ready gives more.
+        `blocks` and `skipped_blocks` may have an entry for each cache. With `ready_layers`, claims
+        read only so many layers until Offer.set_ready gives more. With `growing`, Offer.extend adds
+        blocks until Offer.finish.
         """
-        ready = None if ready_layers is None else number("ready_layers", ready_layers, bits=32)
         return self._started(Offer, key, self._native.offer(
-            text("key", key), self._described(cache), numbers("blocks", blocks),
-            milliseconds("lease", lease), ready))
+            text("key", key), self._described(cache, blocks, skipped_blocks),
+            milliseconds("lease", lease), layer_count("ready_layers", ready_layers),
+            number("claimants", claimants, bits=32, least=1), bool(growing),
+            payload_bytes(payload)))
 
-    def claim(self, key: str, sources: Peer | int | Sequence[Peer | int],
-              cache: Cache | Sequence[Cache], blocks: _Blocks, *, skipped_blocks: int = 0,
-              timeout: float = _TIMEOUT, checksum: bool = False,
-              keep_offer: bool = False) -> Claim:
+    def claim(self, key: str, sources: _Peers | Sequence[Sequence[Peer | int]],
+              cache: Cache | Sequence[Cache], blocks: Blocks | Sequence[Blocks], *,
+              skipped_blocks: int | Sequence[int] = 0, partial: bool = False,
+              timeout: float = TIMEOUT, checksum: bool = False, keep_offer: bool = False) -> Claim:
         """Starts to fetch what is, or will be, offered under the key into these blocks.
 
-        `sources` has all the ranks that offer, in the order of their tp_rank. `skipped_blocks`
-        leaves out so many offered blocks at the front. With `keep_offer`, the offer goes on and can
-        be claimed again, until it is released.
+        `sources` has all the ranks that offer, in the order of their tp_rank, or such a list for
+        each pipeline stage. `skipped_blocks` leaves out the request's first blocks, and `partial`
+        those after `blocks`. With `keep_offer`, the offer goes on until it is released.
         """
         return self._started(Claim, key, self._native.claim(
-            text("key", key), self._ids_of_all(sources), self._described(cache),
-            numbers("blocks", blocks), number("skipped_blocks", skipped_blocks),
-            milliseconds("timeout", timeout), bool(checksum), bool(keep_offer)))
+            text("key", key), self._ids_of_all(sources), len(_stages(sources)),
+            self._described(cache, blocks, skipped_blocks), milliseconds("timeout", timeout),
+            bool(checksum), bool(keep_offer), bool(partial)))
 
-    def reserve(self, key: str, sources: Peer | int | Sequence[Peer | int], *,
+    def reserve(self, key: str, sources: _Peers | Sequence[Sequence[Peer | int]], *,
                 timeout: float = _RESERVATION_TIMEOUT) -> list[Reservation]:
         """Says that this end will claim. While it lives, the sources' leases cannot run out."""
         return [self._started(Reservation, key, self._native.reserve(
             source, text("key", key), milliseconds("timeout", timeout)))
             for source in self._ids_of_all(sources)]
 
-    def release(self, key: str, sources: Peer | int | Sequence[Peer | int], *,
-                timeout: float = _TIMEOUT) -> list[Release]:
-        """Ends the sources' offers, made or to come, since this end will not claim them."""
+    def release(self, key: str, sources: _Peers | Sequence[Sequence[Peer | int]], *,
+                timeout: float = TIMEOUT) -> list[Release]:
+        """Gives up a claimant's turn at the sources' offers, made or to come."""
         return [self._started(Release, key, self._native.release(
             source, text("key", key), milliseconds("timeout", timeout)))
             for source in self._ids_of_all(sources)]
@@ -295,15 +277,15 @@ class Endpoint:
         self._finished.watch(operation)
         return operation
 
-    def _transfer(self, push: bool, peer: Peer | int, cache: Cache, blocks: _Blocks,
-                  remote_cache: int, remote_blocks: _Blocks, tensors: range | None,
+    def _transfer(self, push: bool, peer: Peer | int, cache: Cache, blocks: Blocks,
+                  remote_cache: int, remote_blocks: Blocks, tensors: range | None,
                   timeout: float, checksum: bool) -> Transfer:
         local = self._own(cache).id, numbers("blocks", blocks)
         remote = number("remote_cache", remote_cache), numbers("remote_blocks", remote_blocks)
         if len(local[1]) != len(remote[1]):
             raise InvalidArgumentError(
                 f"blocks has {len(local[1])} entries, but remote_blocks has {len(remote[1])}")
-        count = len(cache.tensors)
+        count = cache._tensor_count
         chosen = range(count) if tensors is None else tensors
         if not (isinstance(chosen, range) and chosen.step == 1
                 and 0 <= chosen.start < chosen.stop <= count):
@@ -314,8 +296,8 @@ class Endpoint:
             push, self._ids_of(peer), *source, *destination, chosen.start, len(chosen),
             tensors is None, cache.block_bytes, milliseconds("timeout", timeout), bool(checksum)))
 
-    def _ids_of_all(self, peers: Peer | int | Sequence[Peer | int]) -> list[tuple[int, int]]:
-        return list(map(self._ids_of, peers if isinstance(peers, Sequence) else [peers]))
+    def _ids_of_all(self, peers: _Peers | Sequence[Sequence[Peer | int]]) -> list[tuple[int, int]]:
+        return [self._ids_of(peer) for stage in _stages(peers) for peer in stage]
 
     def _ids_of(self, peer: Peer | int) -> tuple[int, int]:
         if not isinstance(peer, Peer):
@@ -333,14 +315,30 @@ class Endpoint:
             raise StateError(f"cache {cache.id} is closed")
         return cache
 
-    def _described(self, caches: Cache | Sequence[Cache]) -> list[tuple[int, dict[str, object]]]:
+    def _described(self, caches: Cache | Sequence[Cache], blocks: Blocks | Sequence[Blocks],
+                   skipped: int | Sequence[int]
+                   ) -> list[tuple[int, dict[str, object], list[int], int]]:
+        listed = caches if isinstance(caches, Sequence) else [caches]
+        skips = numbers("skipped_blocks", skipped if isinstance(skipped, Sequence) else [skipped])
         described = []
-        for cache in map(self._own, caches if isinstance(caches, Sequence) else [caches]):
+        for cache, own_blocks, skip in zip(
+                map(self._own, listed), for_each_cache("blocks", block_lists(blocks), len(listed)),
+                for_each_cache("skipped_blocks", skips, len(listed))):
             if cache._fields is None:
                 raise InvalidArgumentError(
                     f"a hand-over needs a layout; register cache {cache.id} with a KvLayout")
-            described.append((cache.id, cache._fields))
+            described.append((cache.id, cache._fields, own_blocks, skip))
         return described
+
+
+def _stages(peers: Any) -> Sequence[Sequence[Peer | int]]:
+    if not isinstance(peers, Sequence):
+        return [[peers]]
+    if not any(isinstance(stage, (list, tuple)) for stage in peers):
+        return [peers]
+    if any(not isinstance(stage, (list, tuple)) or len(stage) != len(peers[0]) for stage in peers):
+        raise InvalidArgumentError("each stage of sources must list equally many ranks")
+    return peers
 
 
 def _session_at(socket: bytes) -> _core.Session:
@@ -360,17 +358,3 @@ def _close(native: _core.Endpoint, loans: dict[int, _Loans]) -> None:
         _unfenced.extend(list(loans.values()))
         raise
     loans.clear()
-
-
-def _interruptibly(call: Callable[[], _T]) -> _T:
-    """For a call that waits for a peer. After Ctrl-C, it runs on by itself until its time-out."""
-    result: concurrent.futures.Future[_T] = concurrent.futures.Future()
-
-    def run() -> None:
-        try:
-            result.set_result(call())
-        except Exception as error:
-            result.set_exception(error)
-
-    threading.Thread(target=run, name="npulink-link", daemon=True).start()
-    return result.result()

@@ -26,11 +26,20 @@ class KvLayout:
     heads_first: bool = False
     tp_size: int = 1
     tp_rank: int = 0
+    #: A pipeline stage has `layers` of the cache's layers, and the stages before it `first_layer`.
+    pp_size: int = 1
+    pp_rank: int = 0
+    first_layer: int = 0
+    #: This names a format whose tokens cannot be taken apart. It moves only between equals.
+    packing: str = ""
 
     def __post_init__(self) -> None:
         text("element_type", self.element_type)
+        text("packing", self.packing)
+        for name in "pp_rank", "first_layer":
+            number(name, getattr(self, name), bits=32)
         for name in ("layers", "kv_heads", "head_size", "block_tokens", "tensors_per_layer",
-                     "tp_size"):
+                     "tp_size", "pp_size"):
             number(name, getattr(self, name), bits=32, least=1)
         if number("tp_rank", self.tp_rank) >= self.tp_size:
             raise InvalidArgumentError(

@@ -5,12 +5,12 @@ import asyncio
 import enum
 import math
 import time
-from collections.abc import Coroutine, Generator
+from collections.abc import Coroutine, Generator, Sequence
 from types import TracebackType
 from typing import Any, TypeVar
 
 from npulink import _core, _event_loop
-from npulink._arguments import milliseconds, number
+from npulink._arguments import Blocks, block_lists, layer_count, milliseconds, number, payload_bytes
 from npulink._errors import CancelledError, Error, ExpiredError, PeerGoneError, UnfencedError
 
 # How long a wait keeps Python's signal handlers waiting.
@@ -77,6 +77,10 @@ class Operation(Coroutine[Any, Any, _Result]):
         """Returns when the work is fenced, and says how it ended, which it may have done before."""
         self._native.cancel()
         return self._outcome()
+
+    def request_cancel(self) -> None:
+        """The same without the wait. The work is fenced only when it has ended."""
+        self._native.request_cancel()
 
     @property
     def outcome(self) -> Outcome | None:
@@ -160,6 +164,11 @@ class Transfer(Operation[None]):
 class Claim(Transfer):
     """Decode's end of a hand-over. Waiting for it raises unless every part has landed."""
 
+    @property
+    def payload(self) -> bytes:
+        """What came with the blocks. It is empty until the claim is done."""
+        return self._native.payload()
+
 
 class Reservation(Operation[Outcome]):
     """Holds the lease of one source's offer. Waiting for it gives the offer's outcome."""
@@ -169,7 +178,7 @@ class Reservation(Operation[Outcome]):
 
 
 class Release(Transfer):
-    """Ends one source's offer. Waiting for it raises unless the source has heard of it."""
+    """Gives up a turn at one source. Waiting for it raises unless the source has heard of it."""
 
 
 class Offer(Operation[Outcome]):
@@ -180,8 +189,16 @@ class Offer(Operation[Outcome]):
         self._native.renew(milliseconds("lease", lease))
 
     def set_ready(self, layers: int) -> None:
-        """Lets claims read the first so many layers."""
+        """Lets claims read the first so many layers of each cache."""
         self._native.set_ready(number("layers", layers, bits=32))
+
+    def extend(self, blocks: Blocks | Sequence[Blocks], *, ready_layers: int | None = None) -> None:
+        """Adds blocks to a growing offer. Those before them are then ready in all layers."""
+        self._native.extend(block_lists(blocks), layer_count("ready_layers", ready_layers))
+
+    def finish(self, payload: bytes = b"") -> None:
+        """Says that a growing offer has all of its blocks."""
+        self._native.finish(payload_bytes(payload))
 
     def _result(self) -> Outcome:
         return self._outcome()

@@ -107,7 +107,7 @@ def is_tensor(candidate: object) -> bool:
 
 
 def borrow(name: str, tensor: Any) -> Loan:
-    """Refuses a tensor that transfers cannot use in place."""
+    """Refuses a tensor whose memory transfers cannot use in place."""
     if not is_tensor(tensor):
         raise TypeError(f"{name} is a {type(tensor).__name__}, which has neither the buffer "
                         "protocol nor DLPack")
@@ -126,14 +126,17 @@ def borrow(name: str, tensor: Any) -> Loan:
     if not loan.writable:
         raise InvalidArgumentError(f"{name} is read-only; register the writable tensor that owns "
                                    "its memory, or make it writable where it is created")
-    if not _has_dense_blocks(loan) or block_stride(loan) < block_bytes(loan):
-        raise InvalidArgumentError(
-            f"the blocks of {name} are not contiguous in row-major order, or overlap; register the "
-            "tensor that it is a view of, or put its axes in the order in which they lie in memory")
     # A structure's field names stand between colons.
     if "O" in re.sub(":[^:]*:", "", loan.format):
         raise InvalidArgumentError(f"{name} holds Python objects, which cannot be moved as bytes")
     return loan
+
+
+def check_blocks(name: str, loan: Loan) -> None:
+    if not _has_dense_blocks(loan) or block_stride(loan) < block_bytes(loan):
+        raise InvalidArgumentError(
+            f"the blocks of {name} are not contiguous in row-major order, or overlap; name its "
+            "axes with KvAxes, or register the tensor that it is a view of")
 
 
 def block_bytes(loan: Loan) -> int:
@@ -147,6 +150,11 @@ def block_stride(loan: Loan) -> int:
 def _has_dense_blocks(loan: Loan) -> bool:
     return all(extent == 1 or stride == math.prod(loan.shape[axis + 1:]) * loan.item_bytes
                for axis, (extent, stride) in enumerate(zip(loan.shape, loan.strides)) if axis > 0)
+
+
+def element_type(tensor: object, loan: Loan) -> str:
+    unsigned = loan.format.isupper() if loan.format else loan.type_code == _UINT
+    return float_type(tensor, loan) or f"{'u' if unsigned else ''}int{loan.item_bytes * 8}"
 
 
 def float_type(tensor: object, loan: Loan) -> str | None:

@@ -1,40 +1,56 @@
 """Registers an engine's KV tensors, by their own shapes and strides."""
 
-from collections.abc import Sequence
-from typing import Any
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import torch
 
 import npulink
 
 
-def register(endpoint: npulink.Endpoint, layers: Sequence[Any], *, kv_heads: int, tp_size: int,
-             tp_rank: int) -> list[npulink.Cache]:
-    """Gives a cache for each of a layer's tensors. What they hold is lost.
+class Group(NamedTuple):
+    """These are this rank's layers of one of vLLM's cache groups, which share a block list."""
 
-    A layer is one tensor of [blocks, heads, tokens, values] in any order of the middle two, or as
-    in vllm-ascend a tuple of tensors of [blocks, tokens, heads, values].
+    #: A layer is one tensor of [blocks, heads, tokens, values], or as in vllm-ascend a tuple of
+    #: tensors of [blocks, tokens, heads, values].
+    layers: Sequence[Any]
+    #: Its blocks hold a recurrent state, such as Mamba's, which has neither heads nor tokens.
+    is_state: bool = False
+
+
+def register(endpoint: npulink.Endpoint, groups: Sequence[Group], rank: npulink.KvAxes,
+             gather: Callable[[list[int]], list[list[int]]] = lambda own: [own]
+             ) -> list[tuple[int, npulink.Cache]]:
+    """Gives each cache with the number of its group. What the tensors hold is lost.
+
+    `rank` has the model's KV heads and this rank's place. `gather` gives the argument of each
+    pipeline stage's call.
     """
-    parts = [[part.transpose(1, 2) for part in layer] if isinstance(layer, (tuple, list))
-             else [layer] for layer in layers]
-    if len({tuple((part.shape, part.dtype) for part in layer) for layer in parts}) != 1:
-        raise ValueError("NpulinkConnector needs all layers to have the same cache shape")
-    _share_memory(endpoint, [part for layer in parts for part in layer])
+    kinds: dict[tuple[int, int, npulink.KvAxes, object], list[Any]] = {}
+    for number, group in enumerate(groups):
+        for layer in group.layers:
+            is_tuple = isinstance(layer, (tuple, list))
+            for place, tensor in enumerate(layer if is_tuple else [layer]):
+                if group.is_state:
+                    axes = dataclasses.replace(
+                        rank, names="block" + " element" * (tensor.dim() - 1), kv_heads=1,
+                        packing=f"state of {rank.tp_size} ranks")
+                else:
+                    axes = dataclasses.replace(rank, names="block token head element" if is_tuple
+                                               else "block head token element")
+                kind = number, place, axes, (tensor.shape, tensor.stride(), tensor.dtype)
+                kinds.setdefault(kind, []).append(tensor)
 
+    stages = gather([len(tensors) for tensors in kinds.values()])
+    if len(set(map(len, stages))) != 1 or not all(group.layers for group in groups):
+        raise ValueError("NpulinkConnector needs each pipeline stage to have every kind of layer")
+    _share_memory(endpoint, [tensor for tensors in kinds.values() for tensor in tensors])
     caches = []
-    for tensors in zip(*parts):
-        first = tensors[0]
-        if first.dim() != 4 or first.shape[1] != max(kv_heads // tp_size, 1):
-            raise ValueError(f"NpulinkConnector cannot find this rank's share of {kv_heads} KV "
-                             f"heads in a cache of the shape {tuple(first.shape)}")
-        heads_first = first.stride(1) > first.stride(2)
-        layout = npulink.KvLayout(
-            layers=len(tensors), tensors_per_layer=1, kv_heads=kv_heads,
-            block_tokens=first.shape[2], head_size=first.shape[3],
-            element_type=str(first.dtype).removeprefix("torch."), heads_first=heads_first,
-            tp_size=tp_size, tp_rank=tp_rank)
-        in_memory_order = [each if heads_first else each.transpose(1, 2) for each in tensors]
-        caches.append(endpoint.register(in_memory_order, layout, remote_accessible=False))
+    for index, ((number, _, axes, _), tensors) in enumerate(kinds.items()):
+        before = sum(stage[index] for stage in stages[:rank.pp_rank])
+        caches.append((number, endpoint.register(
+            tensors, dataclasses.replace(axes, first_layer=before), remote_accessible=False)))
     return caches
 
 

@@ -9,8 +9,8 @@ class Ticket:
     """Prefill gives this in `kv_transfer_params`, and decode claims by it."""
 
     key: str
-    #: These are the name and the cluster id of each of prefill's ranks, in order.
-    ranks: list[tuple[str, int]]
+    #: These are the name and the cluster id of each of prefill's ranks, stage by stage.
+    stages: list[list[tuple[str, int]]]
     #: The two engines must agree in all of this.
     format: dict[str, str]
 
@@ -19,7 +19,8 @@ class Ticket:
         """Raises ValueError, since the value comes from a request."""
         try:
             return Ticket(str(value["key"]),
-                          [(str(name), int(cluster_id)) for name, cluster_id in value["ranks"]],
+                          [[(str(name), int(cluster_id)) for name, cluster_id in ranks]
+                           for ranks in value["stages"]],
                           dict(value["format"]))
         except (KeyError, TypeError, ValueError) as error:
             raise ValueError("kv_transfer_params does not come from a prefill that runs "
@@ -27,9 +28,16 @@ class Ticket:
 
 
 @dataclasses.dataclass
+class Blocks:
+    """These are a run of a request's blocks in one cache group."""
+
+    ids: list[int]
+    skipped: int
+
+
+@dataclasses.dataclass
 class Load:
-    blocks: list[int]
-    skipped_blocks: int
+    groups: list[Blocks]
     #: Unless it is empty, the load is to fail for this reason.
     refusal: str = ""
 
@@ -42,4 +50,4 @@ class Step:
     loads: dict[str, Load] = dataclasses.field(default_factory=dict)
     releases: list[str] = dataclasses.field(default_factory=list)
     #: These are keys and blocks.
-    offers: dict[str, tuple[str, list[int]]] = dataclasses.field(default_factory=dict)
+    offers: dict[str, tuple[str, list[Blocks]]] = dataclasses.field(default_factory=dict)

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 import npulink
-from npulink.vllm._messages import Load, Step, Ticket
+from npulink.vllm._messages import Blocks, Load, Step, Ticket
 
 # Under this name, vLLM's settings for its logs apply.
 _log = logging.getLogger("vllm.npulink")
@@ -29,25 +29,26 @@ class Results:
 @dataclasses.dataclass
 class _Incoming:
     ticket: Ticket
-    peers: list[npulink.Peer] = dataclasses.field(default_factory=list)
+    stages: list[list[npulink.Peer]] = dataclasses.field(default_factory=list)
     reservations: list[npulink.Reservation] = dataclasses.field(default_factory=list)
     link_error: str = ""
 
     def unreserve(self) -> None:
         """One that came after its offer was done would wait for the next. This does not wait."""
         for reservation in self.reservations:
-            reservation._native.request_cancel()
+            reservation.request_cancel()
 
 
 class Worker:
     """No method waits for a daemon or a peer, since the engine's step would wait too."""
 
-    def __init__(self, endpoint: npulink.Endpoint, caches: list[npulink.Cache], blocks: int,
-                 timeout: float) -> None:
+    def __init__(self, endpoint: npulink.Endpoint, caches: list[tuple[int, npulink.Cache]],
+                 blocks: int, timeout: float) -> None:
+        """Each cache comes with the number of its group."""
         self._endpoint = endpoint
-        self._caches = caches
+        self._caches = [cache for _, cache in caches]
         # A kernel may cut each of the scheduler's blocks into several.
-        self._split = caches[0].blocks // blocks
+        self._splits = [(group, cache.blocks // blocks) for group, cache in caches]
         self._timeout = timeout
         self._linker = concurrent.futures.ThreadPoolExecutor(16, "npulink-link")
         self._incoming: dict[str, concurrent.futures.Future[_Incoming]] = {}
@@ -89,12 +90,14 @@ class Worker:
     def _reserve(self, ticket: Ticket) -> _Incoming:
         incoming = _Incoming(ticket)
         try:
-            for name, cluster_id in ticket.ranks:
-                peer = self._endpoint.link(name, timeout=_LINK_SECONDS)
-                if peer.cluster_id != cluster_id:
-                    raise npulink.PeerGoneError(f"the prefill at {name} has been replaced")
-                incoming.peers.append(peer)
-                incoming.reservations += self._endpoint.reserve(ticket.key, peer)
+            for ranks in ticket.stages:
+                incoming.stages.append([])
+                for name, cluster_id in ranks:
+                    peer = self._endpoint.link(name, timeout=_LINK_SECONDS)
+                    if peer.cluster_id != cluster_id:
+                        raise npulink.PeerGoneError(f"the prefill at {name} has been replaced")
+                    incoming.stages[-1].append(peer)
+                    incoming.reservations += self._endpoint.reserve(ticket.key, peer)
         except npulink.Error as error:
             incoming.link_error = str(error)
         return incoming
@@ -115,7 +118,7 @@ class Worker:
 
     def _load(self, request: str, load: Load, incoming: _Incoming) -> None:
         began = time.monotonic()
-        blocks = self._kernel_blocks(load.blocks)
+        blocks, skipped = self._kernel_blocks(load.groups)
 
         def end(failure: object) -> None:
             self._results.loaded.add(request)
@@ -123,8 +126,8 @@ class Worker:
                 incoming.unreserve()
                 self._counts["loads"] += 1
                 self._counts["load_microseconds"] += round((time.monotonic() - began) * 1e6)
-                self._counts["loaded_bytes"] += len(blocks) * sum(
-                    cache.block_bytes * len(cache.tensors) for cache in self._caches)
+                self._counts["loaded_bytes"] += sum(len(ids) * cache.block_bytes * len(cache.tensors)
+                                                    for ids, cache in zip(blocks, self._caches))
                 return
             _log.error("npulink cannot load request %r: %r", request, str(failure))
             self._results.failed.add(request)
@@ -135,8 +138,8 @@ class Worker:
             return end(load.refusal or incoming.link_error)
         try:
             claim = self._endpoint.claim(
-                incoming.ticket.key, incoming.peers, self._caches, blocks,
-                skipped_blocks=load.skipped_blocks * self._split, timeout=self._timeout)
+                incoming.ticket.key, incoming.stages, self._caches, blocks, skipped_blocks=skipped,
+                timeout=self._timeout)
         except npulink.Error as error:
             return end(error)
 
@@ -150,12 +153,14 @@ class Worker:
 
     def _release(self, incoming: _Incoming) -> None:
         try:
-            self._endpoint.release(incoming.ticket.key, incoming.peers)
+            self._endpoint.release(incoming.ticket.key, sum(incoming.stages, []))
         except npulink.Error as error:
             _log.warning("npulink cannot release prefill's blocks: %r", str(error))
         incoming.unreserve()
 
-    def _offer(self, request: str, key: str, blocks: list[int]) -> None:
+    def _offer(self, request: str, key: str, groups: list[Blocks]) -> None:
+        blocks, skipped = self._kernel_blocks(groups)
+
         def end(failure: object) -> None:
             self._results.sent.add(request)
             self._counts["unclaimed_offers" if failure else "claimed_offers"] += 1
@@ -163,11 +168,14 @@ class Worker:
                 _log.info("npulink did not hand request %r over: %r", request, str(failure))
 
         try:
-            offer = self._endpoint.offer(key, self._caches, self._kernel_blocks(blocks),
+            offer = self._endpoint.offer(key, self._caches, blocks, skipped_blocks=skipped,
                                          lease=self._timeout)
         except npulink.Error as error:
             return end(error)
         self._on_end[offer] = lambda: end(offer.error)
 
-    def _kernel_blocks(self, blocks: list[int]) -> list[int]:
-        return [block * self._split + part for block in blocks for part in range(self._split)]
+    def _kernel_blocks(self, groups: list[Blocks]) -> tuple[list[list[int]], list[int]]:
+        """Gives each cache's blocks, and how many it skips."""
+        return ([[block * split + part for block in groups[group].ids for part in range(split)]
+                 for group, split in self._splits],
+                [groups[group].skipped * split for group, split in self._splits])
