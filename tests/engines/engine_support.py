@@ -51,10 +51,16 @@ def holds_no_blocks(engine):
     return engine.metric("vllm:kv_cache_usage_perc") == 0
 
 
-class Saboteur:
+class WorkerExtension:
     """vLLM adds this to its workers."""
 
     def zero_cache(self):
         for layer in getattr(self, "model_runner").kv_caches:
             for part in layer if isinstance(layer, (list, tuple)) else [layer]:
                 part.zero_()
+
+    def make_stage_inputs(self):
+        """vLLM's CPU back end makes these only in the warm-up, which --enforce-eager skips."""
+        runner = getattr(self, "model_runner")
+        runner.intermediate_tensors = runner.model.make_empty_intermediate_tensors(
+            runner.max_num_tokens, runner.dtype, runner.device)

@@ -16,7 +16,8 @@ if kind == "window":
     config = transformers.Exaone4Config(**sizes, sliding_window=int(window),
                                         layer_types=["sliding_attention", "full_attention"] * 2)
 else:
-    config = transformers.Lfm2Config(**sizes, layer_types=["conv", "full_attention"] * 2)
+    config = transformers.Lfm2Config(**sizes, conv_dim=128, block_dim=128, block_ff_dim=128,
+                                     layer_types=["conv", "full_attention"] * 2)
 torch.manual_seed(17)
 transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
 transformers.AutoTokenizer.from_pretrained("distilbert/distilgpt2").save_pretrained(folder)

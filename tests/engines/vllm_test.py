@@ -14,7 +14,7 @@ PROMPTS = prompts()
 
 @pytest.fixture(scope="module")
 def engines(site):
-    prefill = site.start_engine(0, "--worker-extension-cls", "engine_support.Saboteur",
+    prefill = site.start_engine(0, "--worker-extension-cls", "engine_support.WorkerExtension",
                                 VLLM_SERVER_DEV_MODE="1", PYTHONPATH=str(Path(__file__).parent))
     decode = site.start_engine(1)
     prefill.wait_until_healthy()
