@@ -14,9 +14,29 @@
 
 namespace npulink::config {
 
-// The nth server becomes node n, and its devices, in rank order, become items 0, 1 and so on. The
-// text may be as lenient as a cluster description. `file` only labels the diagnostics.
-Reading<std::vector<Node>> ParseRankTable(absl::string_view bytes, const std::string& file);
+struct RankedServer {
+  struct Device {
+    int rank = 0;
+    // The id is the physical one.
+    int id = 0;
+    Address address;
+  };
+
+  std::string id;
+  Address address;
+  // They are in the order of their ranks.
+  std::vector<Device> devices;
+};
+
+// A group's table may be a part of a cluster's, with ranks and servers left out or repeated.
+enum class RankTableUse : uint8_t { kWholeCluster, kGroup };
+
+// The text may be as lenient as a cluster description. `file` only labels the diagnostics.
+Reading<std::vector<RankedServer>> ParseRankTable(absl::string_view bytes, const std::string& file,
+                                                  RankTableUse use);
+
+// The nth server becomes node n, and its devices become items 0, 1 and so on.
+std::vector<Node> NodesOf(const std::vector<RankedServer>& servers);
 
 // 1.0 and 1.2.
 enum class RankTableVersion : uint8_t { kServers, kSuperPods };

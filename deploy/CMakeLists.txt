@@ -36,9 +36,11 @@ set_property(TARGET npulink_cli APPEND PROPERTY INSTALL_RPATH
 # The old kind of run path comes before LD_LIBRARY_PATH, which CANN points at its own libraries.
 target_link_options(npulink_cli PRIVATE LINKER:--disable-new-dtags)
 npulink_install(lib npulink EXPORT npulink-targets)
-npulink_install(lib npulink_cann)
-npulink_install(${acl_libdir} acl_rt ascendcl ascend_hal metadef)
-npulink_install(${comm_libdir} llm_datadist cann_hixl hcomm)
+npulink_install(lib npulink_cann EXPORT npulink-targets)
+set(acl_libraries acl_rt ascendcl ascend_hal metadef)
+set(comm_libraries llm_datadist cann_hixl hcomm)
+npulink_install(${acl_libdir} ${acl_libraries} EXPORT npulink-targets)
+npulink_install(${comm_libdir} ${comm_libraries} EXPORT npulink-targets)
 
 set(client ${PROJECT_SOURCE_DIR}/client)
 install(DIRECTORY ${client}/include/ DESTINATION include)
@@ -48,6 +50,12 @@ install(DIRECTORY ${client}/cann/include/ DESTINATION include/npulink-cann/comm)
 install(FILES ${PROJECT_SOURCE_DIR}/config/numa_config.schema.json DESTINATION share/npulink)
 install(FILES prometheus/alerts.yml DESTINATION share/npulink)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/config/examples DESTINATION share/npulink)
+
+# A wheel cannot hold the links of which this tree is made.
+if(NOT SKBUILD)
+  add_subdirectory(cann_home)
+  set(ascend_home_variable "ascend_home=\${prefix}/lib/npulink-cann")
+endif()
 
 foreach(name npulink npulink-c npulink-cann npulink-cann-comm)
   configure_file(pkgconfig/${name}.pc.in ${name}.pc @ONLY)

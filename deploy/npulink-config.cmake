@@ -1,5 +1,6 @@
 # find_package(npulink) gives the target npulink::c. Where there is an Abseil, it gives
-# npulink::npulink too, for the C++ API.
+# npulink::npulink too, for the C++ API. Each vendor-compatible library has a target of its name,
+# such as npulink::cann_hixl.
 
 include("${CMAKE_CURRENT_LIST_DIR}/npulink-targets.cmake")
 

@@ -8,6 +8,18 @@ function(npulink_add_vendor_library name folder)
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR})
 endfunction()
 
+# Gives the users of a library its headers: those of `acl`, or of `comm` for all the rest.
+function(npulink_vendor_headers name part)
+  set(comm ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/include)
+  set(acl ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/acl/include)
+  target_include_directories(${name} PUBLIC $<BUILD_INTERFACE:${${part}}/${ARGN}>
+                                            $<INSTALL_INTERFACE:include/npulink-cann/${part}/${ARGN}>)
+endfunction()
+
+# The vendor keeps this in libmetadef. Its samples link without that, so the C++ APIs export it too.
+add_library(npulink_ascend_string STATIC metadef/ascend_string.cc)
+target_include_directories(npulink_ascend_string PUBLIC include ${PROJECT_SOURCE_DIR})
+
 # The state that the vendor libraries share within a process.
 npulink_add_vendor_library(npulink_cann common
   common/contexts.cc
@@ -23,7 +35,6 @@ target_link_libraries(npulink_cann PRIVATE npulink npulink_base)
 
 # LLM-DataDist, apart from the language that calls it.
 add_library(npulink_datadist STATIC
-  metadef/ascend_string.cc
   datadist/batch.cc
   datadist/caches.cc
   datadist/codes.cc
@@ -32,13 +43,12 @@ add_library(npulink_datadist STATIC
   datadist/groups.cc
   datadist/links.cc
   datadist/options.cc)
-target_include_directories(npulink_datadist PUBLIC include ${PROJECT_SOURCE_DIR})
-target_link_libraries(npulink_datadist PUBLIC npulink npulink_cann npulink_base)
+target_link_libraries(npulink_datadist PUBLIC npulink_hixl)
 
-npulink_add_vendor_library(llm_datadist datadist datadist/llm_datadist.cc)
-target_include_directories(llm_datadist PUBLIC
-  $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
-target_link_libraries(llm_datadist PRIVATE npulink_datadist)
+npulink_add_vendor_library(llm_datadist datadist adxl/adxl_engine.cc datadist/llm_datadist.cc)
+npulink_vendor_headers(llm_datadist comm)
+target_include_directories(llm_datadist PRIVATE acl/include)
+target_link_libraries(llm_datadist PRIVATE npulink_datadist npulink_hixl_class)
 
 # ACL goes by two names, and a process may load both. So this code keeps no state: that belongs in
 # npulink_cann.
@@ -55,8 +65,7 @@ target_include_directories(npulink_acl PUBLIC acl/include ${PROJECT_SOURCE_DIR})
 target_link_libraries(npulink_acl PUBLIC npulink npulink_cann npulink_base)
 foreach(name acl_rt ascendcl)
   npulink_add_vendor_library(${name} acl)
-  target_include_directories(${name} PUBLIC
-    $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/acl/include>)
+  npulink_vendor_headers(${name} acl)
   target_link_libraries(${name} PRIVATE npulink_acl)
   # Queued callbacks hold its code, so dlclose must leave it loaded.
   target_link_options(${name} PRIVATE LINKER:-z,nodelete)
@@ -64,9 +73,8 @@ endforeach()
 
 npulink_add_vendor_library(ascend_hal hal hal/empty.cc)
 
-# The vendor keeps AscendString here. Its samples link without it, so the C++ APIs export it too.
 npulink_add_vendor_library(metadef metadef metadef/ascend_string.cc)
-target_include_directories(metadef PRIVATE include)
+npulink_vendor_headers(metadef comm)
 
 add_subdirectory(hcomm)
 add_subdirectory(hixl)

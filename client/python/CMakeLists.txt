@@ -15,12 +15,8 @@ target_link_libraries(npulink_binding PUBLIC npulink_base)
 set(python_folder lib/python3/dist-packages)
 add_custom_target(npulink_python)
 
-# npulink_add_python_package(<name> [EXTENSION <module> SOURCES <file>... LIBRARIES <target>...])
-#
-# Builds and installs the package in the folder <name>, with its type stubs and, if it has one, its
-# extension module <name>.<module>.
-function(npulink_add_python_package name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "EXTENSION" "SOURCES;LIBRARIES")
+# Sets `built`, `installed` and `optional` for the package `name`.
+macro(npulink_locate_python_package)
   set(built ${PROJECT_BINARY_DIR}/${python_folder})
   set(installed ${python_folder})
   # In a wheel, acl stays under the prefix, which comes after the vendor's on Python's path.
@@ -30,6 +26,11 @@ function(npulink_add_python_package name)
   if(name STREQUAL "acl" AND NOT NPULINK_ACL_PACKAGE)
     set(optional COMPONENT acl EXCLUDE_FROM_ALL)
   endif()
+endmacro()
+
+# Builds and installs the package in the folder <name>, with its type stubs.
+function(npulink_add_python_package name)
+  npulink_locate_python_package()
   file(GLOB_RECURSE files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
        ${name}/*.py ${name}/*.pyi ${name}/py.typed)
   foreach(file ${files})
@@ -37,11 +38,13 @@ function(npulink_add_python_package name)
     get_filename_component(folder ${file} DIRECTORY)
     install(FILES ${file} DESTINATION ${installed}/${folder} ${optional})
   endforeach()
-  if(NOT arg_EXTENSION)
-    return()
-  endif()
+  endfunction()
 
-  set(target python_${name})
+# npulink_add_python_extension(<package> <module> SOURCES <file>... LIBRARIES <target>...)
+function(npulink_add_python_extension name module)
+  cmake_parse_arguments(PARSE_ARGV 2 arg "" "" "SOURCES;LIBRARIES")
+  npulink_locate_python_package()
+  set(target python_${name}_${module})
   set(exports ${CMAKE_CURRENT_SOURCE_DIR}/binding/exports.map)
   add_library(${target} MODULE ${arg_SOURCES})
   target_link_libraries(${target} PRIVATE npulink_binding ${arg_LIBRARIES})
@@ -54,29 +57,33 @@ function(npulink_add_python_package name)
     INSTALL_RPATH "$ORIGIN/../npulink.libs/lib;$ORIGIN/${to_lib}"
     LIBRARY_OUTPUT_DIRECTORY ${built}/${name}
     LINK_DEPENDS ${exports}
-    OUTPUT_NAME ${arg_EXTENSION}
+    OUTPUT_NAME ${module}
     PREFIX ""
     SUFFIX .abi3.so)
   install(TARGETS ${target} DESTINATION ${installed}/${name} ${optional})
   add_dependencies(npulink_python ${target})
 
   # Python prefers a module for its own version, as release 0.1.0 has left in builds and prefixes.
-  set(stale ${name}/${arg_EXTENSION}.cpython-*.so)
+  set(stale ${name}/${module}.cpython-*.so)
   execute_process(COMMAND sh -c "rm -f \"$0\"/${stale}" ${built})
   install(CODE "execute_process(COMMAND sh -c [[rm -f \"$0\"/${stale}]]
                                 \"\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}/${python_folder}\")")
 endfunction()
 
+foreach(name acl hixl llm_datadist npulink)
+  npulink_add_python_package(${name})
+endforeach()
+
 # It holds ACL's code itself, so that a vendor's libacl_rt in the process cannot take its place.
-npulink_add_python_package(acl EXTENSION rt SOURCES binding/acl_rt.cc LIBRARIES npulink_acl)
-npulink_add_python_package(hixl EXTENSION _engine SOURCES binding/hixl.cc LIBRARIES npulink_hixl)
-npulink_add_python_package(llm_datadist EXTENSION _engine SOURCES binding/llm_datadist.cc
-                           LIBRARIES npulink_datadist)
+npulink_add_python_extension(acl rt SOURCES binding/acl_rt.cc LIBRARIES npulink_acl)
+npulink_add_python_extension(hixl _engine SOURCES binding/hixl.cc LIBRARIES npulink_hixl_class)
+npulink_add_python_extension(llm_datadist _engine SOURCES binding/llm_datadist.cc
+                             LIBRARIES npulink_config npulink_datadist)
+npulink_add_python_extension(npulink _mooncake SOURCES binding/mooncake.cc LIBRARIES npulink_hixl)
 
 find_package(dlpack CONFIG REQUIRED)
-npulink_add_python_package(npulink EXTENSION _core
-  SOURCES binding/native.cc binding/native_memory.cc
-  LIBRARIES npulink dlpack::dlpack)
+npulink_add_python_extension(npulink _core SOURCES binding/native.cc binding/native_memory.cc
+                             LIBRARIES npulink dlpack::dlpack)
 
 if(SKBUILD)
   install(FILES _npulink_programs.py DESTINATION ${SKBUILD_PLATLIB_DIR})

@@ -4,6 +4,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
 #include "proto/base/status_macros.h"
 #include "proto/outcome.h"
 
@@ -73,10 +74,15 @@ absl::StatusOr<std::shared_ptr<const Rendezvous::Remote>> Rendezvous::Locate(
     const std::string& remote_ip) const {
   auto remote = std::make_shared<Remote>();
   if (remote_ip.empty()) return remote;
-  const std::optional<config::IpAddress> ip = config::IpAddress::Parse(remote_ip);
-  if (!ip) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("\"", remote_ip.substr(0, 64), "\" is not an IP address"));
+  std::optional<config::IpAddress> ip;
+  for (const absl::string_view text : absl::StrSplit(remote_ip, ',')) {
+    const std::optional<config::IpAddress> next = config::IpAddress::Parse(text);
+    if (!next)
+      return absl::InvalidArgumentError(
+          absl::StrCat("\"", text.substr(0, 64), "\" is not an IP address"));
+    const bool listed = !topology_.NodesAt(*next).empty();
+    if (listed || !ip) ip = next;
+    if (listed) break;
   }
   ASSIGN_OR_RETURN(const bool elsewhere, topology_.IsRemote(*ip));
   if (elsewhere) remote->ip = ip;

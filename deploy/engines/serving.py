@@ -98,10 +98,10 @@ class Site(contextlib.ExitStack):
             "nodes_topology": {"type": "star", "protocol": "TCP", "topos": []}}]}))
         for node in 0, 1:
             # Engines that start can keep two cores from a daemon for longer than the default.
-            daemon = self._start(["npulinkd", "--socket", self._socket(node), "--config", config,
+            daemon = self._start(["npulinkd", "--socket", self.socket(node), "--config", config,
                                   "--node-id", node, "--peer-timeout", 60000],
                                  {"XDG_CONFIG_HOME": str(self._folder)})
-            daemon.wait_until(Path(self._socket(node)).exists)
+            daemon.wait_until(Path(self.socket(node)).exists)
             self.daemons.append(daemon)
 
     def start_engine(self, node: int, *flags: object, connector: dict[str, Any] = CONNECTOR,
@@ -112,7 +112,7 @@ class Site(contextlib.ExitStack):
             ["vllm", "serve", model, "--host", "127.0.0.1", "--port", port, "--dtype", "float32",
              "--enforce-eager", "--block-size", 32, "--kv-cache-memory-bytes", 256 << 20,
              "--kv-transfer-config", json.dumps(connector), *flags],
-            {"NPULINK_SOCKET": self._socket(node), "VLLM_TARGET_DEVICE": "cpu",
+            {"NPULINK_SOCKET": self.socket(node), "VLLM_TARGET_DEVICE": "cpu",
              "VLLM_CPU_OMP_THREADS_BIND": "nobind", "OMP_NUM_THREADS": "1",
              "VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo", "VLLM_NO_USAGE_STATS": "1",
              "VLLM_CACHE_ROOT": str(self._folder), **environment}, port)
@@ -126,7 +126,7 @@ class Site(contextlib.ExitStack):
         router.wait_until_healthy()
         return router
 
-    def _socket(self, node: int) -> str:
+    def socket(self, node: int) -> str:
         return f"{self._folder}/node{node}.sock"
 
     def _start(self, command: list[object], environment: dict[str, str], port: int = 0) -> Process:

@@ -54,3 +54,4 @@ npulink_add_test(hixl_test
   DEPENDS npulinkd hixl_read_old_abi
   TIMEOUT 120)
 npulink_add_python_test(hixl_python_test)
+npulink_add_python_test(mooncake_test)

@@ -16,6 +16,63 @@ namespace {
 
 using Catch::Matchers::Contains;
 
+TEST_CASE_METHOD(AclFixture, "A pointer's attributes say where it was allocated") {
+  REQUIRE(aclrtSetDevice(3) == ACL_SUCCESS);
+  char* const device = static_cast<char*>(Malloc(100));
+  void* const host = Made(aclrtMallocHost, size_t{100});
+  const auto location = [](const void* pointer) {
+    aclrtPtrAttributes attributes{};
+    REQUIRE(aclrtPointerGetAttributes(pointer, &attributes) == ACL_SUCCESS);
+    CHECK(attributes.pageSize >= 4096);
+    return std::pair(attributes.location.type, attributes.location.id);
+  };
+  CHECK(location(device + 99) == std::pair(ACL_MEM_LOCATION_TYPE_DEVICE, 3U));
+  CHECK(location(word) == std::pair(ACL_MEM_LOCATION_TYPE_DEVICE, 0U));
+  CHECK(location(host).first == ACL_MEM_LOCATION_TYPE_HOST);
+  CHECK(location(&device).first == ACL_MEM_LOCATION_TYPE_UNREGISTERED);
+  REQUIRE(aclrtFree(device) == ACL_SUCCESS);
+  CHECK(location(device).first == ACL_MEM_LOCATION_TYPE_UNREGISTERED);
+  CHECK(aclrtFreeHost(host) == ACL_SUCCESS);
+  CHECK(aclrtResetDevice(3) == ACL_SUCCESS);
+  CHECK(aclrtSetDevice(0) == ACL_SUCCESS);
+}
+
+TEST_CASE_METHOD(AclFixture, "A batch of copies is made whole or not at all") {
+  std::array<uint32_t, 2> halves = {1, 2};
+  std::array<void*, 2> to = {word, static_cast<char*>(word) + 4};
+  std::array<void*, 2> from = {&halves[1], halves.data()};
+  std::array<size_t, 2> room = {4, 3};
+  std::array<size_t, 2> sizes = {4, 4};
+  aclrtMemcpyBatchAttr attributes{{0, ACL_MEM_LOCATION_TYPE_DEVICE},
+                                  {0, ACL_MEM_LOCATION_TYPE_HOST}};
+  size_t first = 0;
+  size_t wrong = 0;
+  const auto copy = [&] {
+    return aclrtMemcpyBatch(to.data(), room.data(), from.data(), sizes.data(), 2, &attributes,
+                            &first, 1, &wrong);
+  };
+  CHECK(copy() == ACL_ERROR_RT_PARAM_INVALID);
+  CHECK(wrong == 1);
+  CHECK(Word() == 0);
+  room[1] = 4;
+  CHECK(copy() == ACL_SUCCESS);
+  CHECK(wrong == SIZE_MAX);
+  CHECK(Word() == 0x1'0000'0002);
+  first = 1;
+  CHECK(copy() == ACL_ERROR_RT_PARAM_INVALID);
+}
+
+TEST_CASE_METHOD(AclFixture, "A device has a physical id, and no fault in its hardware") {
+  int32_t physical = -1;
+  CHECK(aclrtGetPhyDevIdByLogicDevId(5, &physical) == ACL_SUCCESS);
+  CHECK(physical == 5);
+  CHECK(aclrtGetPhyDevIdByUserDevId(8, &physical) == ACL_ERROR_RT_INVALID_DEVICEID);
+  aclrtErrorInfo info{.errorType = ACL_RT_ERROR_OTHERS};
+  CHECK(aclrtGetErrorVerbose(0, &info) == ACL_SUCCESS);
+  CHECK(info.errorType == ACL_RT_NO_ERROR);
+  CHECK(aclrtGetErrorVerbose(8, &info) == ACL_ERROR_RT_INVALID_DEVICEID);
+}
+
 TEST_CASE("aclInit and aclFinalize refuse a repeat and a bad file") {
   CHECK(aclInit(nullptr) == 0);
   CHECK(aclInit(nullptr) == 100002);

@@ -208,8 +208,11 @@ def test_the_flow_of_vllm_ascend(pair):
                          for model, size in enumerate([128 << 10, 16 << 10])]
     table = json.loads(rank_table(*pair))
     for server in table["server_list"]:
-        server["server_id"] = server.pop("host_ip")
+        # The id is a container's address, and the description knows only the other.
+        host = server.pop("host_ip")
+        server["server_id"] = f"127.8.0.{server['server_id']}"
         for device in server["device"]:
+            device["device_ip"] = host
             device["super_device_id"] = device["device_id"]
     table |= {"version": "1.2", "super_pod_list": [{"super_pod_id": "0", "server_list": [
         {"server_id": server["server_id"]} for server in table["server_list"]]}]}

@@ -6,6 +6,7 @@ import llm_datadist as llm
 import pytest
 from datadist_python_party import description, invalid, options, raises
 from llm_datadist import LLMStatusCode as Code
+from llm_datadist.utils import log, utils
 from llm_datadist.v2 import _rank_table
 from npulink_testing import python
 
@@ -75,6 +76,10 @@ def test_05_calls_before_init():
      "enable_remote_cache_accessible": False},
     {"local_comm_res": "", "enable_cache_manager": False},
     {"listen_ip_info": "127.0.0.1"},
+    {"local_comm_res": "{"},
+    {"transfer_backend": "hixl", "listen_ip_info": "127.0.0.1:1", "global_resource_config": "[]"},
+    {"transfer_backend": "hixl", "listen_ip_info": "127.0.0.1:1",
+     "global_resource_config": '{"comm_resource_config.listen_port": 0}'},
     {"mem_pool_cfg": "{}"},
     {"mem_pool_cfg": '{"memory_size": 1, "page_shift": 9}'},
     {"ge_options": {"ge.flowGraphMemMaxSize": "1G"}}])
@@ -122,6 +127,21 @@ def test_keys_and_configs():
         llm.TransferWithCacheKeyConfig(key)
 
 
+def test_the_vendors_helpers():
+    assert {"LLMDataDist", "CacheKey"} <= set(llm.v2_list) <= set(vars(llm))
+    assert utils.check_isinstance("a", None, [int]) is None
+    assert utils.check_positive_or_set_default("a", None) == -1
+    utils.check_dict("a", {"b": [1]}, str, list, int)
+    for error, check, *arguments in [
+            (ValueError, utils.check_uint8, 256), (ValueError, utils.check_list_int32, [2**31]),
+            (ValueError, utils.check_positive_or_set_default, -1),
+            (TypeError, utils.check_isinstance, ["b"], list, int),
+            (TypeError, utils.check_dict, {"b": ["c"]}, str, list, int)]:
+        with pytest.raises(error, match="argument"):
+            check("argument", *arguments)
+    assert log.get_logger().name == "llm_datadist"
+
+
 def table(first=(), second=(), **top):
     servers = [{"server_id": str(rank), "device": [
         {"device_id": "5", "device_ip": f"127.9.0.{rank + 1}", "rank_id": str(rank)}], **dict(more)}
@@ -131,9 +151,14 @@ def table(first=(), second=(), **top):
 
 @pytest.mark.parametrize("text, address", [
     (table(second={"server_id": "0"}), ""),
-    (table(second={"server_id": "127.0.0.3", "host_ip": "127.0.0.2"}), "127.0.0.2"),
-    (table(second={"server_id": "127.0.0.3"}), "127.0.0.3"),
+    (table(second={"server_id": "127.0.0.3", "host_ip": "127.0.0.2"}),
+     "127.0.0.2,127.0.0.3,127.9.0.2"),
+    (table(second={"host_ip": "name"}), "127.9.0.2"),
+    (table(second={"server_id": "127.0.0.3"}), "127.0.0.3,127.9.0.2"),
     (table(), "127.9.0.2"),
+    (json.dumps({"version": "1.2", **{f"{role}_device_list": [{"server_id": ip, "device_id": "0"}]
+                                      for role, ip in [("prefill", "::1"), ("decode", "::2")]}}),
+     "::2"),
     ("\ufeff" + table(version=1.0).replace('"1"', "1").replace(", ", ",\r\n"), "127.9.0.2")])
 def test_where_a_rank_table_puts_a_member(text, address):
     [ours] = _rank_table.channels("näme", 7, {7: 0, 8: 1}, text)
@@ -143,11 +168,11 @@ def test_where_a_rank_table_puts_a_member(text, address):
 
 
 @pytest.mark.parametrize("text, cause", [
-    ("", "line 1"), ("[]", "must be an object"), ("[" * 100_000, "nested"),
+    ("", ":1:1:"), ("[]", "expected an object"), ("[" * 100_000, "nest"),
     (table(version="2.0"), "version"), (table(status="initializing"), "status"),
-    (table(second={"host_ip": "name"}), r"server_list\[1\].host_ip"),
+    (table(second={"host_ip": 7}), r"server_list\[1\].host_ip"),
     (table(second={"device": []}), "rank_id 1"),
-    (table(second={"device": [{"device_id": "0", "rank_id": "0"}]}), "earlier"),
+    (table(second={"device": [{"device_id": "0", "rank_id": "0"}]}), "used twice"),
     (table(second={"device": [{"device_id": "0", "rank_id": "1"}]}), "give it a host_ip"),
     (table().replace("{", '{"version": "1.0", ', 1), "twice")], ids=lambda value: value[:20])
 def test_rank_tables_that_are_rejected(text, cause):

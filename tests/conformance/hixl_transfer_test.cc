@@ -135,6 +135,21 @@ TEST_CASE("16, 31: TransferSync takes unregistered local memory, but no remote")
   CheckScatteredBothWays(nodes);
 }
 
+TEST_CASE("An engine that names a buffer pool serves its unregistered memory") {
+  HixlNodes nodes(GENERATE(from_range(kAllSettings)), HixlNodes::kNamed);
+  nodes.Start(nodes.a);
+  nodes.Start(nodes.b, "adxl.BufferPool", "4:8");
+  REQUIRE(IN(nodes.a, Here().Connect()) == hixl::SUCCESS);
+  CheckScatteredBothWays(nodes);
+  REQUIRE(IN(nodes.b, Here().engine.DeregisterMem(Here().handle)) == hixl::SUCCESS);
+  CheckScatteredBothWays(nodes);
+  for (const hixl::TransferOp operation : {hixl::READ, hixl::WRITE}) {
+    CHECK(IN(nodes.a, Here().engine.TransferSync(Here().peer, operation, {{Here().buffer, 4096, 8}},
+                                                 kAmpleMs)) != hixl::SUCCESS);
+  }
+  CheckScatteredBothWays(nodes);
+}
+
 TEST_CASE("Without a buffer pool, unregistered memory is refused") {
   HixlNodes nodes({}, HixlNodes::kNamed);
   nodes.Start(nodes.a, hixl::OPTION_BUFFER_POOL, "0:0");

@@ -87,6 +87,11 @@ TEST_CASE("Initialize checks its options") {
   }
   CHECK(IN(d, app.InitializeWith(app.ClientOptions(), OPTION_TRANSFER_BACKEND, "hixl")) ==
         Error{LLM_PARAM_INVALID, "needs option llm.ListenIpInfo"});
+  CHECK(IN(d, app.InitializeWith(app.ClientOptions(), OPTION_LOCAL_COMM_RES, "{")) ==
+        Error{LLM_PARAM_INVALID, "LocalCommRes"});
+  CHECK(IN(d,
+           app.InitializeWith(app.ClientOptions(), OPTION_LOCAL_COMM_RES, R"({"version": "9"})")) ==
+        Error{LLM_PARAM_INVALID, "1.0, 1.2 or 1.3"});
   CHECK(IN(d, app.InitializeWith(app.ClientOptions(), OPTION_DEVICE_ID, "8")) ==
         Error{LLM_PARAM_INVALID, "device 8"});
 

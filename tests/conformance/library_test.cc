@@ -149,7 +149,7 @@ TEST_CASE("AscendString copies and compares its text") {
 
 TEST_CASE("The vendor libraries export their API and nothing else") {
   const auto [library, prefixes] = GENERATE(table<std::string, std::vector<std::string>>({
-      {"llm_datadist", {"llm_datadist::LlmDataDist::", "ge::AscendString::"}},
+      {"llm_datadist", {"adxl::AdxlEngine::", "llm_datadist::LlmDataDist::", "ge::AscendString::"}},
       {"cann_hixl", {"hixl::Hixl::", "ge::AscendString::"}},
       {"metadef", {"ge::AscendString::"}},
       {"acl_rt", {"acl"}},

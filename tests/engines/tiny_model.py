@@ -6,7 +6,7 @@ The weights are large, so that the answers depend on every part of the cache.
 import sys
 
 import torch
-import transformers  # type: ignore[import]
+import transformers
 
 kind, window, folder = sys.argv[1:]
 sizes = {"vocab_size": 50257, "hidden_size": 128, "intermediate_size": 128, "num_hidden_layers": 4,

@@ -63,6 +63,27 @@ TEST_CASE("init takes a rank table's devices in rank order") {
   CHECK(Config(0, {"init", "--rank-table", folder.Write("t", AsUtf16(loose))}).out == text);
 }
 
+TEST_CASE("init takes vllm-ascend's lists of prefill and decode devices") {
+  const TempDir folder;
+  const std::string table = R"({"version": "1.2", "server_count": "2", "status": "completed",
+    "prefill_device_list": [
+      {"server_id": "192.0.2.1", "device_id": "3", "device_ip": "198.51.100.3", "cluster_id": "1"}],
+    "decode_device_list": [
+      {"server_id": "192.0.2.2", "device_id": "0", "device_ip": "198.51.100.8", "cluster_id": "2"},
+      {"server_id": "192.0.2.1", "device_id": "4", "device_ip": "198.51.100.4", "cluster_id": "3",
+       "super_pod_id": "0", "super_device_id": "4"}]})";
+  const Finished made = Config(0, {"init", "--rank-table", folder.Write("t", table)});
+  CHECK(made.err.empty());
+  const Json json(made.out);
+  CHECK(json["/cluster/0/cluster_nodes"] == "array of 2");
+  CHECK(json["/cluster/0/cluster_nodes/0/item_list/1/ipaddr"] == "198.51.100.4");
+  CHECK(json["/cluster/0/cluster_nodes/1/ipaddr"] == "192.0.2.2");
+  CHECK(Config(0, {"init", "--rank-table", folder.Write("t", AsUtf16(table))}).out == made.out);
+  const std::string twice = Edited(table, R"("device_id": "4")", R"("device_id": "3")");
+  CHECK_THAT(Config(2, {"init", "--rank-table", folder.Write("t", twice)}).err,
+             Contains("used twice"));
+}
+
 TEST_CASE("init refuses a contradictory rank table") {
   const TempDir folder;
   for (const auto& [from, to, cause] : std::vector<std::array<std::string, 3>>{

@@ -137,6 +137,21 @@ TEST_CASE("A vendor program built with pkg-config alone links, pulls and unlinks
   }
 }
 
+TEST_CASE("An ADXL program builds with CMake's targets, and in a tree like CANN's") {
+  const Installation installed;
+  installed.CopyIn("tests/integration/vendor_consumer");
+  const std::string build = GENERATE(
+      "cmake -S . -B out -G Ninja -DCMAKE_PREFIX_PATH=$PWD/prefix >&2; cmake --build out >&2",
+      "eval \"$(bash -c '. \"$0\"/set_env.sh; sh -c export' $(pkg-config --variable=ascend_home "
+      "npulink-cann))\"\n"
+      "home=$ASCEND_HOME_PATH/$(uname -m)-linux; mkdir out\n"
+      "c++ $CXXFLAGS -D_GLIBCXX_USE_CXX11_ABI=0 adxl.cc -o out/adxl -I$home/include -lascendcl "
+      "-lacl_rt_headers -lllm_datadist -lmetadef");
+  const Daemon daemon;
+  CHECK(installed.Shell(build + "\nout/adxl", daemon.ClientEnvironment()) ==
+        "read, written and notified\n");
+}
+
 TEST_CASE("A native program builds with find_package and with pkg-config") {
   const Installation installed;
   installed.CopyIn("tests/integration/consumer");

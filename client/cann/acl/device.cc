@@ -8,6 +8,8 @@
 #include "client/cann/acl/arguments.h"
 #include "client/cann/common/current_device.h"
 #include "client/cann/common/stream_handles.h"
+#include "client/core/api/private.h"
+#include "proto/base/features.h"
 
 namespace npulink::acl {
 namespace {
@@ -25,6 +27,12 @@ absl::Status SynchronizeContext(int32_t milliseconds) {
   ASSIGN_OR_RETURN(const Context context, cann::CurrentContext());
   return Meaning(context.Synchronize(timeout), absl::StatusCode::kDeadlineExceeded,
                  ACL_ERROR_RT_STREAM_SYNC_TIMEOUT);
+}
+
+absl::StatusOr<int32_t> PhysicalIdOf(int32_t device) {
+  RETURN_IF_ERROR(CheckDeviceId(device));
+  ASSIGN_OR_RETURN(const Session session, Session::Default());
+  return std::ranges::find(session.devices(), device, &DeviceInfo::id)->physical_id;
 }
 
 absl::Status CheckPeer(int32_t peer) {
@@ -67,6 +75,24 @@ aclError aclrtResetDeviceForce(int32_t deviceId) {
 
 aclError aclrtGetDevice(int32_t* deviceId) {
   return Produce(__func__, deviceId, cann::CurrentDevice);
+}
+
+aclError aclrtGetPhyDevIdByLogicDevId(int32_t logicDevId, int32_t* phyDevId) {
+  return Produce(__func__, phyDevId, [&] { return PhysicalIdOf(logicDevId); });
+}
+
+aclError aclrtGetPhyDevIdByUserDevId(int32_t userDevId, int32_t* phyDevId) {
+  return Produce(__func__, phyDevId, [&] { return PhysicalIdOf(userDevId); });
+}
+
+aclError aclrtGetErrorVerbose(int32_t deviceId, aclrtErrorInfo* errorInfo) {
+  return Produce(__func__, errorInfo, [&]() -> absl::StatusOr<aclrtErrorInfo> {
+    RETURN_IF_ERROR(CheckDeviceId(deviceId));
+    ASSIGN_OR_RETURN(const Session session, Session::Default());
+    // Only the vendor's runtime knows of a real card's faults.
+    RETURN_IF_ERROR(extension::CheckCallAvailable(session, kAddressableDevices));
+    return aclrtErrorInfo{.errorType = ACL_RT_NO_ERROR};
+  });
 }
 
 aclError aclrtSynchronizeDevice() { return Report(__func__, SynchronizeContext(-1)); }

@@ -108,6 +108,15 @@ absl::Status CopyInOrder(const Stream& stream, const Copy& copy) {
   return absl::OkStatus();
 }
 
+absl::Status CheckBatchAttributes(absl::Span<const size_t> firsts, size_t copies) {
+  if (firsts.front() == 0 && firsts.back() < copies &&
+      std::ranges::adjacent_find(firsts, std::greater_equal()) == firsts.end()) {
+    return absl::OkStatus();
+  }
+  return absl::InvalidArgumentError(
+      "attrsIndexes must start at 0, rise, and stay below numBatches");
+}
+
 absl::Status CheckFill(const void* memory, size_t limit, size_t count) {
   RETURN_IF_ERROR(Required(memory != nullptr, "the pointer"));
   RETURN_IF_ERROR(CheckFits(count, "maxCount", limit));
@@ -161,6 +170,49 @@ aclError aclrtGetMemInfo(aclrtMemAttr attr, size_t* free, size_t* total) {
     }
     return absl::OkStatus();
   });
+}
+
+aclError aclrtPointerGetAttributes(const void* ptr, aclrtPtrAttributes* attributes) {
+  return Produce(__func__, attributes, [&]() -> absl::StatusOr<aclrtPtrAttributes> {
+    RETURN_IF_ERROR(Required(ptr != nullptr, "ptr"));
+    ASSIGN_OR_RETURN(const Session session, Session::Default());
+    const std::optional<int> device = extension::DeviceHolding(session, ptr);
+    aclrtMemLocation location{
+        0, device ? ACL_MEM_LOCATION_TYPE_HOST : ACL_MEM_LOCATION_TYPE_UNREGISTERED};
+    if (device && *device != kHostMemory)
+      location = {static_cast<uint32_t>(*device), ACL_MEM_LOCATION_TYPE_DEVICE};
+    return aclrtPtrAttributes{location, static_cast<uint32_t>(getpagesize())};
+  });
+}
+
+// The vendor's declaration has no const.
+// NOLINTBEGIN(readability-non-const-parameter)
+aclError aclrtMemcpyBatch(void** dsts, size_t* destMaxs, void** srcs, size_t* sizes,
+                          size_t numBatches, aclrtMemcpyBatchAttr* attrs, size_t* attrsIndexes,
+                          size_t numAttrs, size_t* failIndex) {
+  // NOLINTEND(readability-non-const-parameter)
+  size_t wrong = SIZE_MAX;
+  const aclError code = Call(__func__, [&]() -> absl::Status {
+    RETURN_IF_ERROR(Required(dsts != nullptr && destMaxs != nullptr && srcs != nullptr &&
+                                 sizes != nullptr && attrs != nullptr && attrsIndexes != nullptr,
+                             "an array"));
+    if (numBatches == 0 || numAttrs == 0)
+      return Error(ACL_ERROR_INVALID_PARAM, "numBatches or numAttrs is 0");
+    RETURN_IF_ERROR(CheckBatchAttributes({attrsIndexes, numAttrs}, numBatches));
+    for (wrong = 0; wrong < numBatches; ++wrong) {
+      const Copy copy{dsts[wrong], srcs[wrong], sizes[wrong]};
+      if (copy.count == 0) continue;
+      RETURN_IF_ERROR(copy.Check(destMaxs[wrong], ACL_MEMCPY_DEFAULT));
+      RETURN_IF_ERROR(copy.Locate().status());
+    }
+    wrong = SIZE_MAX;
+    for (size_t i = 0; i < numBatches; ++i) {
+      if (sizes[i] != 0) std::memmove(dsts[i], srcs[i], sizes[i]);
+    }
+    return absl::OkStatus();
+  });
+  if (failIndex != nullptr) *failIndex = wrong;
+  return code;
 }
 
 aclError aclrtMemcpy(void* dst, size_t destMax, const void* src, size_t count,

@@ -8,6 +8,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "client/cann/common/option_text.h"
+#include "client/cann/hixl/options.h"
+#include "hixl/hixl_types.h"
 #include "proto/base/status_macros.h"
 #include "proto/base/text.h"
 
@@ -49,6 +51,19 @@ absl::StatusOr<int> ParseDevice(const Options& options) {
   return first;
 }
 
+// They have no effect, but the vendor hands them to HIXL, which may refuse them.
+absl::Status CheckResources(const Options& options, LinkStyle style) {
+  Options handed;
+  const auto hand = [&](const char* key, const char* hixl_key) {
+    if (const auto found = options.find(key); found != options.end())
+      handed[hixl_key] = found->second;
+  };
+  hand(llm_datadist::OPTION_LOCAL_COMM_RES, ::hixl::OPTION_LOCAL_COMM_RES);
+  if (style == LinkStyle::kOnePerEnd)
+    hand(llm_datadist::OPTION_GLOBAL_RESOURCE_CONFIG, ::hixl::OPTION_GLOBAL_RESOURCE_CONFIG);
+  return hixl::ParseSettings("0.0.0.0", handed).status();
+}
+
 absl::StatusOr<LinkStyle> ParseLinkStyle(const Options& options) {
   const char* const key = llm_datadist::OPTION_TRANSFER_BACKEND;
   const std::optional<absl::string_view> backend = Find(options, key);
@@ -66,6 +81,7 @@ absl::StatusOr<Settings> ParseSettings(uint64_t cluster_id, const Options& optio
   ASSIGN_OR_RETURN(settings.endpoint.device, ParseDevice(options));
   ASSIGN_OR_RETURN(settings.endpoint.name, ParseListenName(options));
   ASSIGN_OR_RETURN(settings.link_style, ParseLinkStyle(options));
+  RETURN_IF_ERROR(CheckResources(options, settings.link_style));
   ASSIGN_OR_RETURN(const int32_t timeout_ms,
                    NumberOption(options, llm_datadist::OPTION_SYNC_CACHE_WAIT_TIME,
                                 static_cast<int32_t>(settings.transfer_timeout.count())));

@@ -10,7 +10,6 @@ npulink_add_vendor_library(hcomm .
   local_endpoint.cc
   memory.cc
   thread.cc)
-cmake_path(GET CMAKE_CURRENT_SOURCE_DIR PARENT_PATH cann)
-target_include_directories(hcomm PUBLIC $<BUILD_INTERFACE:${cann}/include>
-                                        $<BUILD_INTERFACE:${cann}/include/hcomm>)
+npulink_vendor_headers(hcomm comm)
+npulink_vendor_headers(hcomm comm hcomm)
 target_link_libraries(hcomm PRIVATE npulink npulink_cann npulink_base)

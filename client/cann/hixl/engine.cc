@@ -71,6 +71,7 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::Open(const Settings& settings) {
   std::unique_ptr<Endpoint> listener;
   if (!settings.listen_name.empty()) {
     ASSIGN_OR_RETURN(listener, OpenEndpoint(session, device, settings.listen_name));
+    if (settings.serve_unregistered) RETURN_IF_ERROR(extension::RegisterAllMemory(*listener));
   }
   return absl::WrapUnique(new Engine(session, settings, std::move(dialler), std::move(listener)));
 }

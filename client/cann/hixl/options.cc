@@ -67,11 +67,6 @@ absl::Status ParseObject(absl::string_view key, absl::string_view text, rapidjso
   return out.IsObject() ? absl::OkStatus() : BadOption(key, text, "a JSON object");
 }
 
-absl::Status CheckObject(absl::string_view key, absl::string_view text) {
-  rapidjson::Document unused;
-  return ParseObject(key, text, unused);
-}
-
 // Numbers may be given as strings, so every value is read from its text.
 std::string TextOf(const Json& value) {
   if (value.IsString()) return {value.GetString(), value.GetStringLength()};
@@ -85,6 +80,15 @@ std::optional<std::string> TextAt(const Json& config, const char* key) {
   const auto member = config.FindMember(key);
   if (member == config.MemberEnd()) return std::nullopt;
   return TextOf(member->value);
+}
+
+absl::Status CheckCommRes(absl::string_view key, absl::string_view text) {
+  rapidjson::Document resources;
+  RETURN_IF_ERROR(ParseObject(key, text, resources));
+  const std::string version = TextAt(resources, "version").value_or("1.3");
+  if (version == "1" || version == "1.0" || version == "1.2" || version == "1.3")
+    return absl::OkStatus();
+  return BadOption(absl::StrCat(key, "'s version"), version, "1.0, 1.2 or 1.3");
 }
 
 absl::StatusOr<size_t> NumberAt(const Json& config, const Bounds& bounds, size_t absent) {
@@ -132,7 +136,7 @@ absl::Status CheckCommResFile(const Json& config) {
   if (text.empty() || !std::ifstream(path).read(text.data(), std::ssize(text))) {
     return BadOption(key, path, "a readable JSON file of at most 1 MiB");
   }
-  return CheckObject(absl::StrCat(key, "'s file"), text);
+  return CheckCommRes(absl::StrCat(key, "'s file"), text);
 }
 
 absl::Status ApplyResourceConfig(absl::string_view text, bool has_comm_res, Settings& settings) {
@@ -204,11 +208,12 @@ absl::StatusOr<Settings> ParseSettings(absl::string_view engine, const Options& 
       settings.auto_connect = on == 1;
     } else if (key == ::hixl::OPTION_BUFFER_POOL) {
       ASSIGN_OR_RETURN(settings.stage_unregistered, HasBufferPool(value));
+      settings.serve_unregistered = settings.stage_unregistered;
     } else if (key == ::hixl::OPTION_GLOBAL_RESOURCE_CONFIG) {
       resource_config = value;
     } else if (key == ::hixl::OPTION_LOCAL_COMM_RES) {
       if (value.empty()) continue;
-      RETURN_IF_ERROR(CheckObject(key, value));
+      RETURN_IF_ERROR(CheckCommRes(key, value));
       has_comm_res = true;
     } else {
       RETURN_IF_ERROR(CheckUnusedOption(key, value));

@@ -20,6 +20,8 @@ struct Settings {
   std::string listen_name;
   bool auto_connect = false;
   bool stage_unregistered = true;
+  // Peers may reach all of the process's memory. Only a buffer pool that is named gives this.
+  bool serve_unregistered = false;
   size_t connect_threads = 2;
   size_t connect_queue_capacity = 128;
 };

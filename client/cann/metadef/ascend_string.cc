@@ -33,6 +33,10 @@ bool AscendString::operator==(const AscendString& other) const {
 bool AscendString::operator!=(const AscendString& other) const {
   return View(*this) != View(other);
 }
+bool AscendString::operator==(const char* other) const {
+  return View(*this) == (other == nullptr ? "" : other);
+}
+bool AscendString::operator!=(const char* other) const { return !(*this == other); }
 bool AscendString::operator<(const AscendString& other) const { return View(*this) < View(other); }
 bool AscendString::operator>(const AscendString& other) const { return View(*this) > View(other); }
 bool AscendString::operator<=(const AscendString& other) const {

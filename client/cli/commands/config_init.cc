@@ -100,7 +100,9 @@ absl::StatusOr<NewNodes> NodesOfSource(const Arguments& arguments) {
   if (!arguments.Flag("--rank-table")) return NodesOfFlags(arguments);
   const std::string& file = arguments.Text("--rank-table");
   ASSIGN_OR_RETURN(const std::string bytes, Reported(config::LoadBytes(file)));
-  return Reported(config::ParseRankTable(bytes, file));
+  ASSIGN_OR_RETURN(const auto servers, Reported(config::ParseRankTable(
+                                           bytes, file, config::RankTableUse::kWholeCluster)));
+  return config::NodesOf(servers);
 }
 
 absl::Status ConfigInit(const Arguments& arguments) {

@@ -5,6 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "client/core/api/boundary.h"
 #include "client/core/api/hand_over.h"
+#include "client/core/api/private.h"
 
 namespace npulink::internal {
 namespace {
@@ -111,6 +112,19 @@ npulink_error* npulink_endpoint_register_region(npulink_endpoint* endpoint, void
     return Give(endpoint->impl->resources().Register(
                     {.key = {endpoint->id, Registration::Kind::kRegion}, .regions = {memory}}),
                 region);
+  });
+}
+
+npulink_error* npulink_private_register_all_memory(npulink_endpoint* endpoint) {
+  // No processor that Linux runs on has more bits in an address.
+  constexpr Region kAll{.range = {1, uint64_t{1} << 57}};
+  return Serve({endpoint}, [&] {
+    RETURN_IF_ERROR(endpoint->CheckOpen());
+    return endpoint->impl->resources()
+        .Register({.key = {endpoint->id, Registration::Kind::kRegion},
+                   .regions = {kAll},
+                   .all_memory = true})
+        .status();
   });
 }
 

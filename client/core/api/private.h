@@ -18,8 +18,10 @@ using npulink_private_sink = void (*)(void* texts, npulink_text text);
 npulink_error* npulink_private_check_call(npulink_session* session, npulink_text vendor_call);
 npulink_error* npulink_private_select_device(npulink_session* session, int device);
 bool npulink_private_current_device(npulink_session* session, int* device);
+bool npulink_private_device_holding(npulink_session* session, const void* address, int* device);
 npulink_error* npulink_private_check_not_forked();
 void npulink_private_element_type(npulink_text name, npulink_private_sink sink, void* texts);
+npulink_error* npulink_private_register_all_memory(npulink_endpoint* endpoint);
 npulink_error* npulink_private_send_note(npulink_endpoint* endpoint, npulink_target target,
                                          npulink_text note, int64_t timeout_ms);
 npulink_error* npulink_private_take_notes(npulink_endpoint* endpoint, npulink_private_sink sink,
@@ -67,6 +69,19 @@ inline std::optional<int> RuntimeDevice(const Session& session) {
   int device = 0;
   return npulink_private_current_device(session.handle(), &device) ? std::optional(device)
                                                                    : std::nullopt;
+}
+
+// The result is what the address was allocated on, which may be kHostMemory; or nothing.
+inline std::optional<int> DeviceHolding(const Session& session, const void* address) {
+  int device = 0;
+  return npulink_private_device_holding(session.handle(), address, &device) ? std::optional(device)
+                                                                            : std::nullopt;
+}
+
+// Lets peers reach all of the process's host memory until the endpoint is closed. The kernel copies
+// it, so an address that is not mapped gives an error.
+inline absl::Status RegisterAllMemory(const Endpoint& endpoint) {
+  return detail::Take(npulink_private_register_all_memory(endpoint.handle()));
 }
 
 // A child that was forked after the library's first use gets kPermissionDenied.

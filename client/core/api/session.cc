@@ -139,6 +139,18 @@ npulink_error* npulink_private_select_device(npulink_session* session, int devic
   return Serve({}, [&] { return session->impl->connection().exporter().SelectDevice(device); });
 }
 
+bool npulink_private_device_holding(npulink_session* session, const void* address, int* device) {
+  const std::optional<int> node_id =
+      session->impl->resources().DeviceHolding(reinterpret_cast<uintptr_t>(address));
+  if (!node_id) return false;
+  *device = kHostMemory;
+  for (const npulink_device& visible : session->devices) {
+    if (session->impl->connection().devices().NodeId(visible.id).value_or(kHostMemory) == *node_id)
+      *device = visible.id;
+  }
+  return true;
+}
+
 bool npulink_private_current_device(npulink_session* session, int* device) {
   const std::optional<int> current = session->impl->connection().exporter().CurrentDevice();
   if (current) *device = *current;

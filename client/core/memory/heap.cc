@@ -98,6 +98,11 @@ absl::StatusOr<Region> Heap::Locate(Range range) const {
                 .opaque = allocation->opaque};
 }
 
+std::optional<int> Heap::DeviceHolding(uint64_t address) const {
+  if (Locate({address, 1}).value_or(Region()).segment == 0) return std::nullopt;
+  return AtOrBelow(segments_, address)->device;
+}
+
 std::vector<uint64_t> Heap::OpaqueAllocations() const {
   std::vector<uint64_t> addresses;
   for (const auto& [address, region] : allocations_) {
@@ -115,7 +120,7 @@ void Heap::Record(MemoryRecord& record) const {
 
 absl::StatusOr<Heap::Segment*> Heap::AddSegment(int device, size_t bytes) {
   ASSIGN_OR_RETURN(std::unique_ptr<driver::SharedMemory> memory, exporter_.Create(device, bytes));
-  Segment segment{NewSegmentId(), std::move(memory), SpanAllocator(bytes, kAlignment)};
+  Segment segment{NewSegmentId(), std::move(memory), SpanAllocator(bytes, kAlignment), device};
   const uint64_t address = AddressOf(segment);
   return &segments_.emplace(address, std::move(segment)).first->second;
 }

@@ -33,6 +33,7 @@ class Heap {
     uint64_t id;
     std::unique_ptr<driver::SharedMemory> memory;
     SpanAllocator spans;
+    int device;
     // Allocations that are not retired, and those that are not yet reclaimed.
     size_t live = 0;
     size_t held = 0;
@@ -65,6 +66,9 @@ class Heap {
   // one allocation. Any other range is private memory.
   // The id is that of the allocation.
   absl::StatusOr<Region> Locate(Range range) const;
+  // The result is the node's id of the device, or nothing unless the address is in an allocation.
+  std::optional<int> DeviceHolding(uint64_t address) const;
+
   // The addresses of the allocations that the CPU cannot address.
   std::vector<uint64_t> OpaqueAllocations() const;
   // This records all that is not retired.

@@ -56,6 +56,8 @@ struct Registration {
   uint64_t block_stride = 0;
   bool local_only = false;
   std::string format;
+  // Its region is the whole address space, of which only the mapped parts can be reached.
+  bool all_memory = false;
 };
 
 class RegionTable {

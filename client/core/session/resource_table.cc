@@ -71,6 +71,11 @@ absl::StatusOr<uint64_t> ResourceTable::AllocationOf(Range range) {
   return located.id;
 }
 
+std::optional<int> ResourceTable::DeviceHolding(uint64_t address) {
+  const base::Lock lock(mutex_);
+  return heap_.DeviceHolding(address);
+}
+
 void ResourceTable::FreeOpaque() {
   base::Lock lock(mutex_);
   const std::vector<uint64_t> addresses = heap_.OpaqueAllocations();
@@ -144,8 +149,9 @@ absl::StatusOr<uint64_t> ResourceTable::Register(Registration registration) {
     const base::Lock lock(mutex_);
     RETURN_IF_ERROR(Locate(registration));
   }
-  ASSIGN_OR_RETURN(const Foreign foreign, FindForeign(registration));
-  RETURN_IF_ERROR(PreparePages(registration, foreign));
+  ASSIGN_OR_RETURN(const Foreign foreign,
+                   registration.all_memory ? Foreign(1) : FindForeign(registration));
+  RETURN_IF_ERROR(registration.all_memory ? staging_.Start() : PreparePages(registration, foreign));
 
   const Deadline deadline = ControlDeadline();
   ASSIGN_OR_RETURN(Turn turn, AwaitTurn(deadline));

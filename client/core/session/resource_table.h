@@ -43,6 +43,7 @@ class ResourceTable {
   absl::StatusOr<void*> Allocate(int device, size_t bytes);
   absl::Status Free(void* address);
   absl::StatusOr<uint64_t> AllocationOf(Range range);
+  std::optional<int> DeviceHolding(uint64_t address);
   // Before the session ends, since the daemon must close its import of device memory first.
   void FreeOpaque();
 

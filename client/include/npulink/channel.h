@@ -24,7 +24,8 @@ struct ChannelOptions {
   // A key has at most 512 printable ASCII characters. Ends of one user with equal keys pair in the
   // order in which they came.
   std::string key;
-  // An address of the other end's node; empty for this node.
+  // An address of the other end's node; empty for this node. Of several with commas between them,
+  // the first that the cluster description lists is used.
   std::string remote_ip;
   // Exactly one of the two ends says true.
   bool dials = false;

@@ -18,6 +18,7 @@
 #include "client/cann/datadist/options.h"
 #include "client/python/binding/interpreter.h"
 #include "client/python/binding/module.h"
+#include "config/rank_table.h"
 #include "proto/base/status_macros.h"
 
 namespace npulink::python {
@@ -291,7 +292,34 @@ std::unique_ptr<Transfer> MakeTransfer(int64_t local_cache, const RoutePair& rou
   return std::make_unique<Transfer>(std::move(transfer));
 }
 
+// Each has its server's id, its physical id, and the addresses of its server and of itself.
+using RankEntry = std::tuple<std::string, int, std::vector<std::string>>;
+
+// Gives the first error, and else the entry of each rank.
+std::pair<std::string, std::map<int, RankEntry>> ReadRankTable(const std::string& text) {
+  const auto table = config::ParseRankTable(text, "rank table", config::RankTableUse::kGroup);
+  if (!table.value) {
+    return {std::ranges::find(table.diagnostics, config::Diagnostic::Severity::kError,
+                              &config::Diagnostic::severity)
+                ->ToString(),
+            {}};
+  }
+  std::map<int, RankEntry> ranks;
+  for (const config::RankedServer& server : *table.value) {
+    for (const config::RankedServer::Device& device : server.devices) {
+      std::vector<std::string> addresses;
+      for (const auto& ip :
+           {server.address.ip, config::IpAddress::Parse(server.id), device.address.ip}) {
+        if (ip) addresses.push_back(ip->ToString());
+      }
+      ranks[device.rank] = {server.id, device.id, std::move(addresses)};
+    }
+  }
+  return {"", std::move(ranks)};
+}
+
 void DefineEngine(const Object& module) {
+  Define(module, "read_rank_table", &ReadRankTable);
   Define(module, "tensor_bytes", [](const Shape& shape) {
     const datadist::CacheShape cache = ShapeOf(shape);
     const auto geometry = datadist::Geometry::Of(cache.shape, cache.type);

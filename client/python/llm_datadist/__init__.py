@@ -19,3 +19,6 @@ __all__ = [
     "DataType", "KvCache", "LLMClusterInfo", "LLMConfig", "LLMDataDist", "LLMException", "LLMRole",
     "LLMStatusCode", "LayerSynchronizer", "LlmConfig", "MemInfo", "Memtype", "Placement",
     "RegisterMemStatus", "Status", "TransferConfig", "TransferWithCacheKeyConfig"]
+
+#: The vendor lists here the names that its cache-manager mode has.
+v2_list = list(__all__)

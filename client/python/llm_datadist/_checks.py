@@ -48,6 +48,7 @@ def _c_type(least: int, most: int) -> Callable[[str, Any], int]:
     return check
 
 
+uint8 = _c_type(0, 2**8 - 1)
 uint16 = _c_type(0, 2**16 - 1)
 uint32 = _c_type(0, 2**32 - 1)
 uint64 = _c_type(0, UINT64_MAX)

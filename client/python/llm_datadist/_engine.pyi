@@ -14,6 +14,7 @@ _Blocks = Sequence[int]
 _Route = tuple[int, int]
 
 
+def read_rank_table(text: bytes, /) -> tuple[str, dict[int, tuple[str, int, list[str]]]]: ...
 def tensor_bytes(shape: _Shape, /) -> int: ...
 
 

@@ -29,6 +29,8 @@ class __attribute__((visibility("default"))) AscendString {
   bool operator>(const AscendString& other) const;
   bool operator<=(const AscendString& other) const;
   bool operator>=(const AscendString& other) const;
+  bool operator==(const char* other) const;
+  bool operator!=(const char* other) const;
 
  private:
   struct Text;

@@ -5,6 +5,8 @@
 
 namespace ge {
 
+using char_t = char;
+
 enum DataType {
   DT_FLOAT = 0,
   DT_FLOAT16 = 1,

@@ -12,7 +12,7 @@ _DEFAULT_LINK_SECONDS = 120
 _POOL_KEYS = {Placement.DEVICE: "llm.MemPoolConfig", Placement.HOST: "llm.HostMemPoolConfig"}
 # The engine reads these under the same keys.
 _ENGINE_KEYS = ("llm.SyncKvCacheWaitTime", "llm.TransferBackend", "llm.RdmaTrafficClass",
-                "llm.RdmaServiceLevel")
+                "llm.RdmaServiceLevel", "llm.LocalCommRes", "llm.GlobalResourceConfig")
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "acl/acl_data_types.h"
+
 #define ACL_FUNC_VISIBILITY __attribute__((visibility("default")))
 
 #define ACL_SUCCESS 0

@@ -74,6 +74,38 @@ typedef enum NPULINK_ACL_ENUM(aclrtMemAttr) {
   ACL_MEM_P2P_HUGE1G
 } aclrtMemAttr;
 
+typedef enum NPULINK_ACL_ENUM(aclrtMemLocationType) {
+  ACL_MEM_LOCATION_TYPE_HOST,
+  ACL_MEM_LOCATION_TYPE_DEVICE,
+  ACL_MEM_LOCATION_TYPE_UNREGISTERED,
+  ACL_MEM_LOCATION_TYPE_MANAGED,
+  ACL_MEM_LOCATION_TYPE_HOST_NUMA
+} aclrtMemLocationType;
+
+typedef struct aclrtMemLocation {
+  uint32_t id;
+  aclrtMemLocationType type;
+} aclrtMemLocation;
+
+typedef struct aclrtPtrAttributes {
+  aclrtMemLocation location;
+  uint32_t pageSize;
+  uint32_t rsv[4];
+} aclrtPtrAttributes;
+
+typedef struct aclrtMemcpyBatchAttr {
+  aclrtMemLocation dstLoc;
+  aclrtMemLocation srcLoc;
+  uint8_t rsv[16];
+} aclrtMemcpyBatchAttr;
+
+/* No call takes these two. Programs name them in their declarations of fabric memory's calls. */
+typedef void* aclrtDrvMemHandle;
+
+typedef struct aclrtMemFabricHandle {
+  uint8_t data[128];
+} aclrtMemFabricHandle;
+
 /* Streams */
 
 #define ACL_CONTINUE_ON_FAILURE 0U
@@ -156,6 +188,48 @@ typedef enum NPULINK_ACL_ENUM(aclrtCallbackBlockType) {
 } aclrtCallbackBlockType;
 
 typedef enum NPULINK_ACL_ENUM(aclrtLastErrLevel) { ACL_RT_THREAD_LEVEL } aclrtLastErrLevel;
+
+typedef enum NPULINK_ACL_ENUM(aclrtErrorType) {
+  ACL_RT_NO_ERROR,
+  ACL_RT_ERROR_MEMORY,
+  ACL_RT_ERROR_L2,
+  ACL_RT_ERROR_AICORE,
+  ACL_RT_ERROR_LINK,
+  ACL_RT_ERROR_L3_PORT,
+  ACL_RT_ERROR_OTHERS = 0xFFFF
+} aclrtErrorType;
+
+typedef enum NPULINK_ACL_ENUM(aclrtAicoreErrorType) {
+  ACL_RT_AICORE_ERROR_UNKNOWN,
+  ACL_RT_AICORE_ERROR_SW,
+  ACL_RT_AICORE_ERROR_HW_LOCAL
+} aclrtAicoreErrorType;
+
+#define ACL_RT_MEM_UCE_INFO_MAX_NUM 20
+
+typedef struct aclrtMemUceInfo {
+  void* addr;
+  size_t len;
+  size_t reserved[14];
+} aclrtMemUceInfo;
+
+typedef struct aclrtMemUceInfoArray {
+  size_t arraySize;
+  aclrtMemUceInfo memUceInfoArray[ACL_RT_MEM_UCE_INFO_MAX_NUM];
+} aclrtMemUceInfoArray;
+
+typedef union aclrtErrorInfoDetail {
+  aclrtMemUceInfoArray uceInfo;
+  aclrtAicoreErrorType aicoreErrType;
+} aclrtErrorInfoDetail;
+
+typedef struct aclrtErrorInfo {
+  uint8_t tryRepair;
+  uint8_t hasDetail;
+  uint8_t reserved[2];
+  aclrtErrorType errorType;
+  aclrtErrorInfoDetail detail;
+} aclrtErrorInfo;
 
 typedef void (*aclrtCallback)(void* userData);
 typedef void (*aclrtHostFunc)(void* args);
