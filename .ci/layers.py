@@ -19,6 +19,7 @@ MAY_INCLUDE = {
     "client/cann": ["client/cann", *PUBLIC, "client/core/api/private.h"],
     "client/python": ["client/python", "client/cann", *PUBLIC, "client/core/api/private.h",
                       "config/rank_table.h"],
+    "client/cli/hardware": ["client/cli", *PUBLIC, "proto", "config", "driver/ascend/vendor_acl.h"],
     "client/cli": ["client/cli", "client/cann", *PUBLIC, "client/core/control/control.h", "proto",
                    "config"],
     "client/examples": ["client/include", "client/cann"],

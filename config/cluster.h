@@ -127,6 +127,8 @@ struct Node {
   std::string auth_lib_path;
   // By item id.
   std::vector<Item> items;
+  // The nth forms a rail with the nth of another node.
+  std::vector<Address> host_nics;
 };
 
 struct Plane {

@@ -97,11 +97,9 @@ class Formatter {
   // False if the key does not hold objects.
   bool Structure(absl::string_view key, const JsonValue& value) {
     static constexpr std::pair<absl::string_view, Keys> kArrays[] = {
-        {"cluster_nodes", schema::kNode},
-        {"item_list", schema::kItem},
-        {"topos", schema::kPlane},
-        {"item", schema::kItemOfNodeDef},
-        {"item_topology", schema::kLinkGroup},
+        {"cluster_nodes", schema::kNode},    {"item_list", schema::kItem},
+        {"host_nic_list", schema::kHostNic}, {"topos", schema::kPlane},
+        {"item", schema::kItemOfNodeDef},    {"item_topology", schema::kLinkGroup},
         {"device_list", schema::kDie}};
     for (const auto& [name, keys] : kArrays) {
       if (key != name) continue;

@@ -185,6 +185,7 @@ class DescriptionReader {
       report_.Warn(*library, "npulink never loads an authentication library");
     }
     ReadItems(fields.Required("item_list"), node);
+    ReadHostNics(fields.Optional("host_nic_list"), node);
 
     // Otherwise the file is refused, and nothing more is to be learnt from the node.
     if (!type_name) return;
@@ -204,6 +205,20 @@ class DescriptionReader {
     if (const std::optional<uint64_t> number = ReadInteger(report_, port, 1, 65535)) {
       node.port = *number;
       if (node.address.ip) controls_.Add(*node.control(), *std::max(host, port));
+    }
+  }
+
+  void ReadHostNics(const JsonValue* list, Node& node) {
+    std::set<IpAddress> seen;
+    for (const JsonValue* entry : ReadObjects(report_, list)) {
+      const JsonValue* host = Fields(report_, *entry, schema::kHostNic).Required("ipaddr");
+      const Address& address =
+          node.host_nics.emplace_back(ReadAddress(report_, host).value_or(Address{}));
+      if (address.ip && !seen.insert(*address.ip).second) {
+        report_.Error(*host, "this node lists the NIC ", address.ip->ToString(), " twice");
+      } else if (host != nullptr && host->is_string() && !address.ip && address.text.empty()) {
+        report_.Error(*entry, "the required key \"ipaddr\" is empty");
+      }
     }
   }
 

@@ -11,11 +11,12 @@ namespace npulink::config::schema {
 inline constexpr Key kTop[] = {{"cluster"}, {"node_def"}, {"item_def"}};
 inline constexpr Key kCluster[] = {
     {"cluster_nodes"}, {"nodes_topology", "nodes_topoloy"}, {"node_def"}, {"item_def"}};
-inline constexpr Key kNode[] = {{"node_id"},  {"node_type"},       {"ipaddr"},
-                                {"port"},     {"is_local"},        {"data_panel", "data_plane"},
-                                {"memory"},   {"deploy_res_path"}, {"auth_lib_path"},
-                                {"item_list"}};
+inline constexpr Key kNode[] = {{"node_id"},   {"node_type"},       {"ipaddr"},
+                                {"port"},      {"is_local"},        {"data_panel", "data_plane"},
+                                {"memory"},    {"deploy_res_path"}, {"auth_lib_path"},
+                                {"item_list"}, {"host_nic_list"}};
 inline constexpr Key kDataPanel[] = {{"avail_ports"}};
+inline constexpr Key kHostNic[] = {{"ipaddr"}};
 inline constexpr Key kItem[] = {{"item_id"}, {"device_id"}, {"ipaddr"}};
 inline constexpr Key kTopology[] = {{"type"}, {"protocol"}, {"topos"}};
 inline constexpr Key kPlane[] = {{"plane_id"}, {"devices"}};

@@ -31,6 +31,7 @@ add_library(npulink_data_plane STATIC
   transfer/data_path.cc
   transfer/data_plane.cc
   transfer/engine_calls.cc
+  transfer/engine_cards.cc
   transfer/engine_chunks.cc
   transfer/engine_pushes.cc
   transfer/engine_stats.cc

@@ -29,7 +29,7 @@ add_custom_target(npulink_product)
 # client/python installs its own packages.
 add_dependencies(npulink_product npulink_python)
 
-npulink_install(bin npulinkd npulink_cli)
+npulink_install(bin npulinkd npulink_cli npulink_hardware_check)
 # The demo and the benchmark are programs of the vendor's API.
 set_property(TARGET npulink_cli APPEND PROPERTY INSTALL_RPATH
              $ORIGIN/../${acl_libdir} $ORIGIN/../${comm_libdir})

@@ -8,8 +8,12 @@ target_link_libraries(npulink_exporters PUBLIC npulink_base ${CMAKE_DL_LIBS})
 
 add_library(npulink_driver STATIC
   ascend/ascend_device.cc
+  ascend/card_port.cc
+  ascend/copy_batch.cc
+  ascend/hixl_link.cc
   ascend/imports.cc
   ascend/pinned_pool.cc
+  ascend/vendor_hixl.cc
   host/host_device.cc
   memory_directory.cc
   rails/multi_rail_lane.cc

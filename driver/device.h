@@ -12,6 +12,7 @@
 
 #include "absl/functional/any_invocable.h"
 #include "absl/status/statusor.h"
+#include "driver/card_lane.h"
 #include "driver/spans.h"
 #include "proto/base/unique_fd.h"
 
@@ -25,6 +26,8 @@ class DeviceMemory {
   virtual std::byte* data() const = 0;
   // If it is not addressable, data() is good only for arithmetic and for a DeviceContext.
   virtual bool addressable() const { return true; }
+  // This much of it was part of other imports already, and so takes no more of its device.
+  virtual uint64_t shared_bytes() const { return 0; }
   // Readies some of it for its first use. The call may block, and changes no byte.
   virtual void Prefault(std::byte* /*start*/, size_t /*bytes*/) const {}
 };
@@ -37,6 +40,23 @@ struct Hardware {
   int32_t importer_id = 0;
 };
 
+// A client has exported this memory with its runtime.
+struct KeyedImport {
+  int physical_id = 0;
+  std::string key;
+  uint64_t size = 0;
+  // No other user gets the same memory.
+  uint32_t user = 0;
+};
+
+// The memory is the buffer's for as long as `hold` lives. Any thread may drop that.
+struct HostBuffer {
+  Span span;
+  std::shared_ptr<void> hold;
+};
+
+class MemoryDirectory;
+
 // These are the calls that block. Only a job of Device::Submit can make them, so no loop does.
 class DeviceContext {
  public:
@@ -46,17 +66,23 @@ class DeviceContext {
   virtual absl::Status Copy(absl::Span<const Span> to, absl::Span<const Span> from) = 0;
   virtual absl::Status Fill(absl::Span<const Span> to, uint8_t value) = 0;
 
-  // The buffer suits copies to and from memory that is not addressable. Any thread may drop it.
-  virtual absl::StatusOr<std::shared_ptr<std::byte>> BorrowHostBuffer(size_t /*bytes*/) {
+  // The buffer suits copies to and from memory that is not addressable. It has 2 MiB at most.
+  virtual absl::StatusOr<HostBuffer> BorrowHostBuffer(size_t /*bytes*/) {
     return absl::UnimplementedError("all of this driver's memory is addressable");
   }
 
-  // Imports memory that a client has exported with its runtime. The result's destructor closes the
-  // import, and so must run in a job too.
-  virtual absl::StatusOr<std::unique_ptr<DeviceMemory>> ImportByKey(int /*physical_id*/,
-                                                                    const std::string& /*key*/,
-                                                                    uint64_t /*size*/) {
+  // The result's destructor closes the import, and so must run in a job too.
+  virtual absl::StatusOr<std::unique_ptr<DeviceMemory>> ImportByKey(const KeyedImport& /*wanted*/) {
     return absl::InvalidArgumentError("this driver takes no memory by IPC key");
+  }
+
+  // These are the two ends of the card lane.
+  virtual absl::StatusOr<std::string> Grant(absl::Span<const Span> /*from*/) {
+    return absl::AbortedError("this driver has no cards");
+  }
+  virtual absl::StatusOr<std::shared_ptr<CardLink>> LinkFor(absl::string_view /*grant*/,
+                                                            absl::Span<const Span> /*to*/) {
+    return absl::AbortedError("this driver has no cards");
   }
 };
 
@@ -84,6 +110,13 @@ class Device {
   // Gives the same back end with runtime contexts of its own, so that no fault in them halts
   // another's work. The result is null if there are no such contexts.
   virtual std::shared_ptr<Device> Isolate() { return nullptr; }
+
+  // These two come before any job. The first lets transports register the host buffers.
+  virtual void ListBuffersIn(MemoryDirectory& /*directory*/) {}
+  virtual absl::Status OpenCardLane(const CardLaneOptions& /*options*/) {
+    return absl::FailedPreconditionError("only the ascend driver has cards");
+  }
+  virtual bool has_card_lane() const { return false; }
 
   virtual uint64_t Capacity(int physical_id) const = 0;
   // This is the size of the pool that all devices draw on, if they share one.

@@ -52,6 +52,7 @@ class Exporter {
   virtual absl::StatusOr<std::optional<DeviceRange>> Find(const DeviceRange& /*range*/) {
     return std::nullopt;
   }
+  // The result may begin earlier and end later.
   virtual absl::StatusOr<std::unique_ptr<SharedMemory>> Export(const DeviceRange& /*memory*/) {
     return absl::UnimplementedError("this driver exports no device memory");
   }

@@ -5,16 +5,19 @@
 
 namespace npulink::driver {
 
-void MemoryDirectory::Add(const std::shared_ptr<DeviceMemory>& memory, size_t bytes) {
-  const base::Lock lock(mutex_);
+void MemoryDirectory::Add(const std::shared_ptr<DeviceMemory>& memory, size_t bytes, Use use) {
+  base::Lock lock(mutex_);
   entries_[memory.get()] = {memory, bytes};
+  lock.unlock();
+  if (use == Use::kSurely) Warm(*memory);
 }
 
-void MemoryDirectory::Warm(const std::shared_ptr<DeviceMemory>& memory) {
+void MemoryDirectory::Warm(const DeviceMemory& memory) {
   base::Lock lock(mutex_);
+  entries_.at(&memory).use = Use::kSurely;
   const std::vector<std::shared_ptr<Registrar>> registrars = registrars_;
   lock.unlock();
-  for (const auto& registrar : registrars) Find(*registrar, memory.get());
+  for (const auto& registrar : registrars) Request(*registrar, &memory);
 }
 
 void MemoryDirectory::Remove(const DeviceMemory& memory) {
@@ -35,8 +38,14 @@ void MemoryDirectory::Remove(const DeviceMemory& memory) {
 }
 
 void MemoryDirectory::Attach(std::shared_ptr<Registrar> registrar) {
-  const base::Lock lock(mutex_);
-  registrars_.push_back(std::move(registrar));
+  base::Lock lock(mutex_);
+  const Registrar& added = *registrars_.emplace_back(std::move(registrar));
+  std::vector<const DeviceMemory*> used;
+  for (const auto& [memory, entry] : entries_) {
+    if (entry.use == Use::kSurely) used.push_back(memory);
+  }
+  lock.unlock();
+  for (const DeviceMemory* memory : used) Request(added, memory);
 }
 
 void MemoryDirectory::Detach(const Registrar& registrar) {
@@ -48,33 +57,57 @@ void MemoryDirectory::Detach(const Registrar& registrar) {
 
 std::optional<MemoryDirectory::Lease> MemoryDirectory::Find(Registrar& registrar,
                                                             const DeviceMemory* memory) {
-  // It outlives the lock, since the last holder of a memory calls Remove.
-  Lease lease;
   base::Lock lock(mutex_);
-  const auto found = entries_.find(memory);
-  if (found == entries_.end()) return std::nullopt;
-  Entry& entry = found->second;
-  lease.memory = entry.memory.lock();
-  if (lease.memory == nullptr) return std::nullopt;
-
-  if (entry.registrations.try_emplace(&registrar).second) {
+  const auto entry = entries_.find(memory);
+  if (entry == entries_.end()) return std::nullopt;
+  if (!entry->second.registrations.contains(&registrar)) {
     lock.unlock();
-    absl::StatusOr<Registration> made = registrar.Register(memory->data(), entry.bytes);
-    if (!made.ok() && warn_) warn_(made.status());
+    Request(registrar, memory);
     lock.lock();
-    // The lease has kept the entry, but the registrar may have been detached.
-    if (!entry.registrations.contains(&registrar)) return std::nullopt;
-    if (made.ok()) {
-      entry.registrations[&registrar] = *std::move(made);
-    } else {
-      failed_.emplace_back(memory, &registrar);
-    }
   }
-  const Registration& registration = entry.registrations[&registrar];
-  if (registration.handle == nullptr) return std::nullopt;
-  lease.local_key = registration.local_key;
-  lease.remote_key = registration.remote_key;
-  return lease;
+  // The caller's window has kept the entry.
+  const auto found = entry->second.registrations.find(&registrar);
+  if (found == entry->second.registrations.end() || found->second.handle == nullptr)
+    return std::nullopt;
+  return Lease{entry->second.memory.lock(), found->second.local_key, found->second.remote_key};
+}
+
+std::shared_ptr<MemoryDirectory::Registrar> MemoryDirectory::Attached(
+    const Registrar* registrar) const {
+  const auto found = std::ranges::find(registrars_, registrar, &std::shared_ptr<Registrar>::get);
+  return found == registrars_.end() ? nullptr : *found;
+}
+
+void MemoryDirectory::Request(const Registrar& registrar, const DeviceMemory* memory) {
+  base::Lock lock(mutex_);
+  const auto entry = entries_.find(memory);
+  if (entry == entries_.end() || Attached(&registrar) == nullptr ||
+      !entry->second.registrations.try_emplace(&registrar).second)
+    return;
+  // The wait for its turn must not keep the memory.
+  const std::weak_ptr<DeviceMemory> weak = entry->second.memory;
+  lock.unlock();
+  background_([this, &registrar, weak] {
+    if (const auto held = weak.lock()) Register(&registrar, held.get());
+  });
+}
+
+void MemoryDirectory::Register(const Registrar* wanted, const DeviceMemory* memory) {
+  base::Lock lock(mutex_);
+  const std::shared_ptr<Registrar> registrar = Attached(wanted);
+  if (registrar == nullptr) return;
+  Entry& entry = entries_.at(memory);
+  lock.unlock();
+  absl::StatusOr<Registration> made = registrar->Register(memory->data(), entry.bytes);
+  if (!made.ok()) warn_(made.status());
+  lock.lock();
+  // The registrar may have been detached meanwhile.
+  if (!entry.registrations.contains(wanted)) return;
+  if (made.ok()) {
+    entry.registrations[wanted] = *std::move(made);
+  } else {
+    failed_.emplace_back(memory, wanted);
+  }
 }
 
 }  // namespace npulink::driver

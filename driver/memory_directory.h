@@ -44,14 +44,19 @@ class MemoryDirectory {
     uint32_t remote_key = 0;
   };
 
-  // This must come before any other call. `warn` hears why a registration failed, on the thread
-  // that tried it.
-  void OnFailure(std::function<void(const absl::Status&)> warn) { warn_ = std::move(warn); }
+  // Memory that is surely used is registered ahead, with every registrar that there is or comes.
+  enum class Use : uint8_t { kMaybe, kSurely };
+  using Background = std::function<void(absl::AnyInvocable<void()>)>;
+
+  // Registering takes long, so it is done by `background`, which ends before this object does.
+  // `warn` hears there why a registration failed.
+  MemoryDirectory(Background background, std::function<void(const absl::Status&)> warn)
+      : background_(std::move(background)), warn_(std::move(warn)) {}
 
   // When the memory has been imported. This does not keep it alive.
-  void Add(const std::shared_ptr<DeviceMemory>& memory, size_t bytes);
-  // When some of it is registered for transfers. On a background thread, so it may block.
-  void Warm(const std::shared_ptr<DeviceMemory>& memory);
+  void Add(const std::shared_ptr<DeviceMemory>& memory, size_t bytes, Use use = Use::kMaybe);
+  // When some of it is registered for transfers, and so is surely used.
+  void Warm(const DeviceMemory& memory);
   // When its last holder has gone, just before it is unmapped. On a background thread too.
   void Remove(const DeviceMemory& memory);
 
@@ -59,19 +64,27 @@ class MemoryDirectory {
   // Once none of its leases is left.
   void Detach(const Registrar& registrar);
 
-  // Registers the memory if nobody has yet. The result is empty for memory that was not added, if
-  // another thread is registering it, or if that has failed.
+  // The result is empty until the memory is registered. This has that done, if it was not tried.
   std::optional<Lease> Find(Registrar& registrar, const DeviceMemory* memory);
 
  private:
   struct Entry {
     std::weak_ptr<DeviceMemory> memory;
     size_t bytes = 0;
+    Use use = Use::kMaybe;
+
     // Without a handle while the attempt runs, and after it has failed.
     std::map<const Registrar*, Registration> registrations;
   };
 
-  std::function<void(const absl::Status&)> warn_;
+  // Has the memory registered in the background, unless that was tried.
+  void Request(const Registrar& registrar, const DeviceMemory* memory);
+  void Register(const Registrar* wanted, const DeviceMemory* memory);
+  std::shared_ptr<Registrar> Attached(const Registrar* registrar) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  const Background background_;
+  const std::function<void(const absl::Status&)> warn_;
   base::Mutex mutex_;
   std::map<const DeviceMemory*, Entry> entries_ ABSL_GUARDED_BY(mutex_);
   std::vector<std::shared_ptr<Registrar>> registrars_ ABSL_GUARDED_BY(mutex_);

@@ -19,7 +19,7 @@ struct Span : iovec {
   Span(void* start, size_t bytes, const DeviceMemory* within = nullptr)
       : iovec{start, bytes}, memory(within) {}
 
-  // This is the client's memory that holds the span. It is null for a buffer of the daemon.
+  // This is the memory that holds the span. It is null for a buffer that no NIC may reach.
   const DeviceMemory* memory;
 };
 

@@ -47,6 +47,9 @@ struct Window {
   // Of a source: whether a lane may go on reading it after it was cancelled, provided that such a
   // chunk never arrives. Not so for a buffer that other transfers use next.
   bool lendable = false;
+  // Of such a buffer: no other transfer gets it while this is kept. It delays no fence.
+  std::shared_ptr<void> buffer = nullptr;
+
   // A lane begins no write to a destination after this time, when its owner cancels the chunk.
   Clock::time_point deadline = Clock::time_point::max();
 };
@@ -114,6 +117,9 @@ struct NetworkOptions {
   uint8_t roce_service_level = 0;
   // Any thread may ask whether an address is on a network where payload may go in the clear.
   IsTrusted is_trusted = [](const std::string&) { return false; };
+  // A rail reads through this many queue pairs, and each bears this long a silence.
+  uint32_t roce_queue_pairs = 2;
+  std::chrono::milliseconds roce_retry_budget{1000};
 };
 
 // What this refers to outlives the transport.

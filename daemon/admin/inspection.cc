@@ -12,6 +12,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "config/reader.h"
+#include "daemon/peer/lane_plan.h"
 #include "daemon/transfer/checksums.h"
 #include "proto/base/locked_memory.h"
 #include "proto/base/text.h"
@@ -66,6 +67,24 @@ void InspectRdmaPorts(v1::InspectResponse& report) {
   }
 }
 
+// The plan is the one for a peer that is this node's twin.
+void InspectRails(const Topology& topology, ThreadedDataPlane& data_plane,
+                  v1::InspectResponse& report) {
+  if (report.nodes() < 2 || !topology.listen_address()) return;
+  const config::Node& local = topology.local();
+  const config::IpAddress& own = topology.listen_address()->ip;
+  const v1::Addresses usable = UsableAddresses(topology, &local, data_plane);
+  const v1::LanePlan plan = PlanLanes(topology, &local, usable, usable, own).front();
+  report.set_rail_transport(plan.transport());
+  for (const v1::LanePlan::Rail& rail : plan.rails()) report.add_rail_addresses(rail.callee_ip());
+  for (const config::Address& nic : local.host_nics) {
+    const std::string name = nic.ip ? nic.ip->ToString() : base::Printable(nic.text);
+    if (std::ranges::count(usable.tcp(), name) == 0) report.add_missing_host_nics(name);
+  }
+  report.set_only_own_address(local.host_nics.empty() && plan.rails_size() == 1 &&
+                              plan.rails(0).callee_ip() == own.ToString());
+}
+
 }  // namespace
 
 void InspectTopology(const Topology& topology, ThreadedDataPlane& data_plane,
@@ -79,18 +98,23 @@ void InspectTopology(const Topology& topology, ThreadedDataPlane& data_plane,
   report.set_wants_roce(std::ranges::any_of(nodes, [&](const config::Node& node) {
     return &node != &local && topology.PrefersRoce(node);
   }));
+  InspectRails(topology, data_plane, report);
   if (!report.wants_roce()) return;
 
   std::set<config::IpAddress> addresses;
-  for (const config::Item& item : local.items) {
-    if (item.address.ip) addresses.insert(*item.address.ip);
+  for (const config::Address& nic : local.host_nics) {
+    if (nic.ip) addresses.insert(*nic.ip);
   }
+  for (const config::Item& item : local.items) {
+    if (item.address.ip && local.host_nics.empty()) addresses.insert(*item.address.ip);
+  }
+
   const auto try_at = [&](const config::IpAddress& ip) {
     absl::Status usable = data_plane.Prepare("roce", ip.ToString());
     if (usable.ok()) report.add_roce_addresses(ip.ToString());
     return usable;
   };
-  // The node's own address serves only if no card's does.
+  // The node's own address serves only if no other does.
   const bool has_cards = !addresses.empty();
   if (!has_cards && local.address.ip) addresses.insert(*local.address.ip);
   for (const config::IpAddress& ip : addresses) {

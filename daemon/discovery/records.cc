@@ -101,6 +101,11 @@ std::string NodeRecord::Write(const config::Description& description, const conf
       json.Number("device_id", item.device_id);
       write_address(item.address);
     });
+    if (one.host_nics.empty()) return;
+    // A placeholder keeps its place, so that the others keep their partners.
+    json.Objects("host_nic_list", one.host_nics, [&](const config::Address& nic) {
+      json.Text("ipaddr", nic.ip ? nic.ip->ToString() : "none");
+    });
   };
   json.Array("cluster", [&] {
     json.Object("", [&] {

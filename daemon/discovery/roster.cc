@@ -17,6 +17,9 @@ AddressSet AddressesOf(const config::Node& node) {
   for (const config::Item& item : node.items) {
     if (item.address.ip) addresses.insert(*item.address.ip);
   }
+  for (const config::Address& nic : node.host_nics) {
+    if (nic.ip) addresses.insert(*nic.ip);
+  }
   return addresses;
 }
 

@@ -23,6 +23,18 @@ driver::NetworkOptions::IsTrusted IsAnyOf(std::vector<config::IpNetwork> network
   };
 }
 
+driver::CardLaneOptions CardLaneOf(const Topology& topology, const config::IpAddress& host,
+                                   const driver::NetworkOptions& network) {
+  driver::CardLaneOptions options{.host_ip = host.ToString(),
+                                  .ports = network.ports,
+                                  .traffic_class = network.roce_traffic_class,
+                                  .service_level = network.roce_service_level};
+  for (const config::Item& item : topology.local().items) {
+    if (item.address.ip) options.card_ips[item.device_id] = item.address.ip->ToString();
+  }
+  return options;
+}
+
 std::vector<Watchdog::Loop> LoopsOf(driver::EventLoop& control,
                                     const ThreadedDataPlane& data_plane) {
   std::vector<Watchdog::Loop> loops = {{"the control loop", &control}};
@@ -57,11 +69,18 @@ absl::Status Daemon::Assemble(const Settings& settings, Topology topology,
   const std::optional<config::HostPort> address = topology.listen_address();
   devices_ = std::make_unique<Devices>(*device_, topology.local().items);
   devices_->Limit(DeviceMemoryIn(topology));
-  const driver::NetworkOptions network{
-      topology.DataPorts(), static_cast<uint8_t>(settings.roce_traffic_class),
-      static_cast<uint8_t>(settings.roce_service_level), IsAnyOf(settings.trusted_networks)};
+  const driver::NetworkOptions network{topology.DataPorts(),
+                                       static_cast<uint8_t>(settings.roce_traffic_class),
+                                       static_cast<uint8_t>(settings.roce_service_level),
+                                       IsAnyOf(settings.trusted_networks),
+                                       static_cast<uint32_t>(settings.roce_queue_pairs),
+                                       std::chrono::milliseconds(settings.roce_retry_ms)};
   ASSIGN_OR_RETURN(data_plane_, ThreadedDataPlane::Start(*control_, *device_, devices_->directory(),
                                                          {settings.io_threads, network}));
+  if (settings.card_lane && address) {
+    const absl::Status opened = device_->OpenCardLane(CardLaneOf(topology, address->ip, network));
+    if (!opened.ok()) data_plane_->stats().FailCardLane(opened);
+  }
   // The last resort must work, or the daemon has no business starting.
   if (address) RETURN_IF_ERROR(data_plane_->Prepare("tcp", address->ip.ToString()));
   const auto dial = [this](const config::HostPort& peer) { return peer_server_->Dial(peer); };

@@ -13,16 +13,20 @@ namespace {
 // Owners of the pager's jobs.
 constexpr uint64_t kUnmapping = 0;
 constexpr uint64_t kPrefaulting = 1;
+constexpr uint64_t kPinning = 2;
 
 constexpr uint64_t kPrefaultStepBytes = 16 << 20;
 
 }  // namespace
 
 Devices::Devices(driver::Device& back_end, const std::vector<config::Item>& items)
-    : back_end_(back_end) {
-  directory_.OnFailure([](const absl::Status& why) {
-    Log(Level::kWarning, why.message(), "; until then this memory is copied, which is slower");
-  });
+    : back_end_(back_end),
+      directory_([this](driver::Callback pin) { pager_.Submit(kPinning, std::move(pin)); },
+                 [](const absl::Status& why) {
+                   Log(Level::kWarning, why.message(),
+                       "; until then this memory is copied, which is slower");
+                 }) {
+  back_end.ListBuffersIn(directory_);
   accounts_[kHostMemory] = {.total_bytes = back_end.Capacity(kHostMemory)};
   for (const config::Item& item : items) {
     accounts_[item.item_id] = {item.device_id, back_end.Capacity(item.device_id)};
@@ -113,19 +117,18 @@ absl::StatusOr<std::shared_ptr<driver::DeviceMemory>> Devices::Import(int device
 }
 
 absl::StatusOr<std::shared_ptr<driver::DeviceMemory>> Devices::ImportByKey(
-    driver::DeviceContext& context, int device, const std::string& key, uint64_t size) {
+    driver::DeviceContext& context, int device, const std::string& key, uint64_t size,
+    uint32_t user) {
   RETURN_IF_ERROR(Check(device));
-  RETURN_IF_ERROR(Charge(device, size));
-  auto memory = context.ImportByKey(accounts_.at(device).physical_id, key, size);
-  if (!memory.ok()) {
-    Refund(device, size);
-    return memory.status();
-  }
-  return std::shared_ptr<driver::DeviceMemory>(memory->release(),
-                                               [this, device, size](driver::DeviceMemory* unused) {
-                                                 delete unused;
-                                                 Refund(device, size);
-                                               });
+  ASSIGN_OR_RETURN(auto memory,
+                   context.ImportByKey({accounts_.at(device).physical_id, key, size, user}));
+  const uint64_t charged = size - memory->shared_bytes();
+  RETURN_IF_ERROR(Charge(device, charged));
+  return std::shared_ptr<driver::DeviceMemory>(
+      memory.release(), [this, device, charged](driver::DeviceMemory* unused) {
+        delete unused;
+        Refund(device, charged);
+      });
 }
 
 void Devices::Prefault(const std::shared_ptr<const Region>& region) {
@@ -139,7 +142,7 @@ void Devices::Prefault(const std::shared_ptr<const Region>& region) {
     });
   }
   pager_.Submit(kPrefaulting, [this, weak = std::weak_ptr(region->segment)] {
-    if (const auto held = weak.lock()) directory_.Warm(held);
+    if (const auto held = weak.lock()) directory_.Warm(*held);
   });
 }
 

@@ -54,7 +54,7 @@ class Devices {
   absl::StatusOr<std::shared_ptr<driver::DeviceMemory>> ImportByKey(driver::DeviceContext& context,
                                                                     int device,
                                                                     const std::string& key,
-                                                                    uint64_t size);
+                                                                    uint64_t size, uint32_t user);
 
   // Spares the region's first transfer its page faults. Works in the background.
   void Prefault(const std::shared_ptr<const Region>& region);

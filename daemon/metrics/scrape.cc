@@ -39,6 +39,10 @@ constexpr Metric kFallbacks{"fallbacks_total", Counter,
                             "Channels that were routed over RoCE and got TCP."};
 constexpr Metric kFallenBack{"peer_fallback", Gauge,
                              "Whether a connected peer should have RoCE and has TCP."};
+constexpr Metric kCardBytes{"card_lane_bytes_total", Counter,
+                            "Bytes that cards read over their own ports."};
+constexpr Metric kCardFallbacks{"card_lane_fallbacks_total", Counter,
+                                "Transfers that the card lane failed, and that were staged."};
 constexpr Metric kSessions{"sessions", Gauge, "Attached processes."};
 constexpr Metric kHeld{"held_memory_bytes", Gauge, "Memory that the daemon holds for sessions."};
 constexpr Metric kOffers{"offers", Gauge, "Offers that have not ended."};
@@ -144,6 +148,11 @@ void AddChannels(const ChannelTable& channels, Page& page) {
   page.Add(kFallbacks, {}, channels.fallbacks());
 }
 
+void AddCardLane(const TransferStats::CardLane& lane, Page& page) {
+  page.Add(kCardBytes, {}, lane.bytes);
+  page.Add(kCardFallbacks, {}, lane.fallbacks);
+}
+
 void AddPeers(const PeerTable& peers, Page& page) {
   size_t rails = 0;
   // These are set and not added, since two daemons that dialled each other at once meet twice.
@@ -164,6 +173,8 @@ Page PageOfControlLoop(const Core& core) {
   AddSessions(core.sessions, page);
   AddChannels(core.channels, page);
   AddPeers(core.peers, page);
+  if (core.settings.card_lane) AddCardLane(core.data_plane.stats().card_lane(), page);
+
   for (const Devices::Usage& device : core.devices.List()) {
     page.Add(kDeviceUsed, {{"device", StrCat(device.id)}}, device.used_bytes);
     page.Add(kDeviceFree, {{"device", StrCat(device.id)}}, device.free_bytes);

@@ -49,10 +49,24 @@ v1::LanePlan PairCards(const Topology& topology, const config::Node& peer, const
   return plan;
 }
 
+// Host NICs come first, since an operator has chosen them for this.
+v1::LanePlan PairRails(const Topology& topology, const config::Node& peer, const IpList& own,
+                       const IpList& other) {
+  const std::vector<config::Address>& near = topology.local().host_nics;
+  const std::vector<config::Address>& far = peer.host_nics;
+  v1::LanePlan plan;
+  for (size_t i = 0; i < std::min({near.size(), far.size(), driver::kMaxRails}); ++i) {
+    if (IsListed(near[i], own) && IsListed(far[i], other) &&
+        near[i].ip->is_v6() == far[i].ip->is_v6())
+      AddRail(plan, near[i].ip->ToString(), far[i].ip->ToString());
+  }
+  return plan.rails().empty() ? PairCards(topology, peer, own, other) : plan;
+}
+
 absl::StatusOr<v1::LanePlan> PlanRoce(const Topology& topology, const config::Node& peer,
                                       const v1::Addresses& own, const v1::Addresses& other) {
   const config::Node& local = topology.local();
-  v1::LanePlan plan = PairCards(topology, peer, own.roce(), other.roce());
+  v1::LanePlan plan = PairRails(topology, peer, own.roce(), other.roce());
   if (plan.rails().empty() && IsListed(local.address, own.roce()) &&
       IsListed(peer.address, other.roce())) {
     AddRail(plan, local.address.ip->ToString(), peer.address.ip->ToString());
@@ -78,6 +92,7 @@ v1::Addresses UsableAddresses(const Topology& topology, const config::Node* peer
       candidates.push_back(*address.ip);
   };
   if (peer != nullptr) {
+    for (const config::Address& nic : topology.local().host_nics) consider(nic);
     for (const config::Item& item : topology.local().items) consider(item.address);
   }
   if (topology.listen_address()) consider(topology.local().address);
@@ -109,11 +124,11 @@ std::vector<v1::LanePlan> PlanLanes(const Topology& topology, const config::Node
     fallback = std::string(roce.status().message());
     if (roce.ok()) plans.push_back(*std::move(roce));
   }
-  v1::LanePlan cards;
-  if (peer != nullptr) cards = PairCards(topology, *peer, own.tcp(), other.tcp());
+  v1::LanePlan rails;
+  if (peer != nullptr) rails = PairRails(topology, *peer, own.tcp(), other.tcp());
   v1::LanePlan daemons;
   AddRail(daemons, "", dialled.ToString());
-  for (v1::LanePlan* plan : {&cards, &daemons}) {
+  for (v1::LanePlan* plan : {&rails, &daemons}) {
     plan->set_transport("tcp");
     plan->set_fallback(fallback);
     if (!plan->rails().empty()) plans.push_back(std::move(*plan));

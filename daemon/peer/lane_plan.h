@@ -16,8 +16,9 @@ namespace npulink::daemon {
 v1::Addresses UsableAddresses(const Topology& topology, const config::Node* peer,
                               DataPlane& data_plane);
 
-// The result is what to try, in order: RoCE if the description asks for it, TCP between the cards'
-// addresses, and TCP between the daemons' own. `dialled` is the other daemon's.
+// The result is what to try, in order: RoCE if the description asks for it, TCP between the host
+// NICs or else the cards' addresses, and TCP between the daemons' own. `dialled` is the other
+// daemon's.
 std::vector<v1::LanePlan> PlanLanes(const Topology& topology, const config::Node* peer,
                                     const v1::Addresses& own, const v1::Addresses& other,
                                     const config::IpAddress& dialled);

@@ -110,6 +110,7 @@ Topology::Topology(config::Description description, int local_node_id, std::stri
     };
     file_under(node.address);
     for (const config::Item& item : node.items) file_under(item.address);
+    for (const config::Address& nic : node.host_nics) file_under(nic);
   }
 }
 

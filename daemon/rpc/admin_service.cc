@@ -63,6 +63,15 @@ void Probe(Core& core, const Caller& caller, const v1::ProbeRequest& request,
 void Inspect(Core& core, v1::InspectResponse& report, Reply reply) {
   InspectTopology(core.topology, core.data_plane, report);
   report.set_strict_roce(core.settings.strict_roce);
+  if (core.settings.card_lane) {
+    const TransferStats::CardLane counts = core.data_plane.stats().card_lane();
+    v1::InspectResponse::CardLane& lane = *report.mutable_card_lane();
+    lane.set_open(core.devices.back_end().has_card_lane());
+    lane.set_bytes(counts.bytes);
+    lane.set_fallbacks(counts.fallbacks);
+    lane.set_failure(counts.failure);
+  }
+
   core.data_plane.blocking().Submit(
       0, [source = core.topology.source(), &report,
           fence = ReplyWhenFenced(core, std::move(reply))] { InspectFiles(source, report); });

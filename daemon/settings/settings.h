@@ -56,6 +56,10 @@ struct Settings {
   bool strict_roce = false;
   int roce_traffic_class = 0;
   int roce_service_level = 0;
+  int roce_queue_pairs = 2;
+  int roce_retry_ms = 15000;
+  bool card_lane = false;
+
   // This is empty for the default file, and with certificates.
   std::string cluster_key;
   std::vector<config::IpNetwork> trusted_networks = config::IpNetwork::Loopback();

@@ -1,4 +1,6 @@
 #include "daemon/stats/transfer_stats.h"
+#include "daemon/process/log.h"
+#include "proto/base/text.h"
 
 namespace npulink::daemon {
 namespace {
@@ -53,6 +55,37 @@ std::map<TransferStats::RailName, TransferStats::RailTotals> TransferStats::Rail
     for (const auto& report : history.reports) AddReport(*report, totals);
   }
   return all;
+}
+
+TransferStats::CardLane TransferStats::card_lane() const {
+  const base::Lock lock(mutex_);
+  return card_lane_;
+}
+
+void TransferStats::CountCardBytes(uint64_t bytes) {
+  const base::Lock lock(mutex_);
+  card_lane_.bytes += bytes;
+}
+
+void TransferStats::FailCardLane(const absl::Status& cause) {
+  Log(Level::kWarning,
+      "the card lane cannot be used, so card memory is staged through the host: ", cause.message());
+  const base::Lock lock(mutex_);
+  card_lane_.failure = base::Printable(cause.message());
+}
+
+void TransferStats::FallBackFromCards(const std::string& peer, const absl::Status& cause,
+                                      driver::Clock::time_point now) {
+  constexpr std::chrono::seconds kWarningPause{10};
+  const std::string failure =
+      base::Printable(absl::StrCat("from node ", peer, ": ", cause.message().substr(0, 1000)));
+  base::Lock lock(mutex_);
+  ++card_lane_.fallbacks;
+  card_lane_.failure = failure;
+  if (now < next_card_warning_) return;
+  next_card_warning_ = now + kWarningPause;
+  lock.unlock();
+  Log(Level::kWarning, "a transfer left the card lane, and is staged through the host; ", failure);
 }
 
 PeerStats& LaneStats::StatsOf(uid_t user) {

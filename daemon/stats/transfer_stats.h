@@ -40,6 +40,14 @@ class TransferStats {
     uint64_t failures = 0;
   };
 
+  // These count at the destination.
+  struct CardLane {
+    uint64_t bytes = 0;
+    uint64_t fallbacks = 0;
+    // This says why it last fell back, or why it could not be opened.
+    std::string failure;
+  };
+
   TransferStats(driver::Executor& control, uint64_t seed) : failures_(control), random_(seed) {}
 
   // Each end of each lane counts on from a random place. So the id that the two ends use between
@@ -53,6 +61,13 @@ class TransferStats {
   // What the report counts, now and later, is added to the totals under that name.
   void Follow(const RailName& name, std::shared_ptr<const driver::RailReport> report);
   std::map<RailName, RailTotals> Rails() const;
+
+  CardLane card_lane() const;
+  void CountCardBytes(uint64_t bytes);
+  // Both log it too.
+  void FailCardLane(const absl::Status& cause);
+  void FallBackFromCards(const std::string& peer, const absl::Status& cause,
+                         driver::Clock::time_point now);
 
   FailureLog& failures() { return failures_; }
   const FailureLog& failures() const { return failures_; }
@@ -69,6 +84,8 @@ class TransferStats {
   std::mt19937_64 random_ ABSL_GUARDED_BY(mutex_);
   std::map<PeerStats::Name, PeerStats> peers_ ABSL_GUARDED_BY(mutex_);
   std::map<RailName, RailHistory> rails_ ABSL_GUARDED_BY(mutex_);
+  CardLane card_lane_ ABSL_GUARDED_BY(mutex_);
+  driver::Clock::time_point next_card_warning_ ABSL_GUARDED_BY(mutex_);
 };
 
 // One lane's part of the statistics. For one thread at a time.
@@ -79,6 +96,10 @@ class LaneStats {
 
   uint64_t FirstTransferId(bool dials) const { return stats_->FirstTransferId(dials); }
   PeerStats& StatsOf(uid_t user);
+  void CountCardBytes(uint64_t bytes) const { stats_->CountCardBytes(bytes); }
+  void FallBackFromCards(const absl::Status& cause, driver::Clock::time_point now) const {
+    stats_->FallBackFromCards(peer_, cause, now);
+  }
   // Counts and logs it.
   void Fail(const Progress& transfer, const absl::Status& cause, driver::Clock::time_point now);
 

@@ -101,8 +101,11 @@ class BouncedIo final : public ChunkIo {
  private:
   static absl::StatusOr<Window> Borrow(const TransferEnd& end, const Chunk& chunk,
                                        DeviceContext& context) {
-    ASSIGN_OR_RETURN(const auto buffer, context.BorrowHostBuffer(chunk.length));
-    return Window{{{buffer.get(), chunk.length}}, end.session().id, buffer};
+    ASSIGN_OR_RETURN(const driver::HostBuffer buffer, context.BorrowHostBuffer(chunk.length));
+    return Window{.spans = {buffer.span},
+                  .owner = end.session().id,
+                  .hold = buffer.hold,
+                  .buffer = buffer.hold};
   }
 };
 

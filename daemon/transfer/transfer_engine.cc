@@ -134,7 +134,9 @@ TransferEngine::Transfer* TransferEngine::Begin(Role role, uint64_t id,
   transfer.last_progress = loop_.Now();
   Enter(role, id, transfer);
   if (timeout.count() != 0) SetDeadline(role, id, timeout);
-  if (role == Role::kDestination && transfer.end->extents().size() > 0) BeginReading(id, transfer);
+  if (role == Role::kDestination && transfer.end->extents().size() > 0 &&
+      !BeginCardReads(id, transfer))
+    BeginReading(id, transfer);
   return &transfer;
 }
 
@@ -173,6 +175,13 @@ void TransferEngine::OnMessage(absl::string_view message) {
       return OnProgress(*header, message);
     case MessageKind::kDigest:
       return OnDigest(*header, message);
+    case MessageKind::kCardAsk:
+    case MessageKind::kCardDone:
+      return ServeCardStep(*header, message);
+    case MessageKind::kCardGrant:
+      return OnCardGrant(*header, message);
+    case MessageKind::kCardHeld:
+      return OnCardHeld(*header, message);
     case MessageKind::kSourceEnded:
       return OnOtherEnded(Role::kDestination, *header, message);
     case MessageKind::kDestinationEnded:

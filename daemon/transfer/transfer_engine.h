@@ -76,12 +76,36 @@ class TransferEngine : public std::enable_shared_from_this<TransferEngine>,
   // These are a channel, one of its signals, and a transfer that waits for it.
   using Awaiting = std::tuple<uint64_t, uint32_t, uint64_t>;
 
+  // This is a stretch of a transfer that the card lane reads.
+  struct CardRead {
+    std::shared_ptr<driver::CardLink> link;
+    // These are the first bytes that landed, if the link has yet to prove itself.
+    std::string sample;
+    bool granted = false;
+    bool landed = false;
+  };
+  struct CardReads {
+    uint32_t stretch_bytes = 0;
+    // The entries go by offset.
+    std::map<uint64_t, CardRead> open;
+    // Staging begins where the first read failed, once all are over.
+    bool failed = false;
+  };
+
   struct Transfer {
     // Only a destination can tell this.
     bool complete() const {
       const Checksums* const checksums = end->checksums();
       return landed == end->extents().size() &&
              (checksums == nullptr || checksums->verified_bytes() == landed);
+    }
+    CardRead* FindCardRead(uint64_t offset) const {
+      return card_reads != nullptr && card_reads->open.contains(offset)
+                 ? &card_reads->open.at(offset)
+                 : nullptr;
+    }
+    uint32_t CardLength(uint64_t offset) const {
+      return std::min<uint64_t>(card_reads->stretch_bytes, end->extents().size() - offset);
     }
     bool IsPushedHere(Role role) const { return role == Role::kDestination && !own && !call; }
 
@@ -106,6 +130,9 @@ class TransferEngine : public std::enable_shared_from_this<TransferEngine>,
     uint64_t asked = 0;
     uint64_t landed = 0;
     uint64_t credit = 0;
+    std::unique_ptr<CardReads> card_reads;
+    // This is for a source.
+    uint32_t card_jobs = 0;
   };
 
   // The transfers of one channel take turns to read, within one allowance.
@@ -155,6 +182,18 @@ class TransferEngine : public std::enable_shared_from_this<TransferEngine>,
   void Serve(Transfer& transfer, const driver::Chunk& chunk, driver::Window window);
   void Land(Transfer& transfer, const driver::Chunk& chunk, driver::Window window);
   void OnDigest(const MessageHeader& header, absl::string_view body);
+
+  // engine_cards.cc has the destination's card read them instead, where it can.
+  bool BeginCardReads(uint64_t id, Transfer& transfer);
+  void AskCards(uint64_t id, Transfer& transfer);
+  void SendCardStep(MessageKind kind, uint64_t id, const Transfer& transfer, uint64_t offset);
+  void ServeCardStep(const MessageHeader& header, absl::string_view length_bytes);
+  void OnCardGrant(const MessageHeader& header, absl::string_view grant);
+  void OnCardHeld(const MessageHeader& header, absl::string_view sample);
+  void SettleCardRead(uint64_t id, Transfer& transfer, uint64_t offset, const absl::Status& result);
+  // Runs `work` on the end's device, and gives `next` its result if the transfer is still on.
+  template <typename Work, typename Continuation>
+  void OnCard(Role role, uint64_t id, Work work, Continuation next);
 
   // engine_calls.cc serves signals and calls, which move no bytes.
   void OnSignal(const MessageHeader& header);

@@ -4,6 +4,7 @@
 #include <map>
 #include <utility>
 
+#include "driver/ascend/copy_batch.h"
 #include "driver/ascend/imports.h"
 #include "driver/ascend/pinned_pool.h"
 #include "driver/host/host_device.h"
@@ -15,7 +16,6 @@ namespace {
 
 constexpr int kDdrMemory = 0;
 constexpr int kHbmMemory = 1;
-constexpr size_t kDetourBytes = 2 << 20;
 
 // This is what all views of the back end share.
 struct AscendNode {
@@ -31,6 +31,7 @@ struct AscendNode {
       if (total == 0) RETURN_IF_ERROR(acl.memory_info(kDdrMemory, &free, &total));
       capacities[acl.physical_ids[device]] = total;
     }
+    RETURN_IF_ERROR(pinned->Grow());
     return acl.bare_tgid(&hardware.importer_id);
   }
 
@@ -56,7 +57,7 @@ struct AscendNode {
   const std::shared_ptr<VendorContexts> contexts = std::make_shared<VendorContexts>(acl);
   const std::shared_ptr<Imports> imports = std::make_shared<Imports>(acl);
   const std::shared_ptr<BlockingPool> threads = std::make_shared<BlockingPool>();
-  const std::shared_ptr<PinnedPool> pinned = std::make_shared<PinnedPool>(acl, threads);
+  const std::shared_ptr<PinnedPool> pinned = std::make_shared<PinnedPool>(acl);
   std::unique_ptr<Device> host;
   Hardware hardware;
   // The entries go by physical id.
@@ -71,76 +72,44 @@ class AscendContext final : public DeviceContext {
   AscendContext(std::shared_ptr<AscendNode> node, std::shared_ptr<VendorContexts> contexts)
       : node_(std::move(node)), contexts_(std::move(contexts)) {}
 
-  absl::StatusOr<std::unique_ptr<DeviceMemory>> ImportByKey(int physical_id, const std::string& key,
-                                                            uint64_t size) override {
-    ASSIGN_OR_RETURN(const int device, node_->acl.DeviceWith(physical_id));
-    return node_->imports->Open(contexts_ ? contexts_ : node_->contexts, device, key, size);
+  absl::StatusOr<std::unique_ptr<DeviceMemory>> ImportByKey(const KeyedImport& wanted) override {
+    return node_->imports->Open(contexts_ ? contexts_ : node_->contexts, wanted);
   }
 
-  absl::StatusOr<std::shared_ptr<std::byte>> BorrowHostBuffer(size_t bytes) override {
+  absl::StatusOr<HostBuffer> BorrowHostBuffer(size_t bytes) override {
     return node_->pinned->Borrow(bytes);
   }
 
   absl::Status Copy(absl::Span<const Span> to, absl::Span<const Span> from) override {
-    absl::Status status;
-    ForEachStretch(to, from, [&](const Span& destination, const Span& source) {
-      if (status.ok() && source.iov_len != 0) status = CopyStretch(destination, source);
-    });
-    return status;
+    return NewBatch().Copy(to, from,
+                           [this](int one, int other) { return node_->Join(one, other); });
   }
 
   absl::Status Fill(absl::Span<const Span> to, uint8_t value) override {
-    for (const Span& piece : to) {
-      const Imports::Place place = Imports::PlaceOf(piece.memory);
-      if (place.contexts == nullptr) {
-        RETURN_IF_ERROR(HostContext().Fill({piece}, value));
-      } else {
-        RETURN_IF_ERROR(Enter(place));
-        RETURN_IF_ERROR(node_->acl.fill(piece.iov_base, piece.iov_len, value, piece.iov_len));
-      }
-    }
-    return absl::OkStatus();
+    return NewBatch().Fill(to, value);
+  }
+
+  absl::StatusOr<std::string> Grant(absl::Span<const Span> from) override {
+    ASSIGN_OR_RETURN(CardPort* const port, PortOf(from));
+    return port->Grant(from);
+  }
+
+  absl::StatusOr<std::shared_ptr<CardLink>> LinkFor(absl::string_view grant,
+                                                    absl::Span<const Span> to) override {
+    ASSIGN_OR_RETURN(CardPort* const port, PortOf(to));
+    return port->LinkFor(grant);
   }
 
  private:
-  absl::Status Enter(const Imports::Place& place) const {
-    return (contexts_ ? *contexts_ : *place.contexts).Enter(place.device);
-  }
+  CopyBatch NewBatch() const { return {node_->acl, *node_->pinned, contexts_.get()}; }
 
-  absl::Status CopyAt(const Imports::Place& place, std::byte* to, const std::byte* from,
-                      size_t bytes, VendorAcl::CopyKind kind) const {
-    RETURN_IF_ERROR(Enter(place));
-    return node_->acl.copy(to, bytes, from, bytes, kind);
-  }
-
-  absl::Status CopyStretch(const Span& out, const Span& in) const {
-    const Imports::Place destination = Imports::PlaceOf(out.memory);
-    const Imports::Place source = Imports::PlaceOf(in.memory);
-    if (destination.contexts == nullptr && source.contexts == nullptr) {
-      return HostContext().Copy({out}, {in});
-    }
-    auto* const to = static_cast<std::byte*>(out.iov_base);
-    const auto* const from = static_cast<const std::byte*>(in.iov_base);
-    const size_t bytes = in.iov_len;
-    if (source.contexts == nullptr) {
-      return CopyAt(destination, to, from, bytes, VendorAcl::kHostToDevice);
-    }
-    if (destination.contexts == nullptr) {
-      return CopyAt(source, to, from, bytes, VendorAcl::kDeviceToHost);
-    }
-    bool direct = destination.device == source.device;
-    if (!direct) {
-      ASSIGN_OR_RETURN(direct, node_->Join(destination.device, source.device));
-    }
-    if (direct) return CopyAt(destination, to, from, bytes, VendorAcl::kDeviceToDevice);
-
-    ASSIGN_OR_RETURN(const auto detour, node_->pinned->Borrow(std::min(bytes, kDetourBytes)));
-    for (size_t at = 0; at < bytes; at += kDetourBytes) {
-      const size_t step = std::min(kDetourBytes, bytes - at);
-      RETURN_IF_ERROR(CopyAt(source, detour.get(), from + at, step, VendorAcl::kDeviceToHost));
-      RETURN_IF_ERROR(CopyAt(destination, to + at, detour.get(), step, VendorAcl::kHostToDevice));
-    }
-    return absl::OkStatus();
+  static absl::StatusOr<CardPort*> PortOf(absl::Span<const Span> spans) {
+    CardPort* const port = Imports::PlaceOf(spans.front().memory).port;
+    const auto is_there = [port](const Span& span) {
+      return Imports::PlaceOf(span.memory).port == port;
+    };
+    if (port != nullptr && std::ranges::all_of(spans, is_there)) return port;
+    return absl::AbortedError("the bytes are not all on one card");
   }
 
   const std::shared_ptr<AscendNode> node_;
@@ -158,6 +127,20 @@ class AscendDevice final : public Device {
   }
 
   const Hardware* hardware() const override { return &node_->hardware; }
+
+  void ListBuffersIn(MemoryDirectory& directory) override { node_->pinned->ListIn(directory); }
+
+  absl::Status OpenCardLane(const CardLaneOptions& options) override {
+    ASSIGN_OR_RETURN(const VendorHixl hixl, VendorHixl::Load(node_->acl));
+    if (options.card_ips.empty())
+      return absl::FailedPreconditionError(
+          "no card has an address in the cluster description or in /etc/hccn.conf");
+    if (options.ports.empty()) return absl::FailedPreconditionError("avail_ports has no free port");
+    node_->imports->UseCardLane(
+        std::make_shared<CardLane>(CardLane{node_->acl, hixl, options, node_->threads}));
+    return absl::OkStatus();
+  }
+  bool has_card_lane() const override { return node_->imports->has_card_lane(); }
 
   uint64_t Capacity(int physical_id) const override {
     if (physical_id < 0) return node_->host->Capacity(physical_id);

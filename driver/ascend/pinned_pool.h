@@ -1,44 +1,49 @@
-// Pinned host buffers, which are slow to make and so are used again.
+// Pinned host memory, through which card memory is staged.
 
 #ifndef NPULINK_DRIVER_ASCEND_PINNED_POOL_H_
 #define NPULINK_DRIVER_ASCEND_PINNED_POOL_H_
 
 #include <cstddef>
-#include <map>
 #include <memory>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "driver/ascend/vendor_acl.h"
-#include "driver/runtime/blocking_pool.h"
+#include "driver/device.h"
 #include "proto/base/mutex.h"
 
 namespace npulink::driver {
 
-// Any thread may use the object, which lives in a shared_ptr. It changes the calling thread's
-// context.
+// Buffers are cut from one slab, which a NIC registers once. A further slab is added when all is
+// lent, since two nodes that both waited for a buffer could wait for each other.
+//
+// Any thread may use the object, which lives in a shared_ptr.
 class PinnedPool : public std::enable_shared_from_this<PinnedPool> {
  public:
-  // Buffers are freed on `threads`, since a loop may be the one that drops them.
-  PinnedPool(const VendorAcl& acl, std::shared_ptr<BlockingPool> threads)
-      : acl_(acl), threads_(std::move(threads)), contexts_(acl) {}
-  ~PinnedPool();
+  static constexpr size_t kLargestBuffer = 2 << 20;
 
-  // The buffer goes back when it is dropped.
-  absl::StatusOr<std::shared_ptr<std::byte>> Borrow(size_t bytes);
+  explicit PinnedPool(const VendorAcl& acl) : acl_(acl), contexts_(acl) {}
+
+  // These two may change the calling thread's context.
+  absl::Status Grow();
+  absl::StatusOr<HostBuffer> Borrow(size_t bytes);
+
+  // The directory must last for as long as buffers are borrowed.
+  void ListIn(MemoryDirectory& directory);
+  static bool Holds(const Span& span);
 
  private:
-  absl::StatusOr<void*> Take(size_t size);
-  void Return(void* buffer, size_t size);
-  void Free(void* buffer);
+  class Slab;
+
+  std::optional<HostBuffer> Take(size_t bytes);
 
   const VendorAcl& acl_;
-  const std::shared_ptr<BlockingPool> threads_;
   VendorContexts contexts_;
+  // Pinning a slab takes long, and loops that return buffers must not wait for it.
+  base::Mutex growing_;
   base::Mutex mutex_;
-  // The entries go by size.
-  std::multimap<size_t, void*> idle_ ABSL_GUARDED_BY(mutex_);
-  size_t idle_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
-  size_t lent_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+  MemoryDirectory* directory_ ABSL_GUARDED_BY(mutex_) = nullptr;
+  std::vector<std::shared_ptr<Slab>> slabs_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace npulink::driver

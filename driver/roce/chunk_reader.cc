@@ -9,7 +9,8 @@
 namespace npulink::driver::roce {
 namespace {
 
-// This is enough to keep a link busy. What is posted can be neither overtaken nor withdrawn.
+// This much on each queue pair keeps a link busy. What is posted can be neither overtaken nor
+// withdrawn.
 constexpr size_t kMostRunningBytes = 2 * kMaxChunkBytes;
 
 }  // namespace
@@ -95,30 +96,39 @@ absl::Status ChunkReader::OnGrant(const Record& record, absl::string_view pieces
 }
 
 absl::Status ChunkReader::PostReads(QueuePair& pair) {
-  while (true) {
-    if (running_.empty() || running_.back()->unposted.empty()) {
-      if (granted_.empty() || running_bytes_ >= kMostRunningBytes) return absl::OkStatus();
-      running_.push_back(granted_.Pop());
-      running_.back()->stage = Stage::kRunning;
-      running_bytes_ += running_.back()->chunk.length;
-    }
-    Request& request = *running_.back();
-    const uint64_t before = pair.posted();
-    RETURN_IF_ERROR(pair.Read(request.unposted));
-    if (pair.posted() != before) request.last_work_request = pair.posted();
-    if (!request.unposted.empty()) return absl::OkStatus();
+  // These are each queue's bytes, or the most there are if it is full.
+  std::array<size_t, QueuePair::kMostReadQueues> loads{};
+  const auto post = [&](Request& request) {
+    const uint64_t before = pair.posted(request.queue);
+    if (!request.unposted.empty()) RETURN_IF_ERROR(pair.Read(request.queue, request.unposted));
+    if (pair.posted(request.queue) != before)
+      request.last_work_request = pair.posted(request.queue);
+    size_t& load = loads[request.queue];
+    load = request.unposted.empty() && load != SIZE_MAX ? load + request.chunk.length : SIZE_MAX;
+    return absl::OkStatus();
+  };
+  for (const auto& request : running_) RETURN_IF_ERROR(post(*request));
+  while (!granted_.empty() && running_bytes_ < kMostRunningBytes * pair.read_queues()) {
+    const size_t* const least = std::min_element(loads.data(), loads.data() + pair.read_queues());
+    if (*least == SIZE_MAX) break;
+    Request& request = *running_.emplace_back(granted_.Pop());
+    request.stage = Stage::kRunning;
+    request.queue = least - loads.data();
+    running_bytes_ += request.chunk.length;
+    RETURN_IF_ERROR(post(request));
   }
+  return absl::OkStatus();
 }
 
-void ChunkReader::Retire(uint64_t completed) {
-  while (!running_.empty()) {
-    Request& request = *running_.front();
-    if (!request.unposted.empty() || request.last_work_request > completed) return;
-    request.stage = Stage::kRead;
-    SayDone(request);
-    running_bytes_ -= request.chunk.length;
-    running_.pop_front();
-  }
+void ChunkReader::Retire(const QueuePair& pair) {
+  std::erase_if(running_, [&](const std::shared_ptr<Request>& request) {
+    if (!request->unposted.empty() || request->last_work_request > pair.completed(request->queue))
+      return false;
+    request->stage = Stage::kRead;
+    SayDone(*request);
+    running_bytes_ -= request->chunk.length;
+    return true;
+  });
 }
 
 void ChunkReader::SayDone(const Request& request) {

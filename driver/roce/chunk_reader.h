@@ -29,8 +29,8 @@ class ChunkReader {
   absl::Status OnGrant(const Record& record, absl::string_view pieces);
   void OnVerdict(const Record& record);
 
-  // Answers the grants whose reads are among the first `completed` work requests.
-  void Retire(uint64_t completed);
+  // Answers the grants whose reads have all completed.
+  void Retire(const QueuePair& pair);
   absl::Status PostReads(QueuePair& pair);
 
   bool idle() const { return asked_.empty() && running_.empty(); }
@@ -54,6 +54,7 @@ class ChunkReader {
     uint64_t grant = 0;
     std::vector<Stretch> stretches;
     absl::Span<Stretch> unposted;
+    size_t queue = 0;
     uint64_t last_work_request = 0;
   };
   using Requests = std::map<std::pair<uint64_t, uint64_t>, std::shared_ptr<Request>>;
@@ -68,7 +69,7 @@ class ChunkReader {
   // The entries go by transfer and offset, until they arrive or are cancelled.
   Requests asked_;
   FairQueue<std::shared_ptr<Request>> granted_;
-  // The requests are in the order of their work requests. Only the last may have more to post.
+  // A queue takes one request at a time, until all of it is posted.
   std::deque<std::shared_ptr<Request>> running_;
   size_t running_bytes_ = 0;
 };

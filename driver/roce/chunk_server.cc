@@ -29,7 +29,7 @@ void ChunkServer::Cancel(uint64_t transfer) {
   replies_.EraseIf([&](const Reply& reply) { return reply.chunk.transfer == transfer; });
   if (copying_ && copying_->chunk.transfer == transfer) copying_.reset();
   for (auto& [number, grant] : grants_) {
-    if (grant.chunk.transfer == transfer) grant.source = {};
+    if (grant.chunk.transfer == transfer) grant.source = {.buffer = std::move(grant.source.buffer)};
   }
 }
 

@@ -134,9 +134,11 @@ absl::StatusOr<MemoryDirectory::Registration> Nic::Register(std::byte* data, siz
     std::shared_ptr<Nic> nic;
     Owned<ibv_mr> region;
   };
+  // Only a completion says that bytes have landed, so their order is free. A NIC may ignore that.
+  constexpr unsigned kAccess =
+      IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_RELAXED_ORDERING;
   auto pinned = std::make_shared<Pinned>(Pinned{shared_from_this()});
-  ASSIGN_OR_RETURN(pinned->region,
-                   Pin(data, bytes, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ));
+  ASSIGN_OR_RETURN(pinned->region, Pin(data, bytes, kAccess));
   return MemoryDirectory::Registration{pinned->region->lkey, pinned->region->rkey, pinned};
 }
 

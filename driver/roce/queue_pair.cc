@@ -23,13 +23,18 @@ constexpr int kMostDepth = 512;
 constexpr int kMostEntries = 8;
 constexpr uint64_t kReceiveMark = uint64_t{1} << 63;
 
-// 4.096 us << 15 is 134 ms, so a silent path fails in about a second. Soft-RoCE takes 7 retries to
-// mean that it never gives up.
-constexpr uint8_t kAckTimeout = 15;
+// Soft-RoCE takes 7 retries to mean that it never gives up.
 constexpr uint8_t kRetries = 6;
 // This stands for 0.64 ms. Credit keeps a receiver from ever being unready.
 constexpr uint8_t kUnreadyPause = 12;
 constexpr uint8_t kHopLimit = 64;
+
+// Each attempt waits for 4096 ns times a power of two. This gives the least that fills the budget.
+uint8_t AckTimeoutFor(std::chrono::nanoseconds budget) {
+  uint8_t exponent = 1;
+  while ((kRetries + 1) * (int64_t{4096} << exponent) < budget.count()) ++exponent;
+  return exponent;
+}
 
 uint64_t AddressOf(const void* pointer) { return reinterpret_cast<uintptr_t>(pointer); }
 
@@ -41,6 +46,9 @@ absl::StatusOr<std::unique_ptr<QueuePair>> QueuePair::Create(
     std::shared_ptr<Nic> nic, const std::string& local_ip, const NetworkOptions& network,
     const std::function<void(absl::Status)>& on_failure) {
   std::unique_ptr<QueuePair> self(new QueuePair(std::move(nic)));
+  self->own_.read_queues = network.roce_queue_pairs;
+  self->queues_.resize(kReads + network.roce_queue_pairs);
+  self->ack_timeout_ = AckTimeoutFor(network.roce_retry_budget);
   RETURN_IF_ERROR(self->FindPath(local_ip, network));
   RETURN_IF_ERROR(self->CreateQueues());
   RETURN_IF_ERROR(self->CreateBuffers());
@@ -83,7 +91,8 @@ absl::Status QueuePair::FindPath(const std::string& local_ip, const NetworkOptio
 
 absl::Status QueuePair::CreateQueues() {
   const ibv_device_attr& limits = nic_->limits();
-  depth_ = std::min({kMostDepth, limits.max_qp_wr, limits.max_cqe / 2});
+  depth_ =
+      std::min({kMostDepth, limits.max_qp_wr, limits.max_cqe / static_cast<int>(queues_.size())});
   max_entries_ = std::max(1, std::min({kMostEntries, limits.max_sge, limits.max_sge_rd}));
   own_.packets = std::min<uint32_t>(kMostPackets, depth_ / 2);
   own_.reads_served_at_once = std::min(limits.max_qp_rd_atom, int{UINT8_MAX});
@@ -94,8 +103,8 @@ absl::Status QueuePair::CreateQueues() {
   channel_.reset(ibv_create_comp_channel(nic_->context()));
   if (channel_ == nullptr) return nic_->Error(errno, "create a completion channel");
   RETURN_IF_ERROR(SetNonBlocking(channel_->fd));
-  completions_.reset(
-      ibv_create_cq(nic_->context(), depth_ + 2 * own_.packets, nullptr, channel_.get(), 0));
+  completions_.reset(ibv_create_cq(nic_->context(), own_.read_queues * depth_ + 2 * own_.packets,
+                                   nullptr, channel_.get(), 0));
   if (completions_ == nullptr) return nic_->Error(errno, "create a completion queue");
   // The number is random, so that stray packets of an earlier pair with the same number do not fit.
   own_.first_sequence = std::random_device()() & 0xFFFFFF;
@@ -103,10 +112,13 @@ absl::Status QueuePair::CreateQueues() {
                                          .max_recv_wr = own_.packets,
                                          .max_send_sge = 1,
                                          .max_recv_sge = 1}));
-  return CreateQueue(kReads, {.max_send_wr = depth_,
-                              .max_recv_wr = 1,
-                              .max_send_sge = static_cast<uint32_t>(max_entries_),
-                              .max_recv_sge = 1});
+  for (Use use = kReads; use < queues_.size(); ++use) {
+    RETURN_IF_ERROR(CreateQueue(use, {.max_send_wr = depth_,
+                                      .max_recv_wr = 1,
+                                      .max_send_sge = static_cast<uint32_t>(max_entries_),
+                                      .max_recv_sge = 1}));
+  }
+  return absl::OkStatus();
 }
 
 absl::Status QueuePair::CreateQueue(Use use, const ibv_qp_cap& capacity) {
@@ -120,7 +132,7 @@ absl::Status QueuePair::CreateQueue(Use use, const ibv_qp_cap& capacity) {
   own_.numbers[use] = pair->qp_num;
 
   ibv_qp_attr state{.qp_state = IBV_QPS_INIT,
-                    .qp_access_flags = use == kReads ? uint32_t{IBV_ACCESS_REMOTE_READ} : 0,
+                    .qp_access_flags = use >= kReads ? uint32_t{IBV_ACCESS_REMOTE_READ} : 0,
                     .port_num = path_.port_num};
   const int error = ibv_modify_qp(
       pair.get(), &state, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
@@ -154,13 +166,20 @@ absl::Status QueuePair::Connect(absl::string_view remote_description) {
     std::memcpy(&other_, remote_description.data(), sizeof(other_));
   }
   if (other_.packets < kLeastPackets || other_.packets > kMostPackets || other_.mtu < IBV_MTU_256 ||
-      other_.max_read_bytes < kPacketBytes || other_.reads_served_at_once == 0) {
+      other_.max_read_bytes < kPacketBytes || other_.reads_served_at_once == 0 ||
+      other_.read_queues == 0) {
     return absl::InternalError("the peer's description of its RDMA queue pair is malformed");
   }
   credit_ = other_.packets;
   std::ranges::copy(other_.gid, path_.grh.dgid.raw);
-  RETURN_IF_ERROR(ConnectQueue(kPackets));
-  return ConnectQueue(kReads);
+  for (Use use = kPackets; use < kReads + read_queues(); ++use) RETURN_IF_ERROR(ConnectQueue(use));
+  return absl::OkStatus();
+}
+
+uint64_t QueuePair::completed_reads() const {
+  uint64_t sum = 0;
+  for (size_t queue = 0; queue < read_queues(); ++queue) sum += completed(queue);
+  return sum;
 }
 
 absl::Status QueuePair::ConnectQueue(Use use) {
@@ -176,7 +195,7 @@ absl::Status QueuePair::ConnectQueue(Use use) {
                     .max_rd_atomic = static_cast<uint8_t>(reads_at_once),
                     .max_dest_rd_atomic = static_cast<uint8_t>(own_.reads_served_at_once),
                     .min_rnr_timer = kUnreadyPause,
-                    .timeout = kAckTimeout,
+                    .timeout = ack_timeout_,
                     .retry_cnt = kRetries,
                     .rnr_retry = kRetries};
   int error = ibv_modify_qp(pair, &state,
@@ -203,7 +222,7 @@ ibv_send_wr& QueuePair::AddRequest(Use use) {
   ibv_send_wr& request = chain_.emplace_back();
   if (previous != nullptr) previous->next = &request;
   request.wr_id = ++queues_[use].posted;
-  request.opcode = use == kReads ? IBV_WR_RDMA_READ : IBV_WR_SEND;
+  request.opcode = use >= kReads ? IBV_WR_RDMA_READ : IBV_WR_SEND;
   request.sg_list = entries_.data() + entries_.size();
   return request;
 }
@@ -241,7 +260,7 @@ absl::Status QueuePair::Send(absl::FunctionRef<size_t(absl::Span<char>)> fill) {
   return PostChain(kPackets);
 }
 
-absl::Status QueuePair::Read(absl::Span<Stretch>& stretches) {
+absl::Status QueuePair::Read(size_t queue, absl::Span<Stretch>& stretches) {
   const uint32_t most = std::min(own_.max_read_bytes, other_.max_read_bytes);
   uint32_t request_bytes = 0;
   while (!stretches.empty()) {
@@ -250,8 +269,8 @@ absl::Status QueuePair::Read(absl::Span<Stretch>& stretches) {
                            request_bytes < most && chain_.back().wr.rdma.rkey == next.remote_key &&
                            chain_.back().wr.rdma.remote_addr + request_bytes == next.remote_address;
     if (!continues) {
-      if (posted() - completed() >= depth_) break;
-      AddRequest(kReads).wr.rdma = {next.remote_address, next.remote_key};
+      if (posted(queue) - completed(queue) >= depth_) break;
+      AddRequest(kReads + queue).wr.rdma = {next.remote_address, next.remote_key};
       request_bytes = 0;
     }
     const uint32_t step = std::min(next.local.length, most - request_bytes);
@@ -263,7 +282,7 @@ absl::Status QueuePair::Read(absl::Span<Stretch>& stretches) {
     if (next.local.length == 0) stretches.remove_prefix(1);
   }
   if (!chain_.empty()) chain_.back().send_flags = IBV_SEND_SIGNALED;
-  return PostChain(kReads);
+  return PostChain(kReads + queue);
 }
 
 absl::Status QueuePair::Probe() {
@@ -271,7 +290,7 @@ absl::Status QueuePair::Probe() {
                  other_.beacon_address,
                  other_.beacon_key};
   absl::Span<Stretch> stretches(&beacon, 1);
-  return Read(stretches);
+  return Read(0, stretches);
 }
 
 void QueuePair::Fetch() {
@@ -289,8 +308,8 @@ absl::StatusOr<bool> QueuePair::Poll(absl::FunctionRef<absl::Status(absl::string
                                                  " broke: ", ibv_wc_status_str(completion.status)));
     }
     if ((completion.wr_id & kReceiveMark) == 0) {
-      queues_[completion.qp_num == own_.numbers[kReads] ? kReads : kPackets].completed =
-          completion.wr_id;
+      const auto use = std::ranges::find(own_.numbers, completion.qp_num) - own_.numbers.begin();
+      queues_.at(use).completed = completion.wr_id;
       continue;
     }
     const uint64_t index = completion.wr_id & ~kReceiveMark;

@@ -1,5 +1,6 @@
-// A reliable connection: packets by SEND against the receiver's credit, and one-sided reads. Each
-// has a queue pair of its own, since a packet would wait for all the reads that were posted before.
+// A reliable connection: packets by SEND against the receiver's credit, and one-sided reads.
+// Packets have a queue pair of their own, since they would wait for all the reads that were posted
+// before. Reads have several, which a fabric may spread over its paths.
 
 #ifndef NPULINK_DRIVER_ROCE_QUEUE_PAIR_H_
 #define NPULINK_DRIVER_ROCE_QUEUE_PAIR_H_
@@ -28,6 +29,8 @@ struct Stretch {
 // memory for it.
 class QueuePair {
  public:
+  static constexpr size_t kMostReadQueues = 8;
+
   // `on_failure` is that of a Nic::Subscriber.
   static absl::StatusOr<std::unique_ptr<QueuePair>> Create(
       std::shared_ptr<Nic> nic, const std::string& local_ip, const NetworkOptions& network,
@@ -40,14 +43,17 @@ class QueuePair {
   // Sends packets for as long as there is credit and `fill` returns a size other than 0.
   absl::Status Send(absl::FunctionRef<size_t(absl::Span<char> room)> fill);
   // Posts, as one chain, as many of the stretches as the queue takes, and drops them from the list.
-  absl::Status Read(absl::Span<Stretch>& stretches);
+  absl::Status Read(size_t queue, absl::Span<Stretch>& stretches);
   // Ends in an error if the other queue pair is gone. It needs nothing of the other's thread.
   absl::Status Probe();
 
-  // These count the work requests of reads, which complete in order. The last one of each Read is
-  // seen to.
-  uint64_t posted() const { return queues_[kReads].posted; }
-  uint64_t completed() const { return queues_[kReads].completed; }
+  // Once it is connected, both ends have this many.
+  size_t read_queues() const { return std::min(own_.read_queues, other_.read_queues); }
+  // These count a queue's work requests, which complete in order. The last one of each Read is seen
+  // to.
+  uint64_t posted(size_t queue) const { return queues_[kReads + queue].posted; }
+  uint64_t completed(size_t queue) const { return queues_[kReads + queue].completed; }
+  uint64_t completed_reads() const;
 
   // Takes a bounded number of completions. False if there were none.
   absl::StatusOr<bool> Poll(absl::FunctionRef<absl::Status(absl::string_view packet)> receive);
@@ -57,7 +63,10 @@ class QueuePair {
   void TakeWakeUps();
 
  private:
-  enum Use : uint8_t { kPackets, kReads };
+  // This is a queue's index. Those from kReads on all read.
+  using Use = size_t;
+  static constexpr Use kPackets = 0;
+  static constexpr Use kReads = 1;
 
   struct Queue {
     Owned<ibv_qp> pair;
@@ -70,7 +79,8 @@ class QueuePair {
     uint64_t beacon_address;
     uint32_t beacon_key;
     // The entries go by use.
-    std::array<uint32_t, 2> numbers;
+    std::array<uint32_t, kReads + kMostReadQueues> numbers;
+    uint32_t read_queues;
     uint32_t first_sequence;
     uint32_t mtu;
     uint32_t max_read_bytes;
@@ -104,7 +114,8 @@ class QueuePair {
   Owned<ibv_comp_channel> channel_;
   Owned<ibv_cq> completions_;
   // The entries go by use.
-  std::array<Queue, 2> queues_;
+  std::vector<Queue> queues_;
+  uint8_t ack_timeout_ = 0;
 
   ibv_ah_attr path_{};
   Card own_{};

@@ -80,7 +80,7 @@ class RoceLane final : public Lane, EventLoop::Poller {
   void CancelReads(uint64_t transfer) override {
     if (!Wake()) return;
     reader_->Cancel(transfer);
-    if (!drain_check_) CheckDrain(pair_->completed(), 0);
+    if (!drain_check_) CheckDrain(pair_->completed_reads(), 0);
   }
 
   void CancelServes(uint64_t transfer) override {
@@ -140,7 +140,7 @@ class RoceLane final : public Lane, EventLoop::Poller {
     }));
     busy |= completions;
     if (!busy) return absl::OkStatus();
-    reader_->Retire(pair_->completed());
+    reader_->Retire(*pair_);
     RETURN_IF_ERROR(pair_->Send([this](absl::Span<char> room) { return server_->Fill(room); }));
     RETURN_IF_ERROR(reader_->PostReads(*pair_));
     if (traffic && !probe_) ArmProbe();
@@ -212,7 +212,7 @@ class RoceLane final : public Lane, EventLoop::Poller {
   void CheckDrain(uint64_t completed_before, int fruitless_checks) {
     drain_check_.reset();
     if (!reader_->draining()) return;
-    const uint64_t completed = pair_->completed();
+    const uint64_t completed = pair_->completed_reads();
     if (completed != completed_before) fruitless_checks = 0;
     if (fruitless_checks == kDrainChecks) {
       return Note(absl::UnavailableError(

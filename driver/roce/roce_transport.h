@@ -1,4 +1,4 @@
-// Lanes over one reliable RoCE v2 queue pair each, through libibverbs.
+// Lanes over reliable RoCE v2 queue pairs, through libibverbs.
 
 #ifndef NPULINK_DRIVER_ROCE_ROCE_TRANSPORT_H_
 #define NPULINK_DRIVER_ROCE_ROCE_TRANSPORT_H_

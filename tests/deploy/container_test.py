@@ -109,6 +109,16 @@ def test_a_manifest_has_only_fields_that_kubernetes_knows(manifest):
         check_fields({**manifest, "metadata": {"nmae": "x"}}, "V1" + manifest["kind"])
 
 
+def test_the_patch_for_ascend_makes_the_daemon_privileged():
+    patch = yaml.safe_load((SOURCE / "deploy/container/ascend-patch.yaml").read_text())
+    [container] = patch["spec"]["template"]["spec"]["containers"]
+    assert container["name"] == DAEMON_SET["spec"]["template"]["spec"]["containers"][0]["name"]
+    # Kubernetes refuses a privileged container that forbids escalation. A null deletes a field.
+    assert container["securityContext"].pop("capabilities") is None
+    assert container["securityContext"] == {"privileged": True, "allowPrivilegeEscalation": True}
+    check_fields(patch, "V1DaemonSet")
+
+
 def test_the_build_context_holds_all_that_the_build_reads(tmp_path):
     for name in re.findall(r"^!(.*)", (SOURCE / ".dockerignore").read_text(), re.MULTILINE):
         subprocess.run(["cp", "-R", SOURCE / name, tmp_path], check=True)

@@ -9,6 +9,7 @@
 #include "npulink/v1/call.pb.h"
 #include "tests/fuzz/input.h"
 #include "tests/fuzz/victim.h"
+#include "tests/support/directory.h"
 
 namespace npulink::fuzz {
 namespace {
@@ -154,7 +155,7 @@ class RingUnderTest {
   driver::EventLoop& loop_ = StoppedLoop();
   Victim victim_;
   daemon::TransferStats stats_{loop_, 1};
-  driver::MemoryDirectory directory_;
+  test::EagerDirectory directory_;
   const std::unique_ptr<driver::Transport> shm_ =
       driver::OpenTransport("shm", {loop_, *Victim::device(), directory_}).value();
   const std::shared_ptr<daemon::Account> account_ =

@@ -275,7 +275,8 @@ TEST_CASE("LLM-DataDist moves device memory beside the application's own ACL") {
 TEST_CASE("A runtime without pointer queries still shares its memory") {
   const Cluster cluster({.nodes = 1, .devices = 4, .flags = OnStandIn()});
   for (const char* kind : {"vendor", "private"}) {
-    Exchange(kNative, cluster, 0, "vendor", kind, {{"STAND_IN_OLD", "1"}});
+    Exchange(kNative, cluster, 0, "vendor", kind,
+             {{"STAND_IN_LACKS", "aclrtPointerGetAttributes aclrtMemGetAddressRange"}});
   }
 }
 
@@ -331,6 +332,35 @@ TEST_CASE("Unregistered device memory is fenced and can be freed, even under a t
   CHECK(bytes.find_first_not_of('c') == std::string::npos);
   // It is refused unless the daemon had closed the key, and then the library.
   CHECK(aclrtFree(destination) == 0);
+}
+
+TEST_CASE("Only the registered bytes of a page or a heap can be reached") {
+  const Daemon daemon(OnStandIn());
+  const Session session = Unwrap(Session::Attach(daemon.socket()));
+  const auto endpoint = Unwrap(Endpoint::Open(session, {}));
+  // Small ones share a page, and the runtime gives a whole GiB as a large one's range.
+  const auto [bytes, policy] =
+      GENERATE(table<size_t, aclrtMemMallocPolicy>({{1000, ACL_MEM_MALLOC_HUGE_FIRST},
+                                                    {1000, ACL_MEM_MALLOC_NORMAL_ONLY},
+                                                    {600 << 20, ACL_MEM_MALLOC_HUGE_FIRST}}));
+  REQUIRE(aclrtSetDevice(0) == 0);
+  void* neighbour = nullptr;
+  void* memory = nullptr;
+  REQUIRE(aclrtMalloc(&neighbour, 1000, policy) == 0);
+  REQUIRE(aclrtMalloc(&memory, bytes, policy) == 0);
+  REQUIRE(aclrtMemset(memory, bytes, 'm', 1000) == 0);
+  Unwrap(endpoint->RegisterRegion(memory, bytes));
+  auto* const host = static_cast<char*>(Unwrap(session.Allocate(kHostMemory, 1000)));
+  Unwrap(endpoint->RegisterRegion(host, 1000));
+  const auto fetch = [&](uintptr_t address) {
+    const std::vector<Range> from = {{address, 1000}};
+    const std::vector<Range> to = {{reinterpret_cast<uintptr_t>(host), 1000}};
+    return endpoint->Copy(absl::MakeConstSpan(from), absl::MakeConstSpan(to), kPatience);
+  };
+  CHECK_OK(fetch(reinterpret_cast<uintptr_t>(memory)));
+  CHECK(std::string(host, 1000) == std::string(1000, 'm'));
+  CHECK_FALSE(fetch(reinterpret_cast<uintptr_t>(neighbour)).ok());
+  CHECK_FALSE(fetch(reinterpret_cast<uintptr_t>(memory) + bytes - 999).ok());
 }
 
 TEST_CASE("A SoC name gives its product") {

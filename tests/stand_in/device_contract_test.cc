@@ -13,6 +13,7 @@
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
+#include "driver/ascend/handle_list.h"
 #include "driver/ascend/vendor_acl.h"
 #include "driver/registry/registry.h"
 #include "proto/base/mapping.h"
@@ -27,6 +28,7 @@ namespace {
 
 using Bytes = std::vector<uint8_t>;
 using driver::Device;
+using driver::VendorAcl;
 
 constexpr size_t kSize = 4 << 20;
 
@@ -36,10 +38,23 @@ bool ChooseRuntime() {
 }
 
 // Prints a key, and closes it at the end of its input.
-absl::Status Export(int physical_id, int32_t importer) {
+absl::Status ExportHandle(const VendorAcl& acl, int device, int32_t importer) {
+  const VendorAcl::PhysicalMemory wanted{.device = static_cast<uint32_t>(device)};
+  void* handle = nullptr;
+  uint64_t shareable = 0;
+  RETURN_IF_ERROR(acl.allocate_handle(&handle, kSize, &wanted, 0));
+  RETURN_IF_ERROR(acl.export_handle(handle, 0, 0, &shareable));
+  RETURN_IF_ERROR(acl.allow_handle_importers(shareable, &importer, 1));
+  std::cout << absl::BytesToHexString(driver::EncodeHandles({{shareable, kSize}})) << '\n';
+  std::cin.get();
+  return acl.free_handle(handle);
+}
+
+absl::Status Export(int physical_id, int32_t importer, bool by_handle) {
   ASSIGN_OR_RETURN(const driver::VendorAcl* const acl, driver::VendorAcl::Get());
   ASSIGN_OR_RETURN(const int device, acl->DeviceWith(physical_id));
   RETURN_IF_ERROR(acl->set_device(device));
+  if (by_handle) return ExportHandle(*acl, device, importer);
   constexpr int kHugeFirstP2p = 3;
   void* memory = nullptr;
   RETURN_IF_ERROR(acl->allocate(&memory, kSize, kHugeFirstP2p));
@@ -54,14 +69,15 @@ absl::Status Export(int physical_id, int32_t importer) {
 
 const ChildProgram kExporter("exporter", [](const std::vector<std::string>& arguments) {
   if (!ChooseRuntime()) return 2;
-  const absl::Status status = Export(std::stoi(arguments[0]), std::stoi(arguments[1]));
+  const absl::Status status =
+      Export(std::stoi(arguments[0]), std::stoi(arguments[1]), arguments[2] == "handle");
   std::cerr << status << '\n';
   return status.ok() ? 0 : 1;
 });
 
 struct Exporter {
-  Exporter(int physical_id, int32_t importer)
-      : process(kExporter.Command({absl::StrCat(physical_id), absl::StrCat(importer)})),
+  Exporter(int physical_id, int32_t importer, const char* kind = "key")
+      : process(kExporter.Command({absl::StrCat(physical_id), absl::StrCat(importer), kind})),
         key(absl::HexStringToBytes(process.ReadLine())) {}
 
   int End() {
@@ -93,8 +109,11 @@ class Blocking {
     return Run([&](driver::DeviceContext& context) { return context.Fill(to, value); });
   }
   absl::StatusOr<std::unique_ptr<driver::DeviceMemory>> ImportByKey(int id, const std::string& key,
-                                                                    uint64_t size) const {
-    return Run([&](driver::DeviceContext& context) { return context.ImportByKey(id, key, size); });
+                                                                    uint64_t size,
+                                                                    uint32_t user = 0) const {
+    return Run([&](driver::DeviceContext& context) {
+      return context.ImportByKey({id, key, size, user});
+    });
   }
 
  private:
@@ -260,7 +279,7 @@ TEST_CASE("A device refuses memory that is not what a client says") {
 TEST_CASE("A key is imported once, by whom it allows, and closed before its exporter ends") {
   const auto device = Open("ascend");
   const int id = PlacesOf(*device).front();
-  const Exporter for_another(id, device->hardware()->importer_id + 1);
+  const Exporter for_another(id, device->hardware()->importer_id - getpid() + getppid());
   CHECK_FALSE(Blocking(*device).ImportByKey(id, for_another.key, kSize).ok());
 
   Exporter exporter(id, device->hardware()->importer_id);
@@ -271,6 +290,22 @@ TEST_CASE("A key is imported once, by whom it allows, and closed before its expo
   CHECK(exporter.End() == 0);
 }
 
+TEST_CASE("A handle serves all of one user's tensors and no other user, and outlives its owner") {
+  const auto device = Open("ascend");
+  const int id = PlacesOf(*device).front();
+  Exporter exporter(id, device->hardware()->importer_id, "handle");
+  const Blocking jobs(*device);
+  CHECK_FALSE(jobs.ImportByKey(id, exporter.key, 2 * kSize).ok());
+  CHECK(absl::IsPermissionDenied(jobs.ImportByKey(id, exporter.key, kSize, /*user=*/1).status()));
+  const auto first = Unwrap(jobs.ImportByKey(id, exporter.key, kSize));
+  const auto second = Unwrap(jobs.ImportByKey(id, exporter.key, kSize));
+  CHECK(exporter.End() == 0);
+  REQUIRE_OK(jobs.Fill({{first->data(), kSize, first.get()}}, 7));
+  uint8_t byte = 0;
+  REQUIRE_OK(jobs.Copy({{&byte, 1}}, {{second->data() + kSize - 1, 1, second.get()}}));
+  CHECK(byte == 7);
+}
+
 TEST_CASE("The stand-in holds its callers to the rules") {
   if (secure_getenv("NPULINK_TEST_CARDS") != nullptr) SKIP_TEST("this run is on real cards");
   const auto device = Open("ascend");
@@ -279,8 +314,11 @@ TEST_CASE("The stand-in holds its callers to the rules") {
   Shared first(*device, 0);
   const Shared second(*device, 1);
 
+  uint8_t byte = 0;
   absl::Status without_context;
-  std::jthread([&] { without_context = acl.fill(first.memory->data(), 1, 0, 1); }).join();
+  std::jthread([&] {
+    without_context = acl.copy(&byte, 1, first.memory->data(), 1, VendorAcl::kDeviceToHost);
+  }).join();
   CHECK_FALSE(without_context.ok());
   // The kernel says whether the CPU could read it.
   const base::UniqueFd sink = Unwrap(base::CreateSealedMemory("sink", 4096));
@@ -290,7 +328,6 @@ TEST_CASE("The stand-in holds its callers to the rules") {
   CHECK(
       absl::IsInvalidArgument(Blocking(*device).ImportByKey(2, exporter.key, kSize + 1).status()));
   const auto misplaced = Unwrap(Blocking(*device).ImportByKey(0, exporter.key, kSize));
-  uint8_t byte = 0;
   CHECK_FALSE(
       Blocking(*device)
           .Copy({driver::Span{&byte, 1}}, {driver::Span(misplaced->data(), 1, misplaced.get())})
@@ -301,6 +338,7 @@ TEST_CASE("The stand-in holds its callers to the rules") {
       acl.copy(lone.memory->data(), 1, second.memory->data(), 1, driver::VendorAcl::kDeviceToDevice)
           .ok());
   CHECK(first.exporter.value().End() == 1);
+  CHECK_FALSE(Blocking(*device).Copy({driver::Span{&byte, 1}}, {first.At(0, 1)}).ok());
 }
 
 }  // namespace

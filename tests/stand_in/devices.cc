@@ -1,9 +1,16 @@
+#include <fcntl.h>
+#include <pthread.h>
+#include <sys/file.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <cstdio>
 #include <cstdlib>
+#include <filesystem>
+#include <fstream>
 #include <sstream>
 #include <string>
 
@@ -17,6 +24,7 @@ constexpr int kLoneDevice = 3;
 constexpr int kHbm = 1;
 
 thread_local void* current_context = nullptr;
+thread_local const char* recent_error = nullptr;
 
 bool Exists(int32_t device) { return device >= 0 && device < std::ssize(Visible()); }
 bool ArePeers(int one, int other) {
@@ -26,8 +34,27 @@ bool ArePeers(int one, int other) {
 // Handles are never used twice. Those up to kDevices are the default contexts.
 void* Handle(uintptr_t number) { return reinterpret_cast<void*>(number); }
 
+// A card belongs to one mount namespace at a time, besides the host's.
+bool Claim(int device) {
+  const std::string folder = Setting("FOLDER");
+  std::string host;
+  std::ifstream(folder + "/host") >> host;
+  const std::string own = std::filesystem::read_symlink("/proc/self/ns/mnt");
+  if (folder.empty() || host.empty() || own == host) return true;
+  const std::string path = folder + "/card" + std::to_string(device);
+  // The descriptor stays open, as a card's does.
+  const int file = open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+  if (flock(file, LOCK_EX | LOCK_NB) == 0) std::ofstream(path) << own;
+  flock(file, LOCK_SH);
+  std::string holder;
+  std::ifstream(path) >> holder;
+  return holder == own;
+}
+
 int MakeCurrent(void* context, int32_t device) {
   if (!Exists(device)) return Broken(kNoSuchDevice, "there is no such device");
+  static const bool claimed = std::ranges::all_of(Visible(), Claim);
+  if (!claimed) return Broken(kNoPermission, "another mount namespace has the card");
   const std::lock_guard lock(TheState().mutex);
   TheState().contexts[current_context = context] = Visible()[device];
   return 0;
@@ -58,26 +85,64 @@ int CurrentDevice() {
 
 int32_t BareTgid() { return getpid() + (1 << 23); }
 
+std::string Setting(const char* name) {
+  const char* const value = secure_getenv((std::string("STAND_IN_") + name).c_str());
+  return value != nullptr ? value : "";
+}
+
+bool Is950() { return Setting("SOC").starts_with("Ascend950"); }
+
+bool Lacks(const char* call) { return Setting("LACKS").find(call) != std::string::npos; }
+
+bool IsOnLoop() {
+  std::array<char, 16> name{};
+  pthread_getname_np(pthread_self(), name.data(), name.size());
+  const std::string_view text = name.data();
+  return text.ends_with("io") || text.ends_with("control");
+}
+
+Counters& TheCounters() {
+  static Counters& counters = *[] {
+    if (Setting("FOLDER").empty()) return new Counters{};
+    const int file = open((Setting("FOLDER") + "/" + std::to_string(getpid())).c_str(),
+                          O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    if (ftruncate(file, sizeof(Counters)) != 0) std::abort();
+    return static_cast<Counters*>(
+        mmap(nullptr, sizeof(Counters), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0));
+  }();
+  return counters;
+}
+
 int Broken(int code, const char* rule) {
   std::fprintf(stderr, "stand-in: %s\n", rule);
+  recent_error = rule;
+  if (!Setting("FOLDER").empty())
+    std::ofstream(Setting("FOLDER") + "/broken", std::ios::app) << rule << '\n';
+
   return code;
 }
 
 extern "C" {
 
 int aclInit(const char* /*config*/) {
+  if (Lacks("aclInit")) return Broken(500000, "the driver is not loaded");
   static std::atomic<bool> done = false;
   return done.exchange(true) ? 100002 : 0;
 }
 
-const char* aclrtGetSocName() { return "Ascend910_9382"; }
+const char* aclGetRecentErrMsg() { return std::exchange(recent_error, nullptr); }
+
+const char* aclrtGetSocName() {
+  static const auto& name = *new std::string(Setting("SOC"));
+  return name.empty() ? "Ascend910_9382" : name.c_str();
+}
 
 int aclrtGetDeviceCount(uint32_t* count) {
   *count = Visible().size();
   return 0;
 }
 
-int aclrtGetPhyDevIdByUserDevId(int32_t device, int32_t* physical) {
+int aclrtGetPhyDevIdByLogicDevId(int32_t device, int32_t* physical) {
   if (!Exists(device)) return Broken(kNoSuchDevice, "there is no such device");
   *physical = Visible()[device];
   return 0;

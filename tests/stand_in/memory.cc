@@ -1,305 +1,210 @@
-#include <fcntl.h>
-#include <sys/file.h>
-#include <sys/mman.h>
-#include <unistd.h>
+// Allocating, mapping and pinning.
 
 #include <algorithm>
-#include <array>
-#include <cstdio>
 #include <cstdlib>
-#include <cstring>
-#include <iterator>
-#include <random>
-#include <string>
 
-#include "proto/base/unique_fd.h"
-#include "tests/stand_in/stand_in.h"
+#include "tests/stand_in/books.h"
 
 namespace npulink::stand_in {
 namespace {
 
-using base::UniqueFd;
+constexpr int kNormalPagesOnly = 2;
+constexpr uint32_t kPinned = 0x10000000;
 
-constexpr size_t kKeyBytes = 65;
+uint64_t RoundUp(uint64_t size, uint64_t unit) { return (size + unit - 1) / unit * unit; }
 
-// An allocation, or an import of part of one.
-struct Block {
-  UniqueFd bytes;
-  uint64_t offset = 0;
-  uint64_t size = 0;
-  int device = 0;
-  bool imported = false;
-  bool from_other_device = false;
-};
-
-// What a key stands for. It is the content of a memfd of the exporter's, which each importer opens
-// through /proc and holds a shared lock on, so that a dead importer counts as closed.
-struct Record {
-  uint64_t nonce = 0;
-  int bytes_fd = 0;
-  uint64_t offset = 0;
-  uint64_t size = 0;
-  int device = 0;
-  bool for_anyone = false;
-  std::array<int32_t, 8> importers{};
-};
-
-struct Key {
-  UniqueFd record;
-  std::byte* block = nullptr;
-  bool imported = false;
-};
-
-struct Books {
-  std::map<std::byte*, Block> blocks;
-  std::map<std::string, Key> keys;
-  std::set<void*> pinned;
-};
-
-Books& TheBooks() {
-  static Books& books = *new Books;
-  return books;
-}
-
-// Null if it is host memory.
-struct Pointer {
-  explicit Pointer(const void* address) {
-    auto* const wanted = static_cast<std::byte*>(const_cast<void*>(address));
-    const auto above = TheBooks().blocks.upper_bound(wanted);
-    if (above == TheBooks().blocks.begin()) return;
-    auto& [start, candidate] = *std::prev(above);
-    if (wanted >= start + candidate.size) return;
-    block = &candidate;
-    base = start;
-    within = wanted - start;
-  }
-
-  bool Holds(size_t count) const { return block == nullptr || count <= block->size - within; }
-  off_t position() const { return static_cast<off_t>(block->offset + within); }
-  int Read(void* to, size_t count) const {
-    return pread(block->bytes.get(), to, count, position()) == ssize_t(count) ? 0 : kInvalid;
-  }
-  int Write(const void* from, size_t count) const {
-    return pwrite(block->bytes.get(), from, count, position()) == ssize_t(count) ? 0 : kInvalid;
-  }
-
-  const Block* block = nullptr;
-  std::byte* base = nullptr;
-  uint64_t within = 0;
-};
-
-std::byte* AddBlock(Block block) {
-  auto* const start = static_cast<std::byte*>(
-      mmap(nullptr, block.size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
-  if (start == MAP_FAILED) std::abort();
-  TheBooks().blocks.emplace(start, std::move(block));
+// From half a GiB on, the heap is whole GiB, of which only the start is mapped.
+std::byte* NewHeap(uint64_t size, uint32_t page) {
+  const uint64_t mapped = RoundUp(size, kHugePage);
+  std::byte* const start = Reserve(size >= kDeviceBytes / 2 ? kDeviceBytes : mapped);
+  TheBooks().blocks[start] = {NewBytes(mapped), Block::Kind::kHeap, CurrentDevice(), start, page};
   return start;
 }
 
-void DropBlock(std::byte* start) { munmap(start, TheBooks().blocks.extract(start).mapped().size); }
-
-UniqueFd OpenFileOf(const std::string& process_folder, int fd) {
-  return UniqueFd(open((process_folder + std::to_string(fd)).c_str(), O_RDWR | O_CLOEXEC));
+// Small allocations share pages, and their heaps stay.
+std::byte* CutSmall(uint64_t size, uint32_t page) {
+  static auto& rests = *new std::map<std::pair<int, uint32_t>, std::pair<std::byte*, uint64_t>>;
+  auto& [next, left] = rests[{CurrentDevice(), page}];
+  if (left < size) std::tie(next, left) = std::pair(NewHeap(kHugePage, page), kHugePage);
+  left -= size;
+  return std::exchange(next, next + size);
 }
 
-bool Load(const UniqueFd& file, Record& record) {
-  return pread(file.get(), &record, sizeof(record), 0) == sizeof(record);
-}
-
-int Store(const UniqueFd& file, const Record& record) {
-  return pwrite(file.get(), &record, sizeof(record), 0) == sizeof(record) ? 0 : kNoMemory;
-}
-
-bool IsOld() { return secure_getenv("STAND_IN_OLD") != nullptr; }
-
-template <typename Body>
-int InContext(Body body) {
-  const std::lock_guard lock(TheState().mutex);
-  return CurrentDevice() < 0 ? NoContext() : body();
+void Unreference(Physical* physical) {
+  if (--physical->references == 0) TheBooks().handles.erase(physical);
 }
 
 }  // namespace
 
 extern "C" {
 
-int aclrtMalloc(void** pointer, size_t size, int /*policy*/) {
+int aclrtMalloc(void** pointer, size_t size, int policy) {
   return InContext([&]() -> int {
     if (size == 0) return Broken(kInvalid, "an allocation has a size");
-    UniqueFd bytes(memfd_create("stand-in-device", MFD_CLOEXEC));
-    if (size > kDeviceBytes || ftruncate(bytes.get(), static_cast<off_t>(size)) != 0) {
-      return kNoMemory;
-    }
-    *pointer = AddBlock({.bytes = std::move(bytes), .size = size, .device = CurrentDevice()});
+    if (size > kDeviceBytes) return kNoMemory;
+    const uint32_t page = policy == kNormalPagesOnly ? 4096 : kHugePage;
+    std::byte* const start =
+        size <= kHugePage / 2 ? CutSmall(RoundUp(size, 512), page) : NewHeap(size, page);
+    TheBooks().allocations[start] = size;
+    *pointer = start;
     return 0;
   });
 }
 
 int aclrtFree(void* pointer) {
   return InContext([&] {
-    const Pointer at(pointer);
-    if (at.block == nullptr || at.within != 0 || at.block->imported) {
-      return Broken(kInvalid, "only what aclrtMalloc gave can be freed");
-    }
-    for (const auto& [name, key] : TheBooks().keys) {
-      if (key.block == at.base) return Broken(kInvalid, "a key is closed before aclrtFree");
-    }
-    DropBlock(at.base);
-    return 0;
+    auto* const start = static_cast<std::byte*>(pointer);
+    const auto freed = TheBooks().allocations.extract(start);
+    if (freed.empty()) return Broken(kInvalid, "only what aclrtMalloc gave can be freed");
+    if (freed.mapped() <= kHugePage / 2) return 0;
+    const auto killed = std::erase_if(TheBooks().keys, [&](const auto& entry) {
+      return entry.second.start >= start && entry.second.start < start + freed.mapped();
+    });
+    Unreserve(start);
+    return killed == 0 ? 0 : Broken(kInvalid, "a key is closed before aclrtFree");
   });
 }
 
 int aclrtMallocHost(void** pointer, size_t size) {
   return InContext([&] {
-    TheBooks().pinned.insert(*pointer = std::aligned_alloc(64, (size + 63) / 64 * 64));
+    *pointer = std::aligned_alloc(64, RoundUp(size, 64));
+    TheBooks().pinned[static_cast<std::byte*>(*pointer)] = size;
     return 0;
+  });
+}
+
+int aclrtHostRegisterV2(void* pointer, uint64_t size, uint32_t flags) {
+  if (Lacks(__func__)) return kNotSupported;
+  return InContext([&] {
+    if (flags != kPinned || reinterpret_cast<uintptr_t>(pointer) % 4096 != 0)
+      return Broken(kInvalid, "whole pages are pinned");
+    TheBooks().pinned[static_cast<std::byte*>(pointer)] = size;
+    return 0;
+  });
+}
+
+int aclrtHostUnregister(void* pointer) {
+  return InContext([&] {
+    return TheBooks().pinned.erase(static_cast<std::byte*>(pointer)) != 0
+               ? 0
+               : Broken(kInvalid, "that is no pinned memory");
   });
 }
 
 int aclrtFreeHost(void* pointer) {
+  const int code = aclrtHostUnregister(pointer);
+  if (code == 0) std::free(pointer);
+  return code;
+}
+
+int aclrtPointerGetAttributes(const void* pointer, uint32_t* id_location_and_page) {
+  if (Lacks(__func__)) return kNotSupported;
   return InContext([&] {
-    if (TheBooks().pinned.erase(pointer) == 0) return Broken(kInvalid, "that is no pinned memory");
-    std::free(pointer);
+    const Block* const block = Place(pointer, 1).block;
+    id_location_and_page[1] = block != nullptr ? 1 : 2;
+    if (block == nullptr) return 0;
+    id_location_and_page[0] = std::ranges::find(Visible(), block->device) - Visible().begin();
+    id_location_and_page[2] = block->page;
     return 0;
   });
 }
 
-int aclrtMemcpy(void* to, size_t most, const void* from, size_t count, int kind) {
+int aclrtMallocPhysical(Physical** handle, size_t size, const uint32_t* properties,
+                        uint64_t flags) {
   return InContext([&] {
-    const Pointer destination(to);
-    const Pointer source(from);
-    if (count > most || !destination.Holds(count) || !source.Holds(count)) {
-      return Broken(kInvalid, "a copy stays within its allocations");
+    const uint32_t device = properties[3];
+    if (size == 0 || size % kHugePage != 0 || flags != 0 || properties[4] != 1 ||
+        device >= Visible().size()) {
+      return Broken(kInvalid, "physical memory is whole pages of a device");
     }
-    if (kind != (source.block != nullptr ? 2 : 0) + (destination.block != nullptr ? 1 : 0)) {
-      return Broken(kInvalid, "a copy's kind matches its pointers");
-    }
-    if (source.block == nullptr && destination.block == nullptr) {
-      std::memcpy(to, from, count);
-      return 0;
-    }
-    if (source.block == nullptr || destination.block == nullptr) {
-      if ((source.block != nullptr ? source : destination).block->from_other_device) {
-        return Broken(kInvalid, "no host copy goes through an import from another device");
-      }
-      return source.block != nullptr ? source.Read(to, count) : destination.Write(from, count);
-    }
-    for (const int device : {source.block->device, destination.block->device}) {
-      if (device != CurrentDevice() &&
-          !TheState().peer_access.contains({CurrentDevice(), device})) {
-        return Broken(kNoPermission, "peer access precedes a copy between devices");
-      }
-    }
-    std::vector<std::byte> bytes(count);
-    return source.Read(bytes.data(), count) | destination.Write(bytes.data(), count);
-  });
-}
-
-int aclrtMemset(void* pointer, size_t most, int32_t value, size_t count) {
-  return InContext([&] {
-    const Pointer at(pointer);
-    if (at.block == nullptr || count > most || !at.Holds(count)) {
-      return Broken(kInvalid, "a fill stays within device memory");
-    }
-    return at.Write(std::string(count, static_cast<char>(value)).data(), count);
-  });
-}
-
-int aclrtPointerGetAttributes(const void* pointer, uint32_t* id_and_location) {
-  if (IsOld()) return kNotSupported;
-  return InContext([&] {
-    const Block* const block = Pointer(pointer).block;
-    id_and_location[1] = block != nullptr ? 1 : 2;
-    if (block != nullptr) {
-      id_and_location[0] = std::ranges::find(Visible(), block->device) - Visible().begin();
-    }
+    auto made = std::make_unique<Physical>(Physical{NewBytes(size), Visible()[device]});
+    *handle = made.get();
+    TheBooks().handles[*handle] = std::move(made);
     return 0;
   });
 }
 
-int aclrtMemGetAddressRange(void* pointer, void** base, size_t* size) {
-  if (IsOld()) return kNotSupported;
+int aclrtFreePhysical(Physical* handle) {
+  return InContext([&] {
+    const auto maps = std::ranges::count(TheBooks().blocks, handle,
+                                         [](const auto& entry) { return entry.second.physical; });
+    if (!TheBooks().handles.contains(handle) || handle->references == maps)
+      return Broken(kInvalid, "each free balances an allocation, a retain or an import");
+    Unreference(handle);
+    return 0;
+  });
+}
+
+int aclrtMemRetainAllocationHandle(void* pointer, Physical** handle) {
+  if (Lacks(__func__)) return kNotSupported;
   return InContext([&]() -> int {
-    const Pointer at(pointer);
-    if (at.block == nullptr) return kInvalid;
-    *base = at.base;
-    *size = at.block->size;
+    const Block* const block = Place(pointer, 1).block;
+    // A caller cannot know what kind of memory it has, other than by asking.
+    if (block == nullptr || block->physical == nullptr) return kInvalid;
+    if (!TheBooks().blocks.contains(static_cast<std::byte*>(pointer)))
+      return Broken(kInvalid, "a retain takes a mapping's base");
+    ++(*handle = block->physical)->references;
     return 0;
   });
 }
 
-int aclrtIpcMemGetExportKey(void* pointer, size_t size, char* key, size_t length, uint64_t flags) {
+int aclrtReserveMemAddress(void** pointer, size_t size, size_t alignment, void* wanted,
+                           uint64_t flags) {
   return InContext([&]() -> int {
-    const Pointer at(pointer);
-    // No broken rule: it is the only way to ask an old runtime whose memory this is.
-    if (at.block == nullptr) return kInvalid;
-    if (size == 0 || flags > 1 || length != kKeyBytes || at.block->imported || !at.Holds(size)) {
-      return Broken(kInvalid, "an export takes part of an allocation, and 65 bytes for its key");
-    }
-    UniqueFd file(memfd_create("stand-in-key", MFD_CLOEXEC));
-    const Record record{std::random_device()(),
-                        at.block->bytes.get(),
-                        at.within,
-                        size,
-                        at.block->device,
-                        flags == 1};
-    if (const int code = Store(file, record); code != 0) return code;
-    const std::string name = std::to_string(getpid()) + " " + std::to_string(file.get()) + " " +
-                             std::to_string(record.nonce);
-    key[name.copy(key, length - 1)] = '\0';
-    TheBooks().keys[name] = {std::move(file), at.base};
+    if (size == 0 || alignment != 0 || wanted != nullptr || flags > 1)
+      return Broken(kInvalid, "a reservation has only a size");
+    if (size > 64 * kDeviceBytes) return kNoMemory;
+    *pointer = Reserve(RoundUp(size, kHugePage));
     return 0;
   });
 }
 
-int aclrtIpcMemSetImportPid(const char* key, const int32_t* ids, size_t count) {
+int aclrtReleaseMemAddress(void* pointer) {
   return InContext([&] {
-    const auto found = TheBooks().keys.find(key);
-    Record record;
-    if (found == TheBooks().keys.end() || found->second.imported ||
-        count > record.importers.size() || !Load(found->second.record, record)) {
-      return Broken(kInvalid, "only the exporter sets the white-list");
+    auto* const start = static_cast<std::byte*>(pointer);
+    const auto is_mapped = [start](const auto& entry) { return entry.second.reservation == start; };
+    if (!TheBooks().reservations.contains(start) ||
+        std::ranges::any_of(TheBooks().blocks, is_mapped)) {
+      return Broken(kInvalid, "a reservation is released when nothing is mapped in it");
     }
-    std::copy_n(ids, count, record.importers.begin());
-    return Store(found->second.record, record);
-  });
-}
-
-int aclrtIpcMemImportByKey(void** pointer, const char* key, uint64_t flags) {
-  return InContext([&] {
-    char* rest = nullptr;
-    const std::string folder = "/proc/" + std::to_string(std::strtol(key, &rest, 10)) + "/fd/";
-    UniqueFd file = OpenFileOf(folder, static_cast<int>(std::strtol(rest, &rest, 10)));
-    Record record;
-    if (flags > 1 || TheBooks().keys.contains(key) || !Load(file, record) ||
-        record.nonce != std::strtoull(rest, nullptr, 10) || flock(file.get(), LOCK_SH) != 0) {
-      return Broken(kInvalid, "an import takes another process's open key, once");
-    }
-    if (!record.for_anyone && std::ranges::count(record.importers, BareTgid()) == 0) {
-      return Broken(kNoPermission, "the importer's bare tgid is on the white-list");
-    }
-    if (flags == 1) TheState().peer_access.emplace(CurrentDevice(), record.device);
-    std::byte* const start =
-        AddBlock({OpenFileOf(folder, record.bytes_fd), record.offset, record.size, record.device,
-                  true, record.device != CurrentDevice()});
-    TheBooks().keys[key] = {std::move(file), start, true};
-    *pointer = start;
+    Unreserve(start);
     return 0;
   });
 }
 
-int aclrtIpcMemClose(const char* key) {
+int aclrtMapMem(void* pointer, size_t size, size_t offset, Physical* handle, uint64_t flags) {
   return InContext([&] {
-    const auto found = TheBooks().keys.find(key);
-    if (found == TheBooks().keys.end()) return Broken(kInvalid, "only an open key is closed");
-    if (found->second.imported) {
-      DropBlock(found->second.block);
-    } else if (flock(found->second.record.get(), LOCK_EX | LOCK_NB) != 0) {
-      return Broken(kInvalid, "every importer closes before the exporter");
+    Books& books = TheBooks();
+    auto* const start = static_cast<std::byte*>(pointer);
+    const auto room = Holding(books.reservations, start);
+    if (!books.handles.contains(handle) || size != handle->bytes.size || offset != 0 ||
+        flags != 0 || room == books.reservations.end() ||
+        start + size > room->first + room->second || (start - room->first) % kHugePage != 0 ||
+        Place(start, 1).block != nullptr) {
+      return Broken(kInvalid, "a handle is mapped whole, into free pages of a reservation");
     }
-    TheBooks().keys.erase(found);
+    ++handle->references;
+    books.blocks[start] = {
+        handle->bytes,  handle->imported ? Block::Kind::kHandleImport : Block::Kind::kMapped,
+        handle->device, room->first,
+        kHugePage,      handle->device != CurrentDevice(),
+        handle};
+    return 0;
+  });
+}
+
+int aclrtUnmapMem(void* pointer) {
+  return InContext([&] {
+    const auto block = TheBooks().blocks.find(static_cast<std::byte*>(pointer));
+    if (block == TheBooks().blocks.end() || block->second.physical == nullptr)
+      return Broken(kInvalid, "only a mapping is unmapped");
+    if (IsUnderKey(block->first, block->second.bytes.size))
+      return Broken(kInvalid, "a key is closed before aclrtUnmapMem");
+    Unreference(TheBooks().blocks.extract(block).mapped().physical);
     return 0;
   });
 }
 
 }  // extern "C"
+
 }  // namespace npulink::stand_in

@@ -41,14 +41,22 @@ std::string NodeJson(int node, uint16_t port, const ClusterOptions& options) {
   items.reserve(options.devices);
   for (int device = 0; device < options.devices; ++device) {
     std::string card;
-    if (UsesGuestRails(options) && device < std::ssize(kRailNetworks)) {
+    if (options.host_nics) {
+      card = absl::Substitute(R"(, "ipaddr": "203.0.113.$0")", 16 * node + device + 1);
+    } else if (UsesGuestRails(options) && device < std::ssize(kRailNetworks)) {
       card = absl::Substitute(R"(, "ipaddr": "$0$1")", kRailNetworks.at(device), node + 1);
     }
     items.push_back(absl::Substitute(R"({"item_id": $0, "device_id": $0$1})", device, card));
   }
+  const auto networks =
+      UsesGuestRails(options) ? kRailNetworks : std::array{"127.0.1.", "127.0.2."};
+  const std::string nics =
+      absl::Substitute(R"(, "host_nic_list": [{"ipaddr": "$0$2"}, {"ipaddr": "$1$2"}])",
+                       networks[0], networks[1], node + 1);
   return absl::Substitute(
-      R"({"node_id": $0, "node_type": "host", "ipaddr": "$1", "port": $2, "item_list": [$3]})",
-      node, ClusterConfig::Ip(node), port, absl::StrJoin(items, ", "));
+      R"({"node_id": $0, "node_type": "host", "ipaddr": "$1", "port": $2, "item_list": [$3]$4})",
+      node, ClusterConfig::Ip(node), port, absl::StrJoin(items, ", "),
+      options.host_nics ? nics : "");
 }
 
 }  // namespace

@@ -90,6 +90,9 @@ struct ClusterOptions {
   std::vector<std::string> flags;
   // False for the daemon's own limit on silence.
   bool patient = true;
+  // As on an Ascend server, the cards have addresses that the host lacks, and
+  // the host has two NICs.
+  bool host_nics = false;
 };
 
 // A numa_config.json for nodes on loopback: node N is 127.0.0.(N+1), with a reserved control port.

@@ -52,13 +52,52 @@ void WriteProblems(const std::vector<config::Diagnostic>& problems, Severity sev
   json.EndArray();
 }
 
+// Says what carries payload between the nodes of each cluster, as far as the file can tell.
+std::vector<std::string> PathsOf(const config::Description& description) {
+  struct Tally {
+    size_t nodes = 0;
+    size_t least_nics = SIZE_MAX;
+    bool card_addresses = false;
+    bool roce = true;
+  };
+  std::vector<Tally> clusters(description.clusters.size());
+  for (const config::Node& node : description.nodes) {
+    Tally& tally = clusters[node.cluster];
+    ++tally.nodes;
+    tally.least_nics = std::min(tally.least_nics, node.host_nics.size());
+    tally.card_addresses |= std::ranges::any_of(
+        node.items, [](const auto& item) { return item.address.ip.has_value(); });
+    tally.roce &= description.TypeOf(node).has_roce &&
+                  description.clusters[node.cluster].protocol.medium == config::Medium::kRoce;
+  }
+  std::vector<std::string> paths;
+  for (const Tally& tally : clusters) {
+    if (tally.nodes < 2) continue;
+    std::string& path = paths.emplace_back(
+        absl::StrCat("Between nodes, bytes go over ", tally.roce ? "RoCE" : "TCP", " on "));
+    if (tally.least_nics > 0) {
+      absl::StrAppend(&path, Counted(tally.least_nics, "host NIC"), ".");
+    } else if (tally.card_addresses) {
+      absl::StrAppend(
+          &path,
+          "the cards' addresses, if the host has them.\nIt has none of an Ascend card's, and then "
+          "uses only the node's own address.\nList its fast NICs in host_nic_list.");
+    } else {
+      absl::StrAppend(&path, "each node's own address.");
+    }
+  }
+  return paths;
+}
+
 absl::Status ConfigCheck(const Arguments& arguments) {
   config::Reading<config::Description> reading = config::LoadDescription(arguments.Text("FILE"));
   if (arguments.Flag("--strict")) {
     for (config::Diagnostic& problem : reading.diagnostics) problem.severity = Severity::kError;
   }
   absl::Status verdict = ReportProblems(reading.diagnostics, Warnings::kShow);
-  const Totals totals(std::move(reading.value).value_or(config::Description()));
+  const config::Description description = std::move(reading.value).value_or(config::Description());
+  const Totals totals(description);
+
   if (arguments.Flag("--json")) {
     PrintJson([&](JsonWriter& json) {
       json.StartObject();
@@ -69,6 +108,10 @@ absl::Status ConfigCheck(const Arguments& arguments) {
         json.Key(name);
         json.Uint64(count);
       }
+      json.Key("paths");
+      json.StartArray();
+      for (const std::string& path : PathsOf(description)) json.String(path);
+      json.EndArray();
       WriteProblems(reading.diagnostics, Severity::kWarning, json);
       WriteProblems(reading.diagnostics, Severity::kError, json);
       json.EndObject();
@@ -76,6 +119,7 @@ absl::Status ConfigCheck(const Arguments& arguments) {
   } else if (verdict.ok()) {
     std::cout << "Valid: " << totals.ToString() << "; "
               << Counted(reading.diagnostics.size(), "warning") << ".\n";
+    for (const std::string& path : PathsOf(description)) std::cout << path << '\n';
   }
   return verdict;
 }

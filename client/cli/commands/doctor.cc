@@ -1,8 +1,10 @@
 #include <algorithm>
+#include <filesystem>
 #include <iostream>
 #include <string>
 #include <vector>
 
+#include <unistd.h>
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "client/cli/command.h"
@@ -38,6 +40,7 @@ absl::Status Examine(const internal::Control& control, v1::GetStatusResponse sta
   CheckLoadedConfig(facts, findings);
   CheckLimits(facts, status, findings);
   CheckRdma(facts, findings);
+  CheckPath(facts, status.node(), findings);
   CheckTls(status.node(), findings);
   CheckDraining(status.drain(), findings);
 
@@ -67,7 +70,18 @@ absl::Status Examine(const internal::Control& control, v1::GetStatusResponse sta
   return absl::OkStatus();
 }
 
+// That is a program of its own, since this one has npulink's ACL library loaded.
+absl::Status RunHardwareCheck(const Arguments& arguments) {
+  std::error_code unknown;
+  const std::string program = std::filesystem::read_symlink("/proc/self/exe", unknown)
+                                  .replace_filename("npulink-hardware-check");
+  execl(program.c_str(), program.c_str(), arguments.Flag("--json") ? "json" : "text",
+        arguments.Text("--hccn").c_str(), nullptr);
+  return absl::ErrnoToStatus(errno, "cannot run " + program);
+}
+
 absl::Status Doctor(const Arguments& arguments) {
+  if (arguments.Flag("--hardware")) return RunHardwareCheck(arguments);
   const std::string& peer = arguments.Text("--peer");
   RETURN_IF_ERROR(CheckPeerName(peer));
   ASSIGN_OR_RETURN(const uint64_t seconds, arguments.Number("--timeout", 1, 30));
@@ -118,6 +132,8 @@ const Registration kDoctor({
     .name = "doctor",
     .summary = "Check this node, and say how to fix what is wrong",
     .parameters = {{"--peer", "NODE", "Also try a transfer with this node id or IP address"},
+                   {"--hardware", "", "Try this machine's Ascend cards, in place of the daemon"},
+                   {"--hccn", "FILE", "With that, the cards' addresses", "/etc/hccn.conf"},
                    {"--timeout", "S", "The most seconds for each transfer, up to 30", "15"},
                    {"--settings", "FILE", "With no daemon, the settings that it would start with",
                     "/etc/npulink/settings.json"},

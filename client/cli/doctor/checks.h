@@ -26,6 +26,7 @@ void CheckLoadedConfig(const v1::InspectResponse& facts, Findings& findings);
 void CheckLimits(const v1::InspectResponse& facts, const v1::GetStatusResponse& status,
                  Findings& findings);
 void CheckRdma(const v1::InspectResponse& facts, Findings& findings);
+void CheckPath(const v1::InspectResponse& facts, const v1::NodeInfo& node, Findings& findings);
 void CheckTls(const v1::NodeInfo& node, Findings& findings);
 void CheckDraining(const v1::DrainInfo& drain, Findings& findings);
 

@@ -196,6 +196,36 @@ void CheckRdma(const v1::InspectResponse& facts, Findings& findings) {
                "`protocol` to TCP in the cluster description.");
 }
 
+void CheckPath(const v1::InspectResponse& facts, const v1::NodeInfo& node, Findings& findings) {
+  if (facts.rail_transport().empty()) return;
+  const bool has_cards = !node.soc_name().empty();
+  const v1::InspectResponse::CardLane& lane = facts.card_lane();
+  const std::string path =
+      StrCat(has_cards ? "card memory is staged through the host, and goes" : "bytes go",
+             " to other nodes over ", facts.rail_transport(), " from ",
+             absl::StrJoin(facts.rail_addresses(), ", "),
+             lane.open() ? ", where the card lane cannot take it" : "");
+  if (!facts.missing_host_nics().empty()) {
+    findings.Warn(
+        "path",
+        StrCat(path, "; this host lacks the NIC ", absl::StrJoin(facts.missing_host_nics(), ", ")),
+        "Compare `ip address` with the node's `host_nic_list` in the cluster description.");
+  } else if (has_cards && facts.only_own_address()) {
+    findings.Warn("path", StrCat(path, "; that is the node's own address, which may be a slow NIC"),
+                  "List the host's fast NICs in the node's `host_nic_list`.");
+  } else {
+    findings.Pass("path", path);
+  }
+  if (!facts.has_card_lane()) return;
+  const std::string read = StrCat(Bytes(lane.bytes()), " read over the cards' own ports");
+  if (lane.open() && lane.fallbacks() == 0) return findings.Pass("card lane", read);
+  findings.Warn("card lane",
+                lane.open() ? StrCat(read, ", but ", Counted(lane.fallbacks(), "transfer"),
+                                     " fell back, last ", lane.failure())
+                            : StrCat("it is not in use: ", lane.failure()),
+                "Run `npulink doctor --hardware` on both nodes.");
+}
+
 void CheckTls(const v1::NodeInfo& node, Findings& findings) {
   if (!node.tls() && node.address().empty()) return findings.Pass("tls", "not needed: no network");
   if (!node.tls()) {

@@ -39,10 +39,18 @@ absl::Status RemoveFolder(const std::string& folder) {
   return absl::ErrnoToStatus(error.value(), "cannot remove " + folder);
 }
 
-absl::Status Call(const std::string& socket, const google::protobuf::Message& request,
-                  google::protobuf::Message& response) {
-  ASSIGN_OR_RETURN(const auto control, internal::Control::Connect(socket));
-  return control->Call(request, response);
+std::string ItemJson(int item_id, int device_id, const std::string& ip) {
+  return absl::Substitute(R"({"item_id": $0, "device_id": $1$2})", item_id, device_id,
+                          ip.empty() ? "" : absl::Substitute(R"(, "ipaddr": "$0")", ip));
+}
+
+std::string ItemsJson(int node, const std::optional<RoceRail>& rail, const Cards& cards) {
+  if (cards.list.empty())
+    return ItemJson(0, 0, rail ? rail->at(node).ip : "") + ", " + ItemJson(1, 1, "");
+  const bool two = cards.list.size() > 1;
+  const Cards::Card& first = node == 0 ? cards.list.front() : cards.list.back();
+  const std::string item = ItemJson(0, first.physical_id, two ? first.ip : "");
+  return node == 0 && two ? item + ", " + ItemJson(1, cards.list.back().physical_id, "") : item;
 }
 
 }  // namespace
@@ -76,7 +84,7 @@ absl::Status RunJanitor(const Wire& parent) {
 absl::StatusOr<std::unique_ptr<Testbed>> Testbed::Start(const Programs& programs,
                                                         std::vector<Host> hosts,
                                                         const std::optional<RoceRail>& rail,
-                                                        bool encrypted) {
+                                                        bool encrypted, const Cards& cards) {
   std::unique_ptr<Testbed> testbed(new Testbed);
   testbed->hosts_ = std::move(hosts);
   const auto nodes = static_cast<int>(testbed->hosts_.size());
@@ -86,17 +94,18 @@ absl::StatusOr<std::unique_ptr<Testbed>> Testbed::Start(const Programs& programs
   ASSIGN_OR_RETURN(const auto replies, Process::Replies({testbed->janitor_.get()}));
   testbed->folder_ = std::string(replies.front().text.view());
 
-  ASSIGN_OR_RETURN(const std::string description, testbed->DescribeCluster(nodes, rail));
+  ASSIGN_OR_RETURN(const std::string description, testbed->DescribeCluster(nodes, rail, cards));
   const std::string trusted = encrypted ? "none" : "0.0.0.0/0";
   for (int node = 0; node < nodes; ++node) {
-    const Process::Options options{
+    Process::Options options{
         .name = "the daemon on " + testbed->host(node).ip,
         .command = testbed->host(node).Command(
             {programs.daemon, "--trusted-networks", trusted, "--config", description, "--node-id",
-             absl::StrCat(node), "--socket", testbed->socket(node), "--driver", "host",
-             "--strict-roce"}),
+             absl::StrCat(node), "--socket", testbed->socket(node), "--driver",
+             cards.list.empty() ? "host" : "ascend", "--strict-roce"}),
         // The daemons then make their cluster key there, and not among the user's own files.
         .variables = {{"XDG_CONFIG_HOME", testbed->folder_}}};
+    if (cards.card_lane) options.command.emplace_back("--card-lane");
     ASSIGN_OR_RETURN(testbed->daemons_.emplace_back(), Process::Spawn(options));
   }
   for (int node = 0; node < nodes; ++node) RETURN_IF_ERROR(testbed->WaitUntilServing(node));
@@ -112,12 +121,18 @@ std::string Testbed::socket(int node) const { return absl::StrCat(folder_, "/", 
 
 absl::StatusOr<std::pair<std::string, bool>> Testbed::TransportInUse(int node) const {
   v1::ListLinksResponse response;
-  RETURN_IF_ERROR(Call(socket(node), v1::ListLinksRequest(), response));
+  RETURN_IF_ERROR(Call(node, v1::ListLinksRequest(), response));
   if (!response.links().empty()) {
     const v1::LinkInfo& link = response.links(0);
     return std::pair(link.transport(), !link.rails().empty() && link.rails(0).encrypted());
   }
   return absl::InternalError(absl::StrCat("the daemon on ", host(node).ip, " lists no link"));
+}
+
+absl::Status Testbed::Call(int node, const google::protobuf::Message& request,
+                           google::protobuf::Message& response) const {
+  ASSIGN_OR_RETURN(const auto control, internal::Control::Connect(socket(node)));
+  return control->Call(request, response);
 }
 
 absl::Status Testbed::CheckRunning(std::chrono::milliseconds grace) const {
@@ -136,16 +151,16 @@ absl::Status Testbed::Stop() const {
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::string> Testbed::DescribeCluster(int nodes,
-                                                     const std::optional<RoceRail>& rail) {
+absl::StatusOr<std::string> Testbed::DescribeCluster(int nodes, const std::optional<RoceRail>& rail,
+                                                     const Cards& cards) {
   std::vector<std::string> entries;
   for (int node = 0; node < nodes; ++node) {
     ASSIGN_OR_RETURN(control_ports_.emplace_back(), BoundSocket::On(NodeIp(node)));
-    const std::string card = rail ? absl::Substitute(R"(, "ipaddr": "$0")", rail->at(node).ip) : "";
+
     entries.push_back(absl::Substitute(
         R"({"node_id": $0, "node_type": "host", "ipaddr": "$1", "port": $2, "item_list": )"
-        R"([{"item_id": 0, "device_id": 0$3}, {"item_id": 1, "device_id": 1}]})",
-        node, host(node).ip, control_ports_.back().port(), card));
+        R"([$3]})",
+        node, host(node).ip, control_ports_.back().port(), ItemsJson(node, rail, cards)));
   }
   std::string path = folder_ + "/numa_config.json";
   std::ofstream file(path);
@@ -160,7 +175,7 @@ absl::Status Testbed::WaitUntilServing(int node) const {
   const auto deadline = std::chrono::steady_clock::now() + kStartTimeout;
   while (true) {
     v1::GetStatusResponse response;
-    absl::Status answer = Call(socket(node), v1::GetStatusRequest(), response);
+    absl::Status answer = Call(node, v1::GetStatusRequest(), response);
     if (answer.ok() || std::chrono::steady_clock::now() > deadline) return answer;
     RETURN_IF_ERROR(CheckRunning(kRetryPause));
     RETURN_IF_ERROR(DeferredSignals::Check());

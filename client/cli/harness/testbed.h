@@ -16,6 +16,10 @@
 #include "client/cli/harness/process.h"
 #include "client/cli/harness/rdma.h"
 
+namespace google::protobuf {
+class Message;
+}
+
 namespace npulink::harness {
 
 struct Programs {
@@ -42,13 +46,27 @@ inline constexpr char kJanitorRole[] = "janitor";
 // leaves it behind.
 absl::Status RunJanitor(const Wire& parent);
 
+// This puts a testbed on the ascend driver.
+struct Cards {
+  struct Card {
+    int physical_id = 0;
+    // This is empty if it is not known.
+    std::string ip;
+  };
+
+  // Node 0 has both, and node 1 has the last.
+  std::vector<Card> list;
+  bool card_lane = false;
+};
+
 class Testbed {
  public:
   // Returns when every daemon answers. With a rail, the two nodes use RoCE on it, or fail.
   static absl::StatusOr<std::unique_ptr<Testbed>> Start(const Programs& programs,
                                                         std::vector<Host> hosts,
                                                         const std::optional<RoceRail>& rail,
-                                                        bool encrypted = false);
+                                                        bool encrypted = false,
+                                                        const Cards& cards = {});
 
   Testbed(const Testbed&) = delete;
   Testbed& operator=(const Testbed&) = delete;
@@ -62,6 +80,8 @@ class Testbed {
 
   // The transport that carries the node's first link, and whether it encrypts.
   absl::StatusOr<std::pair<std::string, bool>> TransportInUse(int node) const;
+  absl::Status Call(int node, const google::protobuf::Message& request,
+                    google::protobuf::Message& response) const;
   // Both fail if a daemon has crashed.
   absl::Status CheckRunning(std::chrono::milliseconds grace) const;
   absl::Status Stop() const;
@@ -69,7 +89,8 @@ class Testbed {
  private:
   Testbed() = default;
 
-  absl::StatusOr<std::string> DescribeCluster(int nodes, const std::optional<RoceRail>& rail);
+  absl::StatusOr<std::string> DescribeCluster(int nodes, const std::optional<RoceRail>& rail,
+                                              const Cards& cards);
   absl::Status WaitUntilServing(int node) const;
 
   std::unique_ptr<Process> janitor_;

@@ -9,7 +9,7 @@ absl::StatusOr<ExportTable::Segment> ExportTable::Hold(const driver::DeviceRange
   if (!ids_.contains(key)) {
     ASSIGN_OR_RETURN(std::shared_ptr<const driver::SharedMemory> shared, exporter_.Export(memory));
     const uint64_t id = ids_[key] = heap_.NewSegmentId();
-    segments_[id] = {id, std::move(shared)};
+    segments_[id] = {.id = id, .memory = std::move(shared), .wanted = key};
   }
   Segment& segment = segments_.at(ids_.at(key));
   ++segment.regions;
@@ -20,7 +20,7 @@ std::shared_ptr<const driver::SharedMemory> ExportTable::Drop(uint64_t segment) 
   const auto found = segments_.find(segment);
   if (found == segments_.end() || --found->second.regions != 0) return nullptr;
   std::shared_ptr<const driver::SharedMemory> memory = std::move(found->second.memory);
-  ids_.erase({memory->address, memory->length});
+  ids_.erase(found->second.wanted);
   segments_.erase(found);
   return memory;
 }

@@ -22,6 +22,8 @@ class ExportTable {
     uint64_t id = 0;
     std::shared_ptr<const driver::SharedMemory> memory;
     size_t regions = 0;
+    // These are the address and the length that were asked for.
+    std::pair<uint64_t, uint64_t> wanted = {};
   };
 
   ExportTable(driver::Exporter& exporter, Heap& heap) : exporter_(exporter), heap_(heap) {}

@@ -16,6 +16,23 @@ namespace {
 
 Deadline ControlDeadline() { return Clock::now() + kControlTimeout; }
 
+// Tensors that share a page are exported as one, so that no page counts twice.
+void JoinSharedPages(std::vector<std::optional<driver::DeviceRange>>& ranges) {
+  std::vector<driver::DeviceRange*> sorted;
+  for (auto& range : ranges) {
+    if (range) sorted.push_back(&*range);
+  }
+  std::ranges::sort(sorted, {}, &driver::DeviceRange::address);
+  for (auto first = sorted.begin(), next = first; first != sorted.end(); first = next) {
+    driver::DeviceRange joined = **first;
+    for (++next; next != sorted.end() && (*next)->address - joined.address < joined.length;
+         ++next) {
+      joined.length = std::max(joined.length, (*next)->address + (*next)->length - joined.address);
+    }
+    std::for_each(first, next, [&](driver::DeviceRange* range) { *range = joined; });
+  }
+}
+
 template <typename T>
 void DropFirst(size_t count, std::vector<T>& list) {
   list.erase(list.begin(), list.begin() + static_cast<ptrdiff_t>(count));
@@ -365,6 +382,7 @@ absl::StatusOr<ResourceTable::Foreign> ResourceTable::FindForeign(
     ASSIGN_OR_RETURN(foreign[i], connection_.exporter().Find(
                                      {node_id, region.range.address, region.range.length}));
   }
+  JoinSharedPages(foreign);
   return foreign;
 }
 
@@ -377,7 +395,7 @@ absl::Status ResourceTable::Export(const Foreign& foreign, Registration& registr
     if (segment.regions == 1) added.push_back(segment);
     Region& region = registration.regions[i];
     region.segment = segment.id;
-    region.segment_offset = region.range.address - memory->address;
+    region.segment_offset = region.range.address - segment.memory->address;
     region.opaque = true;
   }
   return absl::OkStatus();

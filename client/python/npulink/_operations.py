@@ -3,6 +3,7 @@
 import abc
 import asyncio
 import enum
+import functools
 import math
 import time
 from collections.abc import Coroutine, Generator, Sequence
@@ -12,6 +13,7 @@ from typing import Any, TypeVar
 from npulink import _core, _event_loop
 from npulink._arguments import Blocks, block_lists, layer_count, milliseconds, number, payload_bytes
 from npulink._errors import CancelledError, Error, ExpiredError, PeerGoneError, UnfencedError
+from npulink._in_order import Event, Steps
 
 # How long a wait keeps Python's signal handlers waiting.
 _SLICE_MS = 50
@@ -184,21 +186,32 @@ class Release(Transfer):
 class Offer(Operation[Outcome]):
     """Prefill's end of a hand-over. Waiting for it gives the outcome; any frees the blocks."""
 
+    def __init__(self, endpoint: object, native: _core.Operation, key: str) -> None:
+        super().__init__(endpoint, native, key)
+        self._in_order = Steps(native.cancel)
+
     def renew(self, lease: float) -> None:
         """Lets the lease run for so long from now."""
         self._native.renew(milliseconds("lease", lease))
 
-    def set_ready(self, layers: int) -> None:
-        """Lets claims read the first so many layers of each cache."""
-        self._native.set_ready(number("layers", layers, bits=32))
+    def set_ready(self, layers: int, *, after: Event | None = None) -> None:
+        """Lets claims read the first so many layers of each cache.
 
-    def extend(self, blocks: Blocks | Sequence[Blocks], *, ready_layers: int | None = None) -> None:
+        With `after`, this and the next two return at once, and take effect when the card has
+        reached that event. They keep their order, and one that then fails cancels the offer.
+        """
+        self._in_order.take(after, functools.partial(
+            self._native.set_ready, number("layers", layers, bits=32)))
+
+    def extend(self, blocks: Blocks | Sequence[Blocks], *, ready_layers: int | None = None,
+               after: Event | None = None) -> None:
         """Adds blocks to a growing offer. Those before them are then ready in all layers."""
-        self._native.extend(block_lists(blocks), layer_count("ready_layers", ready_layers))
+        self._in_order.take(after, functools.partial(
+            self._native.extend, block_lists(blocks), layer_count("ready_layers", ready_layers)))
 
-    def finish(self, payload: bytes = b"") -> None:
+    def finish(self, payload: bytes = b"", *, after: Event | None = None) -> None:
         """Says that a growing offer has all of its blocks."""
-        self._native.finish(payload_bytes(payload))
+        self._in_order.take(after, functools.partial(self._native.finish, payload_bytes(payload)))
 
     def _result(self) -> Outcome:
         return self._outcome()

@@ -114,6 +114,8 @@ def borrow(name: str, tensor: Any) -> Loan:
     try:
         if _core.has_buffer(tensor):
             loan = _core.borrow_buffer(tensor)
+        elif getattr(getattr(tensor, "device", None), "type", None) == "npu":
+            loan = _borrow_from_torch_npu(tensor)
         elif tensor.__dlpack_device__()[0] in (_CPU, _PINNED_HOST, _EXTENSION):
             loan = _core.borrow_capsule(tensor.__dlpack__())
         else:
@@ -130,6 +132,15 @@ def borrow(name: str, tensor: Any) -> Loan:
     if "O" in re.sub(":[^:]*:", "", loan.format):
         raise InvalidArgumentError(f"{name} holds Python objects, which cannot be moved as bytes")
     return loan
+
+
+def _borrow_from_torch_npu(tensor: Any) -> Loan:
+    """Its tensors have DLPack's methods, which raise."""
+    size = tensor.element_size()
+    # The storage keeps the memory even if the tensor is given another.
+    return Loan(tensor.data_ptr(), list(tensor.shape), size, "",
+                _UINT if type_name(tensor.dtype).startswith("uint") else _INT, True,
+                [stride * size for stride in tensor.stride()], tensor.untyped_storage())
 
 
 def check_blocks(name: str, loan: Loan) -> None:

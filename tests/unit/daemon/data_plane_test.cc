@@ -11,6 +11,7 @@
 #include "daemon/tenant/tenants.h"
 #include "daemon/transfer/threaded_data_plane.h"
 #include "tests/support/bare_client.h"
+#include "tests/support/directory.h"
 #include "tests/support/eventually.h"
 #include "tests/support/testing.h"
 
@@ -140,7 +141,7 @@ class Node {
 
   const std::shared_ptr<driver::Device> device_ = driver::OpenDevice("host", {2}).value();
   const std::unique_ptr<driver::EventLoop> control_ = driver::EventLoop::Start("control").value();
-  driver::MemoryDirectory directory_;
+  EagerDirectory directory_;
   std::unique_ptr<daemon::ThreadedDataPlane> data_plane_;
   const std::shared_ptr<HeapMemory> source_ = std::make_shared<HeapMemory>(kPoolBytes);
   const std::shared_ptr<HeapMemory> destination_ = std::make_shared<HeapMemory>(kPoolBytes);

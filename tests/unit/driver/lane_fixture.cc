@@ -6,6 +6,7 @@
 #include <stdexcept>
 
 #include "absl/strings/str_cat.h"
+#include "tests/support/directory.h"
 #include "tests/support/eventually.h"
 #include "tests/support/verdict.h"
 
@@ -43,7 +44,7 @@ class BorrowedMemory final : public driver::DeviceMemory {
 absl::Status PrepareRoce(const std::string& ip) {
   const auto device = ValueOrThrow(driver::OpenDevice("host", {.copy_threads = 1}));
   const auto loop = ValueOrThrow(driver::EventLoop::Start("prepare"));
-  driver::MemoryDirectory memory;
+  EagerDirectory memory;
   return loop->Await([&] {
     return ValueOrThrow(driver::OpenTransport("roce", {*loop, *device, memory}))->Prepare(ip);
   });

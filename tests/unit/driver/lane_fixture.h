@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "driver/registry/registry.h"
+#include "tests/support/directory.h"
 
 namespace npulink::test {
 
@@ -145,7 +146,7 @@ class LaneEnd : public Recorder {
  private:
   std::unique_ptr<driver::Device> device_;
   std::unique_ptr<driver::EventLoop> loop_;
-  driver::MemoryDirectory memory_;
+  EagerDirectory memory_;
   std::vector<std::shared_ptr<driver::DeviceMemory>> listed_;
   std::unique_ptr<driver::Transport> transport_;
   std::unique_ptr<driver::Lane> lane_;

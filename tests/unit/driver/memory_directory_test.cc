@@ -24,19 +24,39 @@ class SmallRegistrar final : public driver::MemoryDirectory::Registrar {
   std::weak_ptr<int> live;
 };
 
+TEST_CASE("Whoever asks for a lease never pins, and a NIC that opens gets what is surely used") {
+  Random random(1);
+  Scatter bytes(random, 100, 100);
+  std::vector<absl::AnyInvocable<void()>> background;
+  driver::MemoryDirectory directory(
+      [&](absl::AnyInvocable<void()> pin) { background.push_back(std::move(pin)); },
+      [](const absl::Status&) {});
+  const auto memory = bytes.ListIn(directory);
+  const bool surely = GENERATE(false, true);
+  if (surely) directory.Warm(*memory);
+  const auto registrar = std::make_shared<SmallRegistrar>();
+  directory.Attach(registrar);
+  CHECK(background.size() == (surely ? 1 : 0));
+  for (int i = 0; i < 2; ++i) CHECK(!directory.Find(*registrar, memory.get()));
+  CHECK(registrar->attempts == 0);
+  REQUIRE(background.size() == 1);
+  background.front()();
+  CHECK(directory.Find(*registrar, memory.get()));
+}
+
 TEST_CASE("Memory is registered once, stays so while leased, and then makes room") {
   Random random(1);
   Scatter first_bytes(random, 100, 100);
   Scatter second_bytes(random, 100, 100);
-  driver::MemoryDirectory directory;
   int warnings = 0;
-  directory.OnFailure([&](const absl::Status&) { ++warnings; });
+  driver::MemoryDirectory directory([](absl::AnyInvocable<void()> pin) { pin(); },
+                                    [&](const absl::Status&) { ++warnings; });
   const auto registrar = std::make_shared<SmallRegistrar>();
   directory.Attach(registrar);
   auto first = first_bytes.ListIn(directory);
   const auto second = second_bytes.ListIn(directory);
 
-  directory.Warm(first);
+  directory.Warm(*first);
   CHECK(registrar->attempts == 1);
   auto lease = directory.Find(*registrar, first.get());
   REQUIRE(lease);
