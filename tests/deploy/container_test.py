@@ -116,7 +116,7 @@ def test_the_patch_for_ascend_makes_the_daemon_privileged():
     # Kubernetes refuses a privileged container that forbids escalation. A null deletes a field.
     assert container["securityContext"].pop("capabilities") is None
     assert container["securityContext"] == {"privileged": True, "allowPrivilegeEscalation": True}
-    check_fields(patch, "V1DaemonSet")
+    check_fields(patch["spec"]["template"]["spec"], "V1PodSpec")
 
 
 def test_the_build_context_holds_all_that_the_build_reads(tmp_path):

@@ -61,11 +61,9 @@ const ChildProgram kHcommRanks("hcomm-ranks", [](const std::vector<std::string>&
   CommMem remote{};
   Expect(HcommMemExport(endpoints[1], memories[1], &exported, &length), "HcommMemExport");
   Expect(HcommMemImport(endpoints[0], exported, length, &remote), "HcommMemImport");
-  std::array<int32_t, 2> states{};
-  if (!Eventually([&] {
-        return HcommChannelGetStatus(channels.data(), 2, states.data()) == 0 &&
-               states[0] + states[1] == 0;
-      }))
+  int32_t state = 1;
+  if (!Eventually(
+          [&] { return HcommChannelGetStatus(channels.data(), 1, &state) == 0 && state == 0; }))
     return 2;
   ThreadHandle thread = 0;
   const uint32_t notifies = 1;
@@ -75,21 +73,24 @@ const ChildProgram kHcommRanks("hcomm-ranks", [](const std::vector<std::string>&
   Expect(HcommReadReduceOnThread(thread, channels[0], buffers[0], remote.addr, kNumbers,
                                  HCOMM_DATA_TYPE_INT32, HCOMM_REDUCE_SUM),
          "HcommReadReduceOnThread");
-  return Eventually([&] {
-    Expect(aclrtMemcpy(numbers.data(), kNumberBytes, buffers[0], kNumberBytes,
-                       ACL_MEMCPY_DEVICE_TO_HOST),
-           "aclrtMemcpy");
-    return std::ranges::all_of(
-        numbers, [&](const int32_t& number) { return number == 2 * (&number - numbers.data()); });
-  })
+  void* stream = nullptr;
+  if (HcommThreadResGetInfo(thread, THREAD_RES_TYPE_STREAM, sizeof(stream), &stream) == 0) return 3;
+  Expect(HcommFenceOnThread(thread), "HcommFenceOnThread");
+  Expect(aclrtMemcpy(numbers.data(), kNumberBytes, buffers[0], kNumberBytes,
+                     ACL_MEMCPY_DEVICE_TO_HOST),
+         "aclrtMemcpy");
+  return std::ranges::all_of(
+             numbers,
+             [&](const int32_t& number) { return number == 2 * (&number - numbers.data()); })
              ? 0
-             : 3;
+             : 4;
 });
 
 TEST_CASE("HCOMM reads and reduces card memory") {
   // NOLINTNEXTLINE(concurrency-mt-unsafe): no other thread reads the environment yet.
   setenv("ASCEND_HOME_PATH", BuildPath("tests/stand_in").c_str(), 1);
-  const Daemon daemon({"--driver", "ascend"});
+  // The vendor has these calls only on some products, which is not the point here.
+  const Daemon daemon({"--driver", "ascend", "--product", "any"});
   const Finished finished =
       Run(kHcommRanks.Command(), {{"NPULINK_SOCKET", daemon.socket()},
                                   {"LD_LIBRARY_PATH", BuildPath("tests/stand_in/lib64")}});

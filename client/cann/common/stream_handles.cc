@@ -3,13 +3,19 @@
 #include <memory>
 #include <utility>
 
+#include "client/cann/common/current_device.h"
 #include "client/cann/common/runtime.h"
 #include "proto/base/status_macros.h"
 
 namespace npulink::cann {
 
 absl::StatusOr<Context> CurrentContext() {
-  ASSIGN_OR_RETURN(const auto record, Runtime::Get().contexts.Current());
+  Contexts& contexts = Runtime::Get().contexts;
+  // Beside the vendor's ACL, it is that which knows the thread's device.
+  ASSIGN_OR_RETURN(const int device, CurrentDevice());
+  if (const auto own = contexts.Current(); !own.ok() || (*own)->device() != device)
+    contexts.Select(device);
+  ASSIGN_OR_RETURN(const auto record, contexts.Current());
   ASSIGN_OR_RETURN(ContextRecord::Opened opened, record->Open());
   return std::move(opened.context);
 }

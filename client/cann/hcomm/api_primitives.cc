@@ -183,9 +183,13 @@ int32_t HcommChannelFenceOnThread(ThreadHandle /*thread*/, ChannelHandle channel
   return Fence(__func__, channel);
 }
 
-int32_t HcommFenceOnThread(ThreadHandle /*thread*/) {
+int32_t HcommFenceOnThread(ThreadHandle thread) {
   std::atomic_thread_fence(std::memory_order_seq_cst);
-  return HCCL_SUCCESS;
+  if (thread == 0 || !HasVendorAcl()) return HCCL_SUCCESS;
+  return Call(__func__, [&] {
+    ASSIGN_OR_RETURN(const auto found, Thread::Find(thread));
+    return found->stream().Synchronize(kForever);
+  });
 }
 
 int32_t HcommLocalCopyOnThread(ThreadHandle thread, void* dst, const void* src, uint64_t len) {

@@ -186,6 +186,9 @@ HcommResult HcommThreadResGetInfo(ThreadHandle thread, ThreadResType resType, ui
       return absl::InvalidArgumentError(absl::StrCat(
           "infoLen is ", infoLen, ", and an aclrtStream has ", sizeof(void*), " bytes"));
     }
+    if (HasVendorAcl())
+      return absl::UnimplementedError(
+          "CANN's ACL cannot use a thread's stream; wait for the thread with HcommFenceOnThread");
     *info = found->acl_stream();
     return absl::OkStatus();
   });

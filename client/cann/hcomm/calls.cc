@@ -7,6 +7,8 @@
 #include "absl/strings/str_cat.h"
 #include "client/cann/common/current_device.h"
 #include "client/cann/common/last_error.h"
+#include "client/core/api/private.h"
+#include "proto/base/features.h"
 
 namespace npulink::hcomm {
 namespace {
@@ -68,6 +70,11 @@ absl::Status Refusal(HcclResult code, absl::string_view cause) {
 absl::StatusOr<Session> Attached() { return FromRuntime(Session::Default()); }
 
 absl::StatusOr<int> CallersDevice() { return FromRuntime(cann::CurrentDevice()); }
+
+bool HasVendorAcl() {
+  const absl::StatusOr<Session> session = Session::Default();
+  return session.ok() && !extension::CheckCallAvailable(*session, kAddressableDevices).ok();
+}
 
 absl::Status CheckCount(absl::string_view name, uint64_t count, uint64_t most) {
   if (count >= 1 && count <= most) return absl::OkStatus();

@@ -29,6 +29,8 @@ absl::Status Refusal(HcclResult code, absl::string_view cause);
 // These fail in a forked child, so no lock may be taken before one of them.
 absl::StatusOr<Session> Attached();
 absl::StatusOr<int> CallersDevice();
+// This says whether the program's ACL is the vendor's, which knows nothing of npulink's streams.
+bool HasVendorAcl();
 
 // kInvalidArgument unless the argument called `name` is 1 to `most`.
 absl::Status CheckCount(absl::string_view name, uint64_t count, uint64_t most);

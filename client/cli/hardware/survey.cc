@@ -9,6 +9,7 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "client/cli/hardware/party.h"
 #include "client/cli/output/text.h"
 #include "config/hccn.h"
@@ -203,7 +204,7 @@ void Survey(const harness::Programs& programs, const std::string& hccn, Findings
   Cards cards = CardsOf(**acl, hccn);
   const auto run = [&] {
     if (const absl::Status failure = RunTrials(programs, cards, findings); !failure.ok())
-      findings.Fail("daemons", std::string(failure.message()), kReport);
+      findings.Fail("daemons", absl::StrReplaceAll(failure.message(), {{"\n", " "}}), kReport);
   };
   run();
   cards.card_lane = true;

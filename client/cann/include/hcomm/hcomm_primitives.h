@@ -117,7 +117,8 @@ int32_t HcommWriteWithNotifyNbiOnThread(ThreadHandle thread, ChannelHandle chann
                                         const void* src, uint64_t len, uint32_t remoteNotifyIdx);
 int32_t HcommChannelFenceOnThread(ThreadHandle thread, ChannelHandle channel);
 
-/* A memory barrier, which waits for no channel. */
+/* A memory barrier, which waits for no channel. On the ascend driver it also waits for the
+ * thread's tasks, and reports their failure. */
 int32_t HcommFenceOnThread(ThreadHandle thread);
 
 /* Calls queued on a thread, which runs them in order. In a wait, timeOut 0 means no limit. */
