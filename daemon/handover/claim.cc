@@ -129,6 +129,7 @@ absl::Status Claim::Pull(Part& part, PullPlan plan) {
                    request_.table.Resolve(context_.session->space, plan.destination));
   part.pull = pull.end = std::make_shared<TransferEnd>(
       std::move(extents), context_.session, std::move(access), Then(part, &Claim::OnPulled));
+  pull.end->set_priority(request_.terms.priority());
   ++running_pulls_;
   part.path->Start(std::move(pull));
   return absl::OkStatus();

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
 #include "daemon/metrics/scrape.h"
 #include "daemon/process/log.h"
 #include "daemon/rpc/services.h"
@@ -69,12 +70,14 @@ absl::Status Daemon::Assemble(const Settings& settings, Topology topology,
   const std::optional<config::HostPort> address = topology.listen_address();
   devices_ = std::make_unique<Devices>(*device_, topology.local().items);
   devices_->Limit(DeviceMemoryIn(topology));
-  const driver::NetworkOptions network{topology.DataPorts(),
-                                       static_cast<uint8_t>(settings.roce_traffic_class),
-                                       static_cast<uint8_t>(settings.roce_service_level),
-                                       IsAnyOf(settings.trusted_networks),
-                                       static_cast<uint32_t>(settings.roce_queue_pairs),
-                                       std::chrono::milliseconds(settings.roce_retry_ms)};
+  const driver::NetworkOptions network{
+      topology.DataPorts(),
+      static_cast<uint8_t>(settings.roce_traffic_class),
+      static_cast<uint8_t>(settings.roce_service_level),
+      IsAnyOf(settings.trusted_networks),
+      static_cast<uint32_t>(settings.roce_queue_pairs),
+      std::chrono::milliseconds(settings.roce_retry_ms),
+      absl::StrSplit(settings.tcp_congestion, absl::ByAnyChar(", "), absl::SkipEmpty())};
   ASSIGN_OR_RETURN(data_plane_, ThreadedDataPlane::Start(*control_, *device_, devices_->directory(),
                                                          {settings.io_threads, network}));
   if (settings.card_lane && address) {

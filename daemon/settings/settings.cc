@@ -150,6 +150,8 @@ constexpr auto kFlags = std::to_array<Flag>({
      Number<&Settings::roce_queue_pairs, 1, 8>},
     {"--roce-retry", "MS", "the silence that a queue pair outlasts: 15000",
      Number<&Settings::roce_retry_ms, 100, 600000>},
+    {"--tcp-congestion", "LIST", "the first that is allowed, or 'default': cubic,reno",
+     Text<&Settings::tcp_congestion>},
     {"--card-lane", "", "use Ascend cards' own ports, which enforce no grants",
      Switch<&Settings::card_lane>},
     {"--cluster-key", "FILE", "the same on all nodes: ~/.config/npulink/cluster.key",

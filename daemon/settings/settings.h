@@ -59,6 +59,7 @@ struct Settings {
   int roce_queue_pairs = 2;
   int roce_retry_ms = 15000;
   bool card_lane = false;
+  std::string tcp_congestion = "cubic,reno";
 
   // This is empty for the default file, and with certificates.
   std::string cluster_key;

@@ -110,15 +110,16 @@ class BouncedIo final : public ChunkIo {
 };
 
 // Only a destination reduces.
-class ReducingIo final : public DirectIo {
+class ReducingIo : public DirectIo {
  public:
   // A chunk of this size stays in the cache between its two steps.
   uint32_t max_chunk_bytes() const override { return 64 << 10; }
   bool takes_buffers() const override { return true; }
 
   Step Reserve(const End& end, const Chunk& chunk, Done /*done*/) const override {
-    const auto scratch = std::make_shared<std::vector<std::byte>>(chunk.length);
-    return Window{{{scratch->data(), scratch->size()}}, end->session().id, scratch};
+    // NOLINTNEXTLINE(*-avoid-c-arrays): a vector would clear it.
+    const auto scratch = std::make_shared_for_overwrite<std::byte[]>(chunk.length);
+    return Window{{{scratch.get(), chunk.length}}, end->session().id, scratch};
   }
   Step Store(const End& end, const Chunk& chunk, Window arrived, Done done) const override {
     return OnDevice(end, chunk, std::move(done),
@@ -144,19 +145,34 @@ class ReducingIo final : public DirectIo {
   }
 };
 
+// A socket is slow to fill tiny pieces. It fills scratch memory, and a worker spreads that.
+class ScatteringIo final : public ReducingIo {
+ public:
+  static constexpr uint64_t kLargestPiece = 1 << 10;
+  static constexpr uint64_t kLeastBytes = 1 << 20;
+
+  uint32_t max_chunk_bytes() const override { return 256 << 10; }
+};
+
 const DirectIo kDirect{};
 const StagedIo kStaged{};
 const BouncedIo kBounced{};
 const ReducingIo kReducing{};
+const ScatteringIo kScattering{};
 
 }  // namespace
 
-const ChunkIo& ChunkIo::For(const TransferEnd& end, const driver::Lane& lane) {
+const ChunkIo& ChunkIo::For(const TransferEnd& end, Role role, const driver::Lane& lane) {
   if (end.extents().staged()) return kStaged;
   // A lane may fill the spans of a window in any order.
   if (end.reduction() || end.in_order()) return kReducing;
   const bool reachable = lane.reaches_device_memory() && end.checksums() == nullptr;
   if (end.extents().opaque() && !reachable) return kBounced;
+  const Extents& extents = end.extents();
+  if (role == Role::kDestination && !lane.reaches_device_memory() &&
+      extents.size() >= ScatteringIo::kLeastBytes &&
+      extents.size() / extents.pieces() <= ScatteringIo::kLargestPiece)
+    return kScattering;
   return kDirect;
 }
 

@@ -13,13 +13,14 @@
 
 namespace npulink::daemon {
 
-// There are four ways, of which one is chosen for each end when its transfer begins:
+// There are five ways, of which one is chosen for each end when its transfer begins:
 //
 //   direct    The lane touches the memory itself.
 //   staged    The memory is private, so its process copies it through slots of its ring.
 //   bounced   The lane cannot reach device memory, so the device copies it through host buffers.
 //   reducing  A chunk arrives in scratch memory, and is then combined with the destination, or laid
 //             over it piece by piece.
+//   scattering  The same, for a destination of tiny pieces.
 //
 // The ways keep no state.
 class ChunkIo {
@@ -30,7 +31,7 @@ class ChunkIo {
   using Step = std::optional<driver::Window>;
   using Done = absl::AnyInvocable<void(absl::StatusOr<driver::Window>)>;
 
-  static const ChunkIo& For(const TransferEnd& end, const driver::Lane& lane);
+  static const ChunkIo& For(const TransferEnd& end, Role role, const driver::Lane& lane);
   virtual ~ChunkIo() = default;
 
   virtual uint32_t max_chunk_bytes() const { return UINT32_MAX; }

@@ -63,7 +63,10 @@ void TransferEngine::BeginReading(uint64_t id, Transfer& transfer) {
   const uint64_t most = std::min(lane_->max_chunk_bytes(), transfer.io->max_chunk_bytes());
   const uint64_t piece = std::min(most, extents.size() / extents.pieces());
   transfer.chunk_bytes = std::min(std::max(piece * kPiecesPerChunk, kMinChunkBytes), most);
-  flows_[FlowKey(*transfer.end)].turns.push_back(id);
+  Flow& flow = flows_[FlowKey(*transfer.end)];
+  transfer.turn = {-int64_t{transfer.end->priority()}, flow.asked + extents.size() - transfer.asked,
+                   id};
+  flow.turns.insert(transfer.turn);
   Pump(FlowKey(*transfer.end));
 }
 
@@ -76,8 +79,8 @@ void TransferEngine::ReturnCredit(const Transfer& transfer) {
 void TransferEngine::Pump(uint64_t flow_key) {
   Flow& flow = flows_.at(flow_key);
   while (!flow.turns.empty() && flow.credit < CreditOfChannel()) {
-    const uint64_t id = flow.turns.front();
-    flow.turns.pop_front();
+    auto turn = flow.turns.extract(flow.turns.begin());
+    const uint64_t id = std::get<2>(turn.value());
     Transfer* transfer = Find(Role::kDestination, id);
     if (transfer == nullptr || FlowKey(*transfer->end) != flow_key) continue;
     const uint64_t left = transfer->end->extents().size() - transfer->asked;
@@ -85,7 +88,8 @@ void TransferEngine::Pump(uint64_t flow_key) {
     const driver::Chunk chunk{
         id, transfer->asked,
         static_cast<uint32_t>(std::min<uint64_t>(left, transfer->chunk_bytes))};
-    if (left > chunk.length && !transfer->end->in_order()) flow.turns.push_back(id);
+    if (left > chunk.length && !transfer->end->in_order()) flow.turns.insert(std::move(turn));
+    flow.asked += chunk.length;
     transfer->asked += chunk.length;
     transfer->credit += CreditFor(*transfer, chunk);
     flow.credit += CreditFor(*transfer, chunk);
@@ -175,7 +179,7 @@ void TransferEngine::Land(Transfer& transfer, const driver::Chunk& chunk, driver
   const uint64_t flow_key = FlowKey(*transfer.end);
   transfer.credit -= CreditFor(transfer, chunk);
   flows_.at(flow_key).credit -= CreditFor(transfer, chunk);
-  if (transfer.end->in_order()) flows_.at(flow_key).turns.push_back(chunk.transfer);
+  if (transfer.end->in_order()) flows_.at(flow_key).turns.insert(transfer.turn);
   Pump(flow_key);
 }
 

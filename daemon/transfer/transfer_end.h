@@ -65,6 +65,9 @@ class TransferEnd : public Revocable {
   void LandInOrder() { in_order_ = true; }
   bool in_order() const { return in_order_; }
 
+  // Of a channel's destinations, those with a higher one read first.
+  void set_priority(int32_t priority) { priority_ = priority; }
+  int32_t priority() const { return priority_; }
   // Threads that come to a chunk after this time leave it alone, so that a daemon or a process that
   // wakes up late writes nothing more.
   void set_deadline(driver::Clock::time_point deadline) { deadline_ = deadline; }
@@ -92,6 +95,7 @@ class TransferEnd : public Revocable {
   std::unique_ptr<Checksums> checksums_;
   std::optional<Reduction> reduction_;
   bool in_order_ = false;
+  int32_t priority_ = 0;
   driver::Clock::time_point deadline_ = driver::Clock::time_point::max();
   Done done_;
   absl::Status result_;

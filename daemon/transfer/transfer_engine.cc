@@ -129,7 +129,7 @@ TransferEngine::Transfer* TransferEngine::Begin(Role role, uint64_t id,
   end->key = {role, id};
   index_.emplace(end->session().id, end->channel(), *end->key);
   Transfer& transfer = entry->second;
-  transfer.io = &ChunkIo::For(*end, *lane_);
+  transfer.io = &ChunkIo::For(*end, role, *lane_);
   transfer.end = std::move(end);
   transfer.last_progress = loop_.Now();
   Enter(role, id, transfer);
@@ -284,10 +284,15 @@ void TransferEngine::AwaitTransfers(uint32_t session, uint64_t channel,
                                     driver::Clock::time_point deadline, const Fence& fence) {
   const driver::Clock::time_point now = loop_.Now();
   bool running = false;
-  for (const auto& [role, id] : TransfersOf(session, channel)) {
+  const std::vector<Key> keys = TransfersOf(session, channel);
+  // One that waits for its turn behind another has not stalled.
+  const bool moving = std::ranges::any_of(keys, [&](const Key& key) {
+    return now - Find(key.first, key.second)->last_progress < kStalledAfter;
+  });
+  for (const auto& [role, id] : keys) {
     const Transfer& transfer = *Find(role, id);
     if (!transfer.own) continue;
-    if (now < deadline && now - transfer.last_progress < kStalledAfter) {
+    if (now < deadline && moving) {
       running = true;
     } else {
       End(role, id, absl::CancelledError("the link was unlinked under it"));

@@ -76,6 +76,9 @@ class TransferEngine : public std::enable_shared_from_this<TransferEngine>,
   // These are a channel, one of its signals, and a transfer that waits for it.
   using Awaiting = std::tuple<uint64_t, uint32_t, uint64_t>;
 
+  // These are the priority's negative, the flow's bytes by which it is due, and the transfer.
+  using Turn = std::tuple<int64_t, uint64_t, uint64_t>;
+
   // This is a stretch of a transfer that the card lane reads.
   struct CardRead {
     std::shared_ptr<driver::CardLink> link;
@@ -126,6 +129,7 @@ class TransferEngine : public std::enable_shared_from_this<TransferEngine>,
     std::optional<PeerStats::Entry> entry;
 
     // These are for a destination.
+    Turn turn;
     uint32_t chunk_bytes = 0;
     uint64_t asked = 0;
     uint64_t landed = 0;
@@ -135,10 +139,13 @@ class TransferEngine : public std::enable_shared_from_this<TransferEngine>,
     uint32_t card_jobs = 0;
   };
 
-  // The transfers of one channel take turns to read, within one allowance.
+  // The transfers of one channel read within one allowance. Of those with the highest priority,
+  // that goes first which would have ended first, had each been alone. So equals end one after the
+  // other, a small one overtakes a large one, and none waits for ever.
   struct Flow {
     uint64_t credit = 0;
-    std::deque<uint64_t> turns;
+    uint64_t asked = 0;
+    std::set<Turn> turns;
   };
 
   class OpenRead;

@@ -16,6 +16,8 @@ namespace {
 
 // More than a staging slot holds, since a slot is read again at once.
 constexpr size_t kStreamedBytes = 512 << 10;
+// So many pieces are a cache's, wherever they come from.
+constexpr size_t kStreamedPieces = 256;
 // A long copy gives way after so many, so that a small one need not wait for a core.
 constexpr size_t kTurnBytes = 256 << 10;
 
@@ -41,7 +43,8 @@ class CpuContext final : public DeviceContext {
  public:
   absl::Status Copy(absl::Span<const Span> to, absl::Span<const Span> from) override {
     using enum base::BulkCopy::Destination;
-    const base::BulkCopy copy(SizeOf(to) >= kStreamedBytes ? kStreamed : kCached);
+    const base::BulkCopy copy(
+        SizeOf(to) >= kStreamedBytes || to.size() >= kStreamedPieces ? kStreamed : kCached);
     thread_local base::Yielder yielder;
     size_t turn_left = kTurnBytes;
     ForEachStretch(to, from, [&](const Span& destination, const Span& source) {

@@ -24,12 +24,12 @@ namespace {
 
 class TcpLane final : public Lane, EventLoop::Poller {
  public:
-  TcpLane(EventLoop& loop, Listener& listener, LaneOptions options,
-          NetworkOptions::IsTrusted is_trusted)
+  TcpLane(EventLoop& loop, Listener& listener, LaneOptions options, const NetworkOptions& network)
       : loop_(loop),
         listener_(listener),
         options_(std::move(options)),
-        is_trusted_(std::move(is_trusted)) {}
+        is_trusted_(network.is_trusted),
+        congestion_controls_(network.congestion_controls) {}
 
   ~TcpLane() override {
     *alive_ = false;
@@ -100,6 +100,10 @@ class TcpLane final : public Lane, EventLoop::Poller {
     socket_ = std::move(socket);
     const int on = 1;
     setsockopt(socket_.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
+    for (const std::string& name : congestion_controls_) {
+      if (setsockopt(socket_.get(), IPPROTO_TCP, TCP_CONGESTION, name.data(), name.size()) == 0)
+        break;
+    }
     // What the kernel has queued cannot be overtaken, so leave the turns to our own queue.
     const int unsent_limit = 2 * kMaxDataBytes;
     setsockopt(socket_.get(), IPPROTO_TCP, TCP_NOTSENT_LOWAT, &unsent_limit, sizeof(unsent_limit));
@@ -193,6 +197,7 @@ class TcpLane final : public Lane, EventLoop::Poller {
   Listener& listener_;
   const LaneOptions options_;
   const NetworkOptions::IsTrusted is_trusted_;
+  const std::vector<std::string> congestion_controls_;
   const std::shared_ptr<bool> alive_ = std::make_shared<bool>(true);
   DataPort* port_ = nullptr;
   Invitation invitation_;
@@ -230,7 +235,7 @@ class TcpTransport final : public Transport {
 
   absl::StatusOr<std::unique_ptr<Lane>> NewLane(EventLoop& loop, Lane::Listener& listener,
                                                 const LaneOptions& options) override {
-    auto lane = std::make_unique<TcpLane>(loop, listener, options, network_.is_trusted);
+    auto lane = std::make_unique<TcpLane>(loop, listener, options, network_);
     if (options.dials) return lane;
     const base::Lock lock(mutex_);
     const auto port = ports_.find(options.local_ip);

@@ -44,7 +44,8 @@ void BulkCopy::operator()(void* to, const void* from, size_t bytes) const {
   const auto target = reinterpret_cast<uintptr_t>(to);
   const auto source = reinterpret_cast<uintptr_t>(from);
   const bool overlap = target - source < bytes || source - target < bytes;
-  if (bytes < kLeastBytes || overlap || !__builtin_cpu_supports("avx2")) {
+  const bool whole_lines = streamed_ && (target | bytes) % kLineBytes == 0;
+  if ((bytes < kLeastBytes && !whole_lines) || overlap || !__builtin_cpu_supports("avx2")) {
     std::memmove(to, from, bytes);
     return;
   }

@@ -265,8 +265,11 @@ struct SessionRing {
   ConsumedLabels consumed_labels;
   ModeRecords modes;
   NoteSlots notes;
-  // Aligned to the largest page size, which also makes the whole a number of pages.
-  alignas(65536) std::array<std::array<std::byte, kStagingSlotBytes>, kStagingSlots> slots;
+  // The slots lie in huge pages, and begin in the middle of a small one. The kernel's copy is five
+  // times slower on AMD's cores if its destination is just past its source within a page, and
+  // malloc's large blocks begin 16 bytes into one.
+  alignas(2 << 20) std::array<std::byte, 2048> skew;
+  std::array<std::array<std::byte, kStagingSlotBytes>, kStagingSlots> slots;
 };
 
 inline void SetErrorText(SessionRing& ring, uint32_t ticket, absl::string_view text) {

@@ -37,7 +37,7 @@ add_dependencies(service_bench npulinkd)
 
 pkg_check_modules(UCX IMPORTED_TARGET ucx)
 if(UCX_FOUND)
-  add_executable(transfer_bench transfer_bench.cc ucx_mover.cc)
+  add_executable(transfer_bench lending_mover.cc transfer_bench.cc ucx_mover.cc wheel_mover.cc)
   target_link_libraries(transfer_bench PRIVATE npulink_harness npulink_test_base PkgConfig::UCX)
   target_compile_options(transfer_bench PRIVATE -O2)
   set_target_properties(transfer_bench PROPERTIES

@@ -1,9 +1,7 @@
-"""Runs transfer_bench and service_bench on every case, and has comparison_page.py report them."""
+"""Measures npulink against its rivals, and rewrites the figures of docs/performance.md."""
 
 import argparse
 import contextlib
-import itertools
-import json
 import os
 import subprocess
 import sys
@@ -12,10 +10,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import comparison_page
-from comparison_page import MTUS, PIECE_SIZES, Results
+from comparison_cases import FURTHER, PUBLISHED, Case, Run, is_steady
 
 ROOT = Path(__file__).resolve().parents[2]
 ADDRESSES = "192.0.2.1", "192.0.2.2"
+RUNS, TURNS, ATTEMPTS, POOL_MIB = 3, 5, 5, 500
 
 
 def ip(command: str) -> None:
@@ -23,7 +22,7 @@ def ip(command: str) -> None:
 
 
 @contextlib.contextmanager
-def two_hosts(mtu: int, reno: bool) -> Iterator[list[str]]:
+def two_hosts(mtu: int) -> Iterator[list[str]]:
     """Network namespaces with one cable between them, as arguments of transfer_bench."""
     names = [f"npulink-bench-{os.getpid()}-{host}" for host in (0, 1)]
     with contextlib.ExitStack() as stack:
@@ -35,8 +34,6 @@ def two_hosts(mtu: int, reno: bool) -> Iterator[list[str]]:
             ip(f"-n {name} address add {address}/24 dev cable")
             ip(f"-n {name} link set lo up")
             ip(f"-n {name} link set cable up mtu {mtu}")
-            if reno:
-                ip(f"-n {name} route change 192.0.2.0/24 dev cable congctl reno")
         # UCX overlooks a cable until the kernel has noticed that it is plugged in.
         time.sleep(1.5)
         yield [names[0], ADDRESSES[0], names[1], ADDRESSES[1]]
@@ -48,37 +45,18 @@ def lines_of(program: Path, *arguments: object) -> list[list[str]]:
     return [line.split() for line in output.splitlines()]
 
 
-def measure(build: Path, quick: bool) -> Results:
-    results: Results = {"transfers": {}, "service": {}}
-
-    def transfer(path: str, workload: str, memory: str = "device", *hosts: str) -> None:
-        transport = path[:3]
-        if transport == "tcp":
-            rivals = "socket,ucx,ucx-tuned"
-        else:
-            rivals = "streaming,ucx" if memory == "device" else "streaming,ucx,ucx-tuned"
-        named = not workload.isdigit()
-        pool_mib = (64 if named else max(int(workload) >> 12, 1)) if quick else 1100
-        runs = 1 if quick else 7 if named and not hosts else 5
-        results["transfers"][f"{path} {workload} {memory}"] = {
-            f"{name} {operation}": {"cpu": float(cpu), "runs": [float(run) for run in speeds]}
-            for name, operation, cpu, *speeds in lines_of(
-                build / "tests/transfer_bench", workload, transport, memory, pool_mib, runs, rivals,
-                *hosts)}
-
-    for path in "tcp", "shm":
-        results["service"][path] = {name: float(value) for name, value in lines_of(
-            build / "tests/service_bench", path, 50 if quick else 1)}
-        for workload in ["r1", "4096"] if quick else ["r1", "glm5", *map(str, PIECE_SIZES)]:
-            transfer(path, workload)
-        transfer(path, "r1", "private")
-    if os.geteuid() != 0:
-        print("Leaving out the runs between namespaces, which need root.", file=sys.stderr)
-        return results
-    for mtu, reno in [(MTUS[0], True)] if quick else itertools.product(MTUS, (False, True)):
-        with two_hosts(mtu, reno) as hosts:
-            transfer(f"tcp-{mtu}{'-reno' * reno}", "r1", "device", *hosts)
-    return results
+def run_once(build: Path, case: Case, quick: bool) -> Run:
+    with contextlib.ExitStack() as stack:
+        hosts = stack.enter_context(two_hosts(case.mtu)) if case.mtu else []
+        for _ in range(ATTEMPTS):
+            run = {f"{name} {operation}": [float(speed) for speed in speeds]
+                   for name, operation, _, *speeds in lines_of(
+                       build / "tests/transfer_bench", case.workload, case.transport, case.memory,
+                       64 if quick else POOL_MIB, 1 if quick else TURNS,
+                       case.contenders("RIVALS_PYTHON" in os.environ), *hosts)}
+            if is_steady(run):
+                return run
+    sys.exit(f"{case.title}: the best rival's speed spreads too far; use a quieter machine")
 
 
 def main() -> None:
@@ -87,16 +65,25 @@ def main() -> None:
     parser.add_argument("--docs", type=Path, default=ROOT / "docs", metavar="FOLDER",
                         help="where performance.md is, and its chart goes")
     parser.add_argument("--quick", action="store_true",
-                        help="a few tiny runs, which only show that it works")
-    parser.add_argument("--reuse", action="store_true",
-                        help="report the last full measurement again")
+                        help="one tiny run, which only shows that it works")
+    parser.add_argument("--all", action="store_true",
+                        help="also other sizes of piece, latency, fairness and scale")
     options = parser.parse_args()
-    saved = options.build / "comparison.json"
-    results = json.loads(saved.read_text()) if options.reuse else measure(options.build,
-                                                                          options.quick)
-    if not options.quick:
-        saved.write_text(json.dumps(results))
-    print(comparison_page.rewrite(options.docs, results))
+    cases = PUBLISHED + FURTHER * (options.all and not options.quick)
+    if os.geteuid() != 0:
+        print("Leaving out the runs between namespaces, which need root.", file=sys.stderr)
+        cases = [case for case in cases if not case.mtu]
+    results: comparison_page.Results = {case: [] for case in cases}
+    for _ in range(1 if options.quick else RUNS):
+        for case in cases:
+            results[case].append(run_once(options.build, case, options.quick))
+    comparison_page.rewrite(options.docs, results)
+    print(comparison_page.table(comparison_page.target_rows(results)))
+    if options.all:
+        print(comparison_page.table(comparison_page.service_rows({
+            path: {name: float(value) for name, value in lines_of(
+                options.build / "tests/service_bench", path, 50 if options.quick else 1)}
+            for path in ("tcp", "shm")})))
 
 
 if __name__ == "__main__":

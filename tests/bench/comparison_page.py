@@ -1,40 +1,18 @@
-"""Turns the results of comparison.py into the tables and the chart of docs/performance.md."""
+"""Turns what comparison.py has measured into a report, and into docs/performance.md."""
 
 from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
-from typing import Any
 
 import matplotlib  # type: ignore[import]
 from matplotlib.figure import Figure  # type: ignore[import]
 
-Results = dict[str, dict[str, dict[str, Any]]]
+from comparison_cases import PUBLISHED, RIVALS, Case, Run, best, ratios, speeds
 
-PIECE_SIZES = 584, 4096, 16384, 131072, 1048576
-MTUS = 1500, 9000
+Results = dict[Case, list[Run]]
+
 BEGIN = "<!-- tests/bench/run writes from here... -->\n"
 END = "<!-- ...to here. -->\n"
-LIMITS = {"tcp": "bare socket", "shm": "two threads of streaming stores"}
-
-# The least ratios to the best UCX and to the limit.
-TARGETS: dict[str, tuple[float | None, float | None]] = {
-    "tcp r1 device": (2, 1.5), "tcp glm5 device": (2, 1.5),
-    "tcp 4096 device": (5, 0.9), "tcp 584 device": (5, None),
-    "shm r1 device": (1.5, 0.85), "shm glm5 device": (1.5, 0.85),
-    "shm 1048576 device": (1.5, 0.85), "shm 4096 device": (1.3, None),
-    "tcp r1 private": (0.8, None), "shm r1 private": (0.7, None)}
-
-
-def size(count: int) -> str:
-    return (f"{count >> 20} MiB" if count >= 1 << 20 else f"{count >> 10} KiB" if count >= 1024
-            else f"{count} B")
-
-
-def contenders(case: dict[str, Any], operation: str) -> list[dict[str, Any]]:
-    """npulink, the best UCX, and the limit."""
-    ucx = [case[name] for name in (f"ucx {operation}", f"ucx-tuned {operation}") if name in case]
-    return [case[f"npulink {operation}"], max(ucx, key=lambda one: median(one["runs"])),
-            case.get("socket pull") or case["streaming pull"]]
 
 
 def judged(ratio: float, least: float | None = None, most: float | None = None) -> str:
@@ -45,24 +23,32 @@ def judged(ratio: float, least: float | None = None, most: float | None = None) 
     return f"{ratio:.2f} ({target})" if met else f"**{ratio:.2f} (misses {target})**"
 
 
-def transfer_rows(results: Results) -> Iterator[list[str]]:
-    yield ["Case", "npulink", "Best UCX", "Limit", "To UCX", "To limit", "CPU s/GB"]
-    for key, case in results["transfers"].items():
-        path, workload, memory = key.split()
-        if workload.isdigit() and key not in TARGETS:
-            continue
-        name = ", ".join([path.replace("-reno", ", Reno").replace("-", " at MTU "),
-                          size(int(workload)) if workload.isdigit() else f"`{workload}`",
-                          *(["`malloc`"] if memory == "private" else [])])
-        for operation in "pull", "push":
-            three = contenders(case, operation)
-            ours, ucx, limit = speeds = [median(one["runs"]) for one in three]
-            to_ucx, to_limit = TARGETS.get(key, (None, None))
-            yield [f"{name}, {operation}",
-                   *(f"{speed:.3g} ±{(max(one['runs']) - min(one['runs'])) / speed / 2:.0%}"
-                     for speed, one in zip(speeds, three)),
-                   judged(ours / ucx, to_ucx), judged(ours / limit, to_limit),
-                   " / ".join(f"{one['cpu']:.2f}" for one in three)]
+def medians(runs: list[Run]) -> dict[str, float]:
+    """Gives npulink's speed, and each rival's at its best."""
+    return {"npulink": median(speeds(runs, "npulink pull")), **{
+        title: median(speeds(runs, best(runs, (kind,)))) for kind, title in RIVALS.items()
+        if any(name.startswith(kind) for name in runs[0])}}
+
+
+def published_rows(results: Results) -> Iterator[list[str]]:
+    yield ["Case", "npulink", *RIVALS.values(), "To the best rival"]
+    for case, runs in results.items():
+        low, middle, high = ratios(runs, best(runs, tuple(RIVALS)))
+        of = medians(runs)
+        yield [case.title, *(f"{of[name]:.1f}" if name in of else ""
+                             for name in ["npulink", *RIVALS.values()]),
+               f"{middle:.2f} ({low:.2f} to {high:.2f})"]
+
+
+def target_rows(results: Results) -> Iterator[list[str]]:
+    yield ["Case", "To the best rival", "To the limit", "To npulink's memory"]
+    for case, runs in results.items():
+        first = next(each for other, each in results.items() if other.transport == case.transport)
+        yield [case.title, judged(ratios(runs, best(runs, tuple(RIVALS)))[1], case.to_rival),
+               judged(ratios(runs, best(runs, ("limit",)))[1], case.to_limit)
+               if case.to_limit else "",
+               judged(medians(runs)["npulink"] / medians(first)["npulink"], case.to_own_memory)
+               if case.to_own_memory else ""]
 
 
 def service_column(path: str, of: dict[str, float]) -> dict[str, str]:
@@ -93,8 +79,8 @@ def service_column(path: str, of: dict[str, float]) -> dict[str, str]:
     return column
 
 
-def service_rows(results: Results) -> Iterator[list[str]]:
-    shm, tcp = (service_column(path, results["service"][path]) for path in ("shm", "tcp"))
+def service_rows(service: dict[str, dict[str, float]]) -> Iterator[list[str]]:
+    shm, tcp = (service_column(path, service[path]) for path in ("shm", "tcp"))
     yield ["Ratio", "shm", "tcp"]
     yield from ([name, shm[name], tcp[name]] for name in shm)
 
@@ -107,31 +93,27 @@ def table(rows: Iterator[list[str]]) -> str:
 def draw(results: Results, file: Path) -> None:
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "npulink", "font.size": 10,
                                 "axes.spines.top": False, "axes.spines.right": False})
-    figure = Figure(figsize=(9, 3.6), layout="constrained")
-    for axes, (path, limit) in zip(figure.subplots(1, 2), LIMITS.items()):
-        cases = {piece: contenders(results["transfers"][key], "pull") for piece in PIECE_SIZES
-                 if (key := f"{path} {piece} device") in results["transfers"]}
-        lines = ("npulink", "#0b62a4", "o-"), ("best UCX", "#d9730d", "s-"), (limit, "#666", "--")
-        for index, (label, colour, style) in enumerate(lines):
-            runs = [three[index]["runs"] for three in cases.values()]
-            axes.plot(list(cases), list(map(median, runs)), style, color=colour, label=label)
-            axes.fill_between(list(cases), [min(each) for each in runs],
-                              [max(each) for each in runs], color=colour, alpha=0.15, linewidth=0)
-        axes.set_xscale("log")
-        axes.set_xticks(PIECE_SIZES, [size(piece) for piece in PIECE_SIZES])
-        axes.minorticks_off()
-        axes.set_ylim(0, axes.get_ylim()[1] * 1.25)
-        axes.set(xlabel="piece size", ylabel="GB/s, pulling",
-                 title="tcp, between two daemons" if path == "tcp" else "shm, within a node")
-        axes.legend(frameon=False, loc="upper left")
+    figure = Figure(figsize=(10, 4), layout="constrained")
+    colours = {"npulink": "#0b62a4", "UCX": "#d9730d", "NIXL": "#5a9e4b", "Mooncake": "#888888"}
+    for axes, on_one_node in zip(figure.subplots(1, 2), (False, True)):
+        cases = {case.title.replace("`", "").replace(", ", "\n", 1): medians(runs)
+                 for case, runs in results.items() if (case.transport == "shm") == on_one_node}
+        for place, (name, colour) in enumerate(colours.items()):
+            if all(name in of for of in cases.values()):
+                axes.bar_label(axes.barh(
+                    [row + (place - 1.5) / 5 for row in range(len(cases))],
+                    [of[name] for of in cases.values()], 0.2, color=colour, label=name),
+                    fmt="%.1f", padding=2, fontsize=8)
+        axes.set_yticks(range(len(cases)), list(cases))
+        axes.invert_yaxis()
+        axes.set_xlabel("GB/s")
+    figure.axes[1].legend(frameon=False, loc="lower right")
     figure.savefig(file, metadata={"Date": None, "Creator": None})
 
 
-def rewrite(docs: Path, results: Results) -> str:
-    """Gives the tables."""
+def rewrite(docs: Path, results: Results) -> None:
+    results = {case: runs for case, runs in results.items() if case in PUBLISHED}
     page = docs / "performance.md"
     before, rest = page.read_text().split(BEGIN)
-    tables = f"{table(transfer_rows(results))}\n{table(service_rows(results))}"
-    page.write_text(f"{before}{BEGIN}\n{tables}\n{END}{rest.split(END)[1]}")
+    page.write_text(f"{before}{BEGIN}\n{table(published_rows(results))}\n{END}{rest.split(END)[1]}")
     draw(results, docs / "performance.svg")
-    return tables

@@ -3,10 +3,13 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cmath>
 #include <cstdio>
 #include <deque>
 #include <functional>
+#include <future>
 #include <numeric>
+#include <thread>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
@@ -117,6 +120,52 @@ struct Model {
         [&] { Must(decode.endpoint->Pull(uint64_t{100}, selection, selection, kTimeout)); });
   }
 
+  // Gives the time at which the median claim ended, and that of the last.
+  std::pair<double, double> TimeCrowd(int count, const std::vector<uint64_t>& blocks) {
+    std::vector<Offer> offers;
+    offers.reserve(count);
+    for (int i = 1; i <= count; ++i)
+      offers.push_back(Must(prefills[0].endpoint->StartOffer(
+          {absl::StrCat(keys + i), {prefills[0].cache}, blocks, kTimeout})));
+    Must(prefills[0].endpoint->Resolve(uint64_t{200}, kTimeout));
+    std::vector<std::promise<double>> ends(count);
+    const auto began = std::chrono::steady_clock::now();
+    for (int i = 0; i < count; ++i) {
+      const uint64_t first = i % (kBlocks / blocks.size()) * blocks.size();
+      std::vector<uint64_t> own(blocks.size());
+      std::iota(own.begin(), own.end(), first);
+      StartClaim(absl::StrCat(++keys), own).OnEnd([&ends, i, began](const absl::Status& result) {
+        ends[i].set_value(
+            result.ok()
+                ? std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count()
+                : NAN);
+      });
+    }
+    std::vector<double> times(count);
+    std::ranges::transform(ends, times.begin(), [](auto& end) { return end.get_future().get(); });
+    for (const Offer& offer : offers) Must(offer.Wait());
+    std::ranges::sort(times);
+    return {times[count / 2], times.back()};
+  }
+
+  // Each layer takes longer to compute than to move. Gives the time from the last to the claim's
+  // end.
+  double TimeLastLayer(const std::vector<uint64_t>& blocks, double layer_seconds) {
+    const std::string key = absl::StrCat(++keys);
+    const Offer offer =
+        Must(prefills[0].endpoint->StartOffer({key, {prefills[0].cache}, blocks, kTimeout, 0}));
+    const Operation claim = StartClaim(key, blocks);
+    const uint32_t layers = decode.cache.layout.layers;
+    for (uint32_t ready = 1; ready < layers; ++ready) {
+      Must(offer.SetReady(ready));
+      std::this_thread::sleep_for(std::chrono::duration<double>(3 * layer_seconds));
+    }
+    return Seconds([&] {
+      Must(offer.SetReady(layers));
+      Must(claim.Wait());
+    });
+  }
+
   double TimeCancels(int count) {
     std::vector<Operation> claims;
     claims.reserve(count);
@@ -148,17 +197,31 @@ void Measure() {
   {
     Model model(cluster, llama, 8);
     Compare(
-        "A claim of 168 MB from 8 ranks to 1, against a pull", 9,
+        "A claim of 168 MB from 8 ranks to 1, against a pull (at most 1.43)", 9,
         [&] { return model.TimeClaim(half); }, [&] { return model.TimePull(half); });
   }
   {
     Model model(cluster, llama, 1);
     Compare(
-        "A claim of one block of 5 MB, against a pull", 101, [&] { return model.TimeClaim({3}); },
-        [&] { return model.TimePull({3}); });
+        "A claim of one block of 5 MB, against a pull (at most 1.3)", 101,
+        [&] { return model.TimeClaim({3}); }, [&] { return model.TimePull({3}); });
+    const double layer = model.TimePull(half) / llama.layers;
+    Compare(
+        "The end of a claim after its last layer, against one layer's pull (at most 2)", 9,
+        [&] { return model.TimeLastLayer(half, layer); },
+        [&] { return model.TimePull(half) / llama.layers; });
     Compare(
         "Cancelling 8,000 waiting claims, against 800", 5, [&] { return model.TimeCancels(8000); },
         [&] { return model.TimeCancels(800); });
+  }
+  {
+    KvLayout shallow = llama;
+    shallow.layers = 64;
+    Model model(cluster, shallow, 1);
+    std::pair<double, double> ends;
+    Compare(
+        "The median of 100 claims of 4 MiB, against the last (at most 0.6)", 9,
+        [&] { return (ends = model.TimeCrowd(100, {3})).first; }, [&] { return ends.second; });
   }
   KvLayout small = llama;
   small.layers = 1;

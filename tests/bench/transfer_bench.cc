@@ -13,8 +13,10 @@
 #include "client/cli/harness/harness.h"
 #include "proto/base/bulk_copy.h"
 #include "proto/base/status_macros.h"
+#include "tests/bench/lending_mover.h"
 #include "tests/bench/measure.h"
 #include "tests/bench/ucx_mover.h"
+#include "tests/bench/wheel_mover.h"
 #include "tests/support/files.h"
 
 namespace npulink::harness {
@@ -64,11 +66,12 @@ void Compare(const std::vector<std::string>& words) {
             .scenario = {.workload = Expect(Workload::Named(words[0], std::stoul(words[3]))),
                          .transport = words[1] == "shm" ? Transport::kShm : Transport::kTcp,
                          .memory = words[2] == "private" ? Memory::kPrivate : Memory::kDevice},
+            .encrypted = words[1] == "encrypted",
             .rivals = absl::StrSplit(words[5], ',', absl::SkipEmpty()),
             .also_pushing = {kNpulink.name},
             .runs = static_cast<uint32_t>(std::stoul(words[4]))};
   for (const std::string& rival : plan.rivals) {
-    if (absl::StartsWith(rival, kUcx.name)) plan.also_pushing.push_back(rival);
+    if (!absl::StartsWith(rival, "limit")) plan.also_pushing.push_back(rival);
   }
   for (size_t at = 6; at < words.size(); at += 2) {
     plan.hosts.push_back({words.at(at + 1), {"/bin/ip", "netns", "exec", words[at]}});
@@ -77,8 +80,7 @@ void Compare(const std::vector<std::string>& words) {
   Expect(measurement.verdict);
   for (const Figures& figures : measurement.figures) {
     std::cout << figures.contender << (figures.operation == Operation::kPush ? " push " : " pull ")
-              << figures.cpu_seconds_per_gb << ' ' << absl::StrJoin(figures.gb_per_second, " ")
-              << '\n';
+              << figures.cpu_seconds_per_gb << ' ' << absl::StrJoin(figures.in_turn, " ") << '\n';
   }
 }
 
@@ -88,14 +90,17 @@ void Compare(const std::vector<std::string>& words) {
 int main(int argc, char** argv) try {
   namespace harness = npulink::harness;
   if (argc == 2) {
-    npulink::bench::Expect(harness::RunHelper(
-        argv[1],
-        {harness::kUcx, harness::kTunedUcx, {"streaming", harness::StreamingMover::Open}}));
+    std::vector rivals = {harness::kUcx, harness::kTunedUcx, harness::kOneLendingSocket,
+                          harness::kTwoLendingSockets,
+                          harness::Contender{"limit", harness::StreamingMover::Open}};
+    rivals.insert(rivals.end(), harness::kWheelRivals.begin(), harness::kWheelRivals.end());
+    npulink::bench::Expect(harness::RunHelper(argv[1], rivals));
     return 0;
   }
-  npulink::bench::Expect(argc == 7 || argc == 11,
-                         "Usage: transfer_bench WORKLOAD shm|tcp device|private POOL_MIB RUNS "
-                         "RIVAL,... [NAMESPACE IP NAMESPACE IP]");
+  npulink::bench::Expect(
+      argc == 7 || argc == 11,
+      "Usage: transfer_bench WORKLOAD shm|tcp|encrypted device|private POOL_MIB RUNS "
+      "RIVAL,... [NAMESPACE IP NAMESPACE IP]");
   harness::Compare({argv + 1, argv + argc});
   return 0;
 } catch (const std::exception& failure) {

@@ -132,11 +132,12 @@ def test_the_vendors_helpers():
     assert utils.check_isinstance("a", None, [int]) is None
     assert utils.check_positive_or_set_default("a", None) == -1
     utils.check_dict("a", {"b": [1]}, str, list, int)
-    for error, check, *arguments in [
+    refusals: list[tuple] = [
             (ValueError, utils.check_uint8, 256), (ValueError, utils.check_list_int32, [2**31]),
             (ValueError, utils.check_positive_or_set_default, -1),
             (TypeError, utils.check_isinstance, ["b"], list, int),
-            (TypeError, utils.check_dict, {"b": ["c"]}, str, list, int)]:
+            (TypeError, utils.check_dict, {"b": ["c"]}, str, list, int)]
+    for error, check, *arguments in refusals:
         with pytest.raises(error, match="argument"):
             check("argument", *arguments)
     assert log.get_logger().name == "llm_datadist"

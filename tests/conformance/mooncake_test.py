@@ -5,6 +5,7 @@ import os
 import sys
 import time
 from pathlib import Path
+from typing import Any
 
 import pytest
 
@@ -12,7 +13,7 @@ from npulink.mooncake import TransferEngine, TransferNotify, _names
 from npulink_testing import Child, Cluster, eventually, python
 
 CALLS = Path(__file__).with_name("mooncake_calls.py")
-held = {}
+held: dict[str, Any] = {}
 
 
 @pytest.fixture(scope="module")

@@ -3,7 +3,6 @@
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 from engine_support import SOURCE, computed_tokens, new_salt, prompts, text_of
 from serving import free_port
@@ -17,12 +16,15 @@ def test_the_real_package_gives_the_results_that_ours_is_held_to(installed):
     assert (finished.returncode, finished.stdout) == (0, ""), finished.stderr
 
 
-def test_answers_are_one_engines(site, installed):
+def test_answers_are_one_engines(site, installed, tmp_path):
+    # MooncakeConnector asks torch for the current accelerator, which raises on a CPU.
+    (tmp_path / "sitecustomize.py").write_text(
+        "import torch\ntorch.accelerator.current_device_index = lambda: 0\n")
     port = free_port()
     path = [subprocess.check_output(
         [installed / "bin/python", "-m", "npulink.mooncake", sys.executable, "-c",
-         "import os; print(os.environ['PYTHONPATH'], end='')"], env={}, text=True),
-        str(Path(__file__).with_name("no_accelerator"))]
+         "import os; print(os.environ['PYTHONPATH'], end='')"], env={"LANG": "C"}, text=True),
+        str(tmp_path)]
     prefill, decode = (site.start_engine(
         node, connector={"kv_connector": "MooncakeConnector", "kv_role": role, "engine_id": role},
         PYTHONPATH=":".join(path), VLLM_HOST_IP=f"127.0.0.{node + 1}",
@@ -34,7 +36,7 @@ def test_answers_are_one_engines(site, installed):
         expected = [text_of(decode.complete(prompt, cache_salt=new_salt())) for prompt in prompts()]
         before, answers = computed_tokens(decode), []
         for number, prompt in enumerate(prompts()):
-            transfer = {"transfer_id": f"request {number}"}
+            transfer: dict[str, object] = {"transfer_id": f"request {number}"}
             prefill.complete(prompt, max_tokens=1,
                              kv_transfer_params={**transfer, "do_remote_decode": True})
             answers.append(text_of(decode.complete(prompt, kv_transfer_params={

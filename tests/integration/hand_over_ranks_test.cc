@@ -136,6 +136,16 @@ TEST_CASE("Every pair of 1, 2, 4 and 8 ranks delivers each byte from the right h
   CHECK(ComesToKeep(ranks.cluster[1], {}));
 }
 
+TEST_CASE("Megabytes of single heads land in their places") {
+  Ranks ranks(2, 1);
+  KvLayout model = LargeModel();
+  model.kv_heads = 2;
+  // The second size of head fills no whole cache line.
+  model.head_size = GENERATE(128, 200);
+  model.layers = 8;
+  Deployment(ranks, {model}, {2, false}, {1, false}).CheckHandOver();
+}
+
 TEST_CASE("Ranks that do not divide each other, two caches and skipped blocks are handed over") {
   KvLayout latent = WithHeads(1);
   latent.tensors_per_layer = 1;

@@ -1,7 +1,9 @@
 // Transfers and hand-overs over a network that holds, cuts and damages them.
 
+#include <mutex>
 #include <optional>
 
+#include "npulink/v1/operator.pb.h"
 #include "tests/integration/hand_over_rig.h"
 
 namespace npulink::test {
@@ -73,6 +75,38 @@ TEST_CASE("Held traffic arrives whole when it is released, also over a lane that
   if (cut) crossing.pair.cluster.data().Cut();
   crossing.Release();
   CHECK_OK(ResultOf(operation));
+  CHECK(crossing.destination.Holds(kClaimed));
+}
+
+TEST_CASE("Claims on one link end in their order, after any with a higher priority") {
+  Crossing crossing(Memory::kShared);
+  RelayedPair& pair = crossing.pair;
+  constexpr int kClaims = 6;
+  std::vector<Offer> offers;
+  const auto ended = std::make_shared<std::pair<std::mutex, std::vector<int>>>();
+  for (int i = 0; i < kClaims; ++i) {
+    OfferOptions offer = crossing.source.Offering(absl::StrCat(i));
+    offer.ready_layers = 0;
+    offers.push_back(Unwrap(pair.far.endpoint->StartOffer(offer)));
+    ClaimOptions claim = crossing.destination.Claiming(absl::StrCat(i));
+    claim.priority = i == kClaims - 1 ? 1 : 0;
+    Unwrap(pair.near.endpoint->StartClaim(claim)).OnEnd([ended, i](const absl::Status& result) {
+      const std::lock_guard lock(ended->first);
+      ended->second.push_back(result.ok() ? i : -1);
+    });
+  }
+  // The claims' calls go ahead of this. Their pulls then all begin before any is served.
+  REQUIRE_OK(ResultOf(crossing.Start(Work::kPull, {.timeout = kLong})));
+  pair.cluster.data().Hold(1);
+  for (const Offer& offer : offers) REQUIRE_OK(offer.SetReady(LargeModel().layers));
+  REQUIRE(Eventually([&] { return pair.cluster[0].Transfers().transfers_size() == kClaims; }));
+  crossing.Release();
+  std::vector<int> order;
+  REQUIRE(Eventually([&] {
+    const std::lock_guard lock(ended->first);
+    return (order = ended->second).size() == kClaims;
+  }));
+  CHECK(order == std::vector{5, 0, 1, 2, 3, 4});
   CHECK(crossing.destination.Holds(kClaimed));
 }
 

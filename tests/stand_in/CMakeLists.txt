@@ -3,7 +3,7 @@ set_target_properties(stand_in_common PROPERTIES POSITION_INDEPENDENT_CODE ON UN
 target_include_directories(stand_in_common PUBLIC ${PROJECT_SOURCE_DIR})
 
 # Each has the vendor's names, in a folder laid out as CANN's own is.
-function(npulink_add_stand_in suffix release folder)
+function(npulink_add_stand_in suffix folder)
   add_library(stand_in_acl${suffix} SHARED release.cc)
   target_link_libraries(stand_in_acl${suffix} PRIVATE stand_in_common)
   target_include_directories(stand_in_acl${suffix}
@@ -14,15 +14,15 @@ function(npulink_add_stand_in suffix release folder)
   set_target_properties(stand_in_acl${suffix} PROPERTIES OUTPUT_NAME acl_rt)
   set_target_properties(stand_in_hixl${suffix} PROPERTIES OUTPUT_NAME cann_hixl)
   set_target_properties(stand_in_acl${suffix} stand_in_hixl${suffix} PROPERTIES
-    LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${folder}
-    COMPILE_DEFINITIONS STAND_IN_RELEASE=${release})
+    LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${folder} UNITY_BUILD OFF
+    COMPILE_DEFINITIONS "${ARGN}")
   add_dependencies(stand_ins stand_in_hixl${suffix})
 endfunction()
 
 add_custom_target(stand_ins)
-npulink_add_stand_in("" 910 lib64)
-npulink_add_stand_in(_900 900 9.0/lib64)
-npulink_add_stand_in(_850 850 8.5/lib64)
+npulink_add_stand_in("" lib64 STAND_IN_HAS_900 STAND_IN_HAS_910)
+npulink_add_stand_in(_900 9.0/lib64 STAND_IN_HAS_900)
+npulink_add_stand_in(_850 8.5/lib64)
 
 npulink_add_test(device_contract_test SOURCES device_contract_test.cc
   LIBRARIES npulink_driver DEPENDS stand_in_acl)

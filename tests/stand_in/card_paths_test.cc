@@ -130,6 +130,15 @@ TEST_CASE("A cache is handed over within a node, in every mode") {
   CHECK(machine.Broken().empty());
 }
 
+uint64_t RdmaSends() {
+  uint64_t sends = 0;
+  for (const std::string& device : ListFolder("/sys/class/infiniband")) {
+    sends += std::stoull(
+        ReadFile("/sys/class/infiniband/" + device + "/ports/1/hw_counters/rdma_sends"));
+  }
+  return sends;
+}
+
 void HandOverBetweenNodes(const Mode& mode, hardware::Shape shape) {
   CAPTURE(mode.release, mode.soc);
   const Machine machine(mode);
@@ -143,17 +152,19 @@ void HandOverBetweenNodes(const Mode& mode, hardware::Shape shape) {
   CHECK(peer.rails(1).remote_ip() == (OverRoce() ? "198.51.100.1" : "127.0.2.1"));
   CHECK(machine.Broken().empty());
   if (!OverRoce()) return;
-  // The slab is pinned by a NIC only if reads are to take it.
+  // The slabs are pinned in the background.
   for (const int node : {0, 1})
     CHECK(Eventually([&] { return MemoryOf(site[node].pid(), "VmPin") >= 128 << 20; }));
+  const uint64_t before = RdmaSends();
   CHECK_OK(taker->Take(*source).status());
-  CHECK_THAT(site[0].Log() + site[1].Log(), !Contains("is copied"));
+  // Copying would take a send for each 32 KiB.
+  CHECK(RdmaSends() - before < shape.moved_bytes() / (32 << 10) * 3 / 4);
 }
 
 TEST_CASE("A cache is staged between the host NICs of two nodes, in every mode") {
   // An emulated machine is slow, so it moves less.
   HandOverBetweenNodes(GENERATE(from_range(kModes)),
-                       OverRoce() ? hardware::Shape{.layers = 1, .blocks = 24} : kShape);
+                       OverRoce() ? hardware::Shape{.layers = 1, .blocks = 64} : kShape);
 }
 
 TEST_CASE("The card lane carries a cache in the modes that have one, and else says why not") {

@@ -122,7 +122,7 @@ int CheckEndpoint(const EndpointDesc& endpoint) {
     return Broken(kBadParameter, "an endpoint is on the current card");
   }
   // An Atlas 350 has no RoCE for this, and an A2 or A3 has none before CANN 9.1.
-  return Setting("SOC") == "Ascend950PR_9579" || (!Is950() && Release() < 910) ? kFailed : 0;
+  return Setting("SOC") == "Ascend950PR_9579" || (!Is950() && IsBefore910()) ? kFailed : 0;
 }
 
 bool IsUp(const UniqueFd& link) {
@@ -178,7 +178,7 @@ bool Land(const Client& client, const Request& request) {
 
 extern "C" {
 
-#if STAND_IN_RELEASE >= 900
+#ifdef STAND_IN_HAS_900
 int HixlCSServerCreate(const ServerDesc* wanted, const char* const* config, Server** made) {
   return InContext([&] {
     if (const int code = CheckEndpoint(*wanted->endpoints)) return code;

@@ -65,8 +65,8 @@ int CurrentDevice();
 // Not the pid, as in a container.
 int32_t BareTgid();
 
-// These give 850, 900 or 910, and the variable with that suffix.
-int Release();
+bool IsBefore910();
+// Gives the variable with that suffix.
 std::string Setting(const char* name);
 bool Is950();
 bool Lacks(const char* call);

@@ -105,6 +105,10 @@ v1::ListLinksResponse Daemon::Links() const {
   return ValueOrThrow(Ask<v1::ListLinksRequest, v1::ListLinksResponse>(socket_));
 }
 
+v1::ListTransfersResponse Daemon::Transfers() const {
+  return ValueOrThrow(Ask<v1::ListTransfersRequest, v1::ListTransfersResponse>(socket_));
+}
+
 void Daemon::Kill() {
   if (!ended_by_test_ && !process_->IsRunning()) throw std::runtime_error("the daemon had crashed");
   ended_by_test_ = true;

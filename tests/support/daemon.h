@@ -16,6 +16,7 @@
 namespace npulink::v1 {
 class GetStatusResponse;
 class ListLinksResponse;
+class ListTransfersResponse;
 }  // namespace npulink::v1
 
 namespace npulink::test {
@@ -58,6 +59,7 @@ class Daemon {
   // Each call makes its own connection, and throws if there is no answer.
   v1::GetStatusResponse Status() const;
   v1::ListLinksResponse Links() const;
+  v1::ListTransfersResponse Transfers() const;
 
   void Freeze() const { process_->Freeze(); }
   void Thaw() const { process_->Thaw(); }

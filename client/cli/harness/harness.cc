@@ -129,6 +129,7 @@ class Conductor {
         const double gb = static_cast<double>(plan_.scenario.workload.run_bytes()) / 1e9;
         if (run >= kRunsPerPass) {
           figures.gb_per_second.push_back(gb / seconds);
+          figures.in_turn.push_back(gb / seconds);
           figures.cpu_seconds_per_gb += cpu / gb / plan_.runs;
         }
         report();

@@ -130,6 +130,8 @@ absl::Status DescribeClaim(const npulink_claim_options& options, v1::ClaimTerms&
   terms.set_source_stages(options.source_stages);
   terms.set_partial((options.flags & NPULINK_CLAIM_PARTIAL) != 0);
   terms.set_keep((options.flags & NPULINK_CLAIM_KEEP_OFFER) != 0);
+  if (!std::in_range<int32_t>(options.priority)) return BadOption("priority must fit in 32 bits");
+  terms.set_priority(static_cast<int32_t>(options.priority));
   terms.set_checksum((options.flags & NPULINK_CLAIM_CHECKSUM) != 0);
   return kv::CheckClaim(terms);
 }

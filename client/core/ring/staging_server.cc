@@ -8,16 +8,31 @@
 #include <unistd.h>
 
 #include "client/core/base/waiting.h"
+#include "client/core/memory/pages.h"
 #include "proto/base/status_macros.h"
 
 namespace npulink::internal {
+
+namespace {
+
+// The daemon takes the first slots of each half, and the kernel copies huge pages twice as fast.
+void PrepareBusiestSlots(const ipc::SessionRing& ring) {
+  constexpr uint64_t kBusyBytes = 4 << 20;
+  for (const uint64_t slot : {0U, ipc::kStagingSlots / 2}) {
+    PrepareSharedPages(
+        {reinterpret_cast<uintptr_t>(ring.skew.data()) + slot * ipc::kStagingSlotBytes,
+         kBusyBytes});
+  }
+}
+
+}  // namespace
 
 StagingServer::StagingServer(const SharedRing& ring, RegionTable& regions, TaskRing& tasks)
     : ring_(ring), regions_(regions), tasks_(tasks) {}
 
 absl::Status StagingServer::Start() {
   const base::Lock lock(thread_mutex_);
-  needed_ = true;
+  if (!std::exchange(needed_, true)) PrepareBusiestSlots(*ring_);
   return StartIfDue();
 }
 

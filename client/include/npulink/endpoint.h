@@ -389,7 +389,8 @@ inline absl::StatusOr<Operation> Endpoint::StartClaim(const ClaimOptions& option
                                     options.source_stages,
                                     detail::Flag(options.partial, NPULINK_CLAIM_PARTIAL) |
                                         detail::Flag(options.checksum, NPULINK_CLAIM_CHECKSUM) |
-                                        detail::Flag(options.keep_offer, NPULINK_CLAIM_KEEP_OFFER)};
+                                        detail::Flag(options.keep_offer, NPULINK_CLAIM_KEEP_OFFER),
+                                    options.priority};
   return detail::Get<Operation, npulink_operation*>(npulink_endpoint_start_claim, handle_, &given);
 }
 

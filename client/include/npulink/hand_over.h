@@ -108,6 +108,8 @@ struct ClaimOptions {
   bool partial = false;
   // This is the pp_size of the sources.
   uint32_t source_stages = 1;
+  // On each link, claims with a higher one read first. Pulls have 0.
+  int32_t priority = 0;
 };
 
 // It is done when every decode rank that it serves has its bytes. Whatever its outcome, the

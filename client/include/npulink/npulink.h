@@ -352,6 +352,8 @@ typedef struct npulink_claim_options {
   /* 0 means 1. */
   uint32_t source_stages;
   uint32_t flags;
+  /* On each link, claims with a higher one read first. It must fit in 32 bits. */
+  int64_t priority;
 } npulink_claim_options;
 
 npulink_error* npulink_endpoint_start_offer(npulink_endpoint* endpoint,

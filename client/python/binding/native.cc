@@ -117,7 +117,7 @@ KvLayout ToLayout(const Object& fields) {
 // Each has a cache's id, the fields of its layout, its blocks and its skipped blocks.
 using CacheEntries = std::vector<std::tuple<uint64_t, Object, Numbers, uint64_t>>;
 
-std::vector<KvCache> ToCaches(CacheEntries entries) {
+std::vector<KvCache> ToCaches(CacheEntries&& entries) {
   std::vector<KvCache> caches;
   caches.reserve(entries.size());
   for (auto& [id, fields, blocks, skipped] : entries) {
@@ -247,14 +247,15 @@ Operation StartOffer(const ClosableEndpoint& self, std::string key, CacheEntries
 Operation StartClaim(const ClosableEndpoint& self, std::string key,
                      const std::vector<PeerIds>& sources, uint32_t source_stages,
                      CacheEntries caches, uint32_t timeout_ms, bool checksum, bool keep_offer,
-                     bool partial) {
+                     bool partial, int32_t priority) {
   ClaimOptions options{.key = std::move(key),
                        .caches = ToCaches(std::move(caches)),
                        .timeout = milliseconds(timeout_ms),
                        .checksum = checksum,
                        .keep_offer = keep_offer,
                        .partial = partial,
-                       .source_stages = source_stages};
+                       .source_stages = source_stages,
+                       .priority = priority};
   for (const auto& [cluster_id, link] : sources) {
     options.sources.push_back(cluster_id);
     options.links.push_back(ChannelId{link});

@@ -68,7 +68,8 @@ class Cache:
         #: With KvAxes, this is the layout that they gave.
         self.layout = layout
         self.blocks, self.block_bytes = sizes[0]
-        self._fields = layout and _layout.describe(layout, [part.tensor for part in parts], loans)
+        self._fields = None if layout is None else _layout.describe(
+            layout, [part.tensor for part in parts], loans)
         self._tensor_count = len(loans)
         self._endpoint = endpoint
         self._loans = loans
@@ -237,17 +238,19 @@ class Endpoint:
     def claim(self, key: str, sources: _Peers | Sequence[Sequence[Peer | int]],
               cache: Cache | Sequence[Cache], blocks: Blocks | Sequence[Blocks], *,
               skipped_blocks: int | Sequence[int] = 0, partial: bool = False,
-              timeout: float = TIMEOUT, checksum: bool = False, keep_offer: bool = False) -> Claim:
+              timeout: float = TIMEOUT, checksum: bool = False, keep_offer: bool = False,
+              priority: int = 0) -> Claim:
         """Starts to fetch what is, or will be, offered under the key into these blocks.
 
         `sources` has all the ranks that offer, in the order of their tp_rank, or such a list for
         each pipeline stage. `skipped_blocks` leaves out the request's first blocks, and `partial`
-        those after `blocks`. With `keep_offer`, the offer goes on until it is released.
+        those after `blocks`. With `keep_offer`, the offer goes on until it is released. On
+        each link, claims with a higher `priority` read first.
         """
         return self._started(Claim, key, self._native.claim(
             text("key", key), self._ids_of_all(sources), len(_stages(sources)),
             self._described(cache, blocks, skipped_blocks), milliseconds("timeout", timeout),
-            bool(checksum), bool(keep_offer), bool(partial)))
+            bool(checksum), bool(keep_offer), bool(partial), number("priority", priority, bits=31)))
 
     def reserve(self, key: str, sources: _Peers | Sequence[Sequence[Peer | int]], *,
                 timeout: float = _RESERVATION_TIMEOUT) -> list[Reservation]:

@@ -111,6 +111,31 @@ TEST_CASE("On roce, a cancelled read on a cut rail is fenced, and the lane goes 
   CHECK(lanes.reader().heard().arrivals.size() == 1);
 }
 
+TEST_CASE("On roce, a buffer that may still be read goes to no other transfer") {
+  if (!WhyNoRoce().empty()) SKIP_TEST(WhyNoRoce());
+  Random random(1);
+  Parcel staged(random, {1, 0, kLentBytes}, kLentBytes);
+  Parcel marker(random, {2, 0, 1}, 1);
+  LanePair lanes("roce", true);
+  lanes.server().List(staged.source);
+  for (Parcel* parcel : {&staged, &marker}) AskFor(lanes, *parcel);
+  std::weak_ptr<void> buffer;
+  {
+    const Stall stall = lanes.reader().StallLoop();
+    lanes.server().With([&](driver::Lane& lane) {
+      driver::Window window = staged.source.Lend(0, /*lendable=*/false);
+      buffer = window.buffer = std::make_shared<int>();
+      lane.Serve(staged.chunk, std::move(window));
+    });
+    ServeFrom(lanes, marker);
+    REQUIRE(Eventually([&] { return marker.source.dropped(); }));
+    lanes.server().With([](driver::Lane& lane) { lane.CancelServes(1); });
+    CHECK(staged.source.dropped());
+    CHECK(!buffer.expired());
+  }
+  CHECK(Eventually([&] { return buffer.expired(); }));
+}
+
 TEST_CASE("On roce, freeing the source in mid-read leaves the lane up") {
   if (!WhyNoRoce().empty()) SKIP_TEST(WhyNoRoce());
   Random random(1);

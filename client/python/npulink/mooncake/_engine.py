@@ -66,8 +66,6 @@ def _with_opcode(method: Callable[..., int], opcode: TransferOpcode) -> Callable
 class TransferEngine:
     """Any thread may call it. `transport_hint` and `location` have no effect."""
 
-    TransferOpcode = TransferOpcode
-
     def __init__(self) -> None:
         self._opened: _mooncake.Engine | None = None
         self._port = 0
@@ -219,6 +217,8 @@ class TransferEngine:
     batch_transfer_sync_write = _with_opcode(batch_transfer_sync, TransferOpcode.Write)
     batch_transfer_async_read = _with_opcode(batch_transfer_async, TransferOpcode.Read)
     batch_transfer_async_write = _with_opcode(batch_transfer_async, TransferOpcode.Write)
+
+    TransferOpcode = TransferOpcode
 
     def transfer_check_status(self, batch_id: int) -> int:
         """Gives 0 while it runs. Then, once: 1 if it is done, -2 if it timed out, or else -1."""

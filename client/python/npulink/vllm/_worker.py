@@ -126,8 +126,9 @@ class Worker:
                 incoming.unreserve()
                 self._counts["loads"] += 1
                 self._counts["load_microseconds"] += round((time.monotonic() - began) * 1e6)
-                self._counts["loaded_bytes"] += sum(len(ids) * cache.block_bytes * len(cache.tensors)
-                                                    for ids, cache in zip(blocks, self._caches))
+                self._counts["loaded_bytes"] += sum(
+                    len(ids) * cache.block_bytes * len(cache.tensors)
+                    for ids, cache in zip(blocks, self._caches))
                 return
             _log.error("npulink cannot load request %r: %r", request, str(failure))
             self._results.failed.add(request)
