@@ -36,11 +36,12 @@ def test_answers_are_one_engines(site, installed, tmp_path):
         expected = [text_of(decode.complete(prompt, cache_salt=new_salt())) for prompt in prompts()]
         before, answers = computed_tokens(decode), []
         for number, prompt in enumerate(prompts()):
-            transfer: dict[str, object] = {"transfer_id": f"request {number}"}
+            transfer = f"request {number}"
             prefill.complete(prompt, max_tokens=1,
-                             kv_transfer_params={**transfer, "do_remote_decode": True})
+                             kv_transfer_params={"transfer_id": transfer, "do_remote_decode": True})
             answers.append(text_of(decode.complete(prompt, kv_transfer_params={
-                **transfer, "do_remote_prefill": True, "remote_engine_id": "kv_producer",
+                "transfer_id": transfer, "do_remote_prefill": True,
+                "remote_engine_id": "kv_producer",
                 "remote_bootstrap_addr": f"http://127.0.0.1:{port}"})))
         assert answers == expected
         assert computed_tokens(decode) - before <= len(expected)
