@@ -9,9 +9,11 @@
 namespace npulink::driver::roce {
 namespace {
 
-// This much on each queue pair keeps a link busy. What is posted can be neither overtaken nor
+// This keeps a link and each of its queue pairs busy. What is posted can be neither overtaken nor
 // withdrawn.
-constexpr size_t kMostRunningBytes = 2 * kMaxChunkBytes;
+size_t MostRunningBytes(const QueuePair& pair) {
+  return std::max<size_t>(2, pair.read_queues()) * kMaxChunkBytes;
+}
 
 }  // namespace
 
@@ -108,7 +110,7 @@ absl::Status ChunkReader::PostReads(QueuePair& pair) {
     return absl::OkStatus();
   };
   for (const auto& request : running_) RETURN_IF_ERROR(post(*request));
-  while (!granted_.empty() && running_bytes_ < kMostRunningBytes * pair.read_queues()) {
+  while (!granted_.empty() && running_bytes_ < MostRunningBytes(pair)) {
     const size_t* const least = std::min_element(loads.data(), loads.data() + pair.read_queues());
     if (*least == SIZE_MAX) break;
     Request& request = *running_.emplace_back(granted_.Pop());
@@ -121,14 +123,15 @@ absl::Status ChunkReader::PostReads(QueuePair& pair) {
 }
 
 void ChunkReader::Retire(const QueuePair& pair) {
-  std::erase_if(running_, [&](const std::shared_ptr<Request>& request) {
-    if (!request->unposted.empty() || request->last_work_request > pair.completed(request->queue))
-      return false;
-    request->stage = Stage::kRead;
-    SayDone(*request);
-    running_bytes_ -= request->chunk.length;
-    return true;
-  });
+  // They end in the order of their turns, or a fast queue's owner would get more than its share.
+  for (; !running_.empty(); running_.pop_front()) {
+    Request& request = *running_.front();
+    if (!request.unposted.empty() || request.last_work_request > pair.completed(request.queue))
+      return;
+    request.stage = Stage::kRead;
+    SayDone(request);
+    running_bytes_ -= request.chunk.length;
+  }
 }
 
 void ChunkReader::SayDone(const Request& request) {

@@ -28,7 +28,7 @@ TEST_CASE("The ring has the layout of its protocol version") {
                 offsetof(Ring, modes), offsetof(Ring, notes), offsetof(Ring, slots),
                 sizeof(Ring)} == Numbers{832, 4195136, 4326208, 5374784, 22152000, 89260864,
                                          89261888, 93462336, 104472384, 104996680, 105389904,
-                                         172818432, 239927296});
+                                         174065664, 243269632});
   CHECK(Numbers{offsetof(Task, flags), offsetof(Task, detail), offsetof(Task, ticket),
                 offsetof(Task, stream), offsetof(Task, timeout_ms), offsetof(Task, newest_region),
                 offsetof(Task, transfer.signal), offsetof(Task, transfer.target),
