@@ -28,8 +28,8 @@ enum class MessageKind : uint32_t {
   // This comes from the source of a transfer with checksums. The body is the digest of a chunk.
   kDigest = 8,
   // The body is a reply to a call that goes on.
-  kProgress =
-      9,  // These four take a stretch over the card lane, and have its offset as their amount. The
+  kProgress = 9,
+  // These four take a stretch over the card lane, and have its offset as their amount. The
   // destination's two have its length as their body. An answer with a code has the failure's text.
   kCardAsk = 10,
   kCardGrant = 11,

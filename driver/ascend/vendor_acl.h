@@ -140,8 +140,7 @@ class VendorContexts {
 
   // Makes the device's context current in this thread.
   absl::Status Enter(int device);
-  // Both need the device's context to be current. A stream comes
-  // back idle, or not at all.
+  // Both need the device's context to be current. A stream comes back idle, or not at all.
   absl::StatusOr<void*> BorrowStream(int device);
   void ReturnStream(int device, void* stream);
 

@@ -1,6 +1,6 @@
 // A reliable connection: packets by SEND against the receiver's credit, and one-sided reads.
 // Packets have a queue pair of their own, since they would wait for all the reads that were posted
-// before. Reads have several, which a fabric may spread over its paths.
+// before. Reads may have several, which a fabric may spread over its paths.
 
 #ifndef NPULINK_DRIVER_ROCE_QUEUE_PAIR_H_
 #define NPULINK_DRIVER_ROCE_QUEUE_PAIR_H_
