@@ -119,7 +119,7 @@ struct NetworkOptions {
   IsTrusted is_trusted = [](const std::string&) { return false; };
   // A rail reads through this many queue pairs, and each bears this long a silence.
   uint32_t roce_queue_pairs = 2;
-  std::chrono::milliseconds roce_retry_budget{1000};
+  std::chrono::milliseconds roce_retry_budget{15000};
   // A tcp lane takes the first of these that the kernel allows it, or else the kernel's default.
   std::vector<std::string> congestion_controls = {};
 };

@@ -146,7 +146,7 @@ constexpr auto kFlags = std::to_array<Flag>({
     {"--roce-tc", "N", "the traffic class of RoCE packets: 0",
      Number<&Settings::roce_traffic_class, 0, 255>},
     {"--roce-sl", "N", "their service level: 0", Number<&Settings::roce_service_level, 0, 7>},
-    {"--roce-queue-pairs", "N", "how many each rail reads through: 1",
+    {"--roce-queue-pairs", "N", "how many each rail reads through: 2",
      Number<&Settings::roce_queue_pairs, 1, 8>},
     {"--roce-retry", "MS", "the silence that a queue pair outlasts: 15000",
      Number<&Settings::roce_retry_ms, 100, 600000>},

@@ -56,7 +56,7 @@ struct Settings {
   bool strict_roce = false;
   int roce_traffic_class = 0;
   int roce_service_level = 0;
-  int roce_queue_pairs = 1;
+  int roce_queue_pairs = 2;
   int roce_retry_ms = 15000;
   bool card_lane = false;
   std::string tcp_congestion = "cubic,reno";

@@ -21,6 +21,9 @@ constexpr uint32_t kMostPackets = 32;
 constexpr uint32_t kLeastPackets = 4;
 constexpr int kMostDepth = 512;
 constexpr int kMostEntries = 8;
+// The answer to a read is one burst, which the reader cannot slow down. Longer ones overflow the
+// queues on their way.
+constexpr uint32_t kMostReadBytes = 128 << 10;
 constexpr uint64_t kReceiveMark = uint64_t{1} << 63;
 
 // Soft-RoCE takes 7 retries to mean that it never gives up.
@@ -85,7 +88,7 @@ absl::Status QueuePair::FindPath(const std::string& local_ip, const NetworkOptio
   }
   std::ranges::copy(gid->gid.raw, own_.gid.begin());
   own_.mtu = port.active_mtu;
-  own_.max_read_bytes = port.max_msg_sz;
+  own_.max_read_bytes = std::min(port.max_msg_sz, kMostReadBytes);
   return absl::OkStatus();
 }
 
@@ -261,6 +264,8 @@ absl::Status QueuePair::Send(absl::FunctionRef<size_t(absl::Span<char>)> fill) {
 }
 
 absl::Status QueuePair::Read(size_t queue, absl::Span<Stretch>& stretches) {
+  const auto room = [&] { return depth_ - (posted(queue) - completed(queue)); };
+  if (room() < 2) return absl::OkStatus();
   const uint32_t most = std::min(own_.max_read_bytes, other_.max_read_bytes);
   uint32_t request_bytes = 0;
   while (!stretches.empty()) {
@@ -269,7 +274,7 @@ absl::Status QueuePair::Read(size_t queue, absl::Span<Stretch>& stretches) {
                            request_bytes < most && chain_.back().wr.rdma.rkey == next.remote_key &&
                            chain_.back().wr.rdma.remote_addr + request_bytes == next.remote_address;
     if (!continues) {
-      if (posted(queue) - completed(queue) >= depth_) break;
+      if (room() == 1) break;
       AddRequest(kReads + queue).wr.rdma = {next.remote_address, next.remote_key};
       request_bytes = 0;
     }
@@ -281,16 +286,18 @@ absl::Status QueuePair::Read(size_t queue, absl::Span<Stretch>& stretches) {
     next.remote_address += step;
     if (next.local.length == 0) stretches.remove_prefix(1);
   }
-  if (!chain_.empty()) chain_.back().send_flags = IBV_SEND_SIGNALED;
+  // Soft-RoCE may report success for the read at which a queue pair breaks, but fails all later
+  // ones. So only a further read, of the beacon, vouches for the chain.
+  ibv_send_wr& last = AddRequest(kReads + queue);
+  last.wr.rdma = {other_.beacon_address, other_.beacon_key};
+  last.send_flags = IBV_SEND_SIGNALED;
+  AddEntry({own_.beacon_address + 1, 1, buffers_region_->lkey});
   return PostChain(kReads + queue);
 }
 
 absl::Status QueuePair::Probe() {
-  Stretch beacon{{own_.beacon_address + 1, 1, buffers_region_->lkey},
-                 other_.beacon_address,
-                 other_.beacon_key};
-  absl::Span<Stretch> stretches(&beacon, 1);
-  return Read(0, stretches);
+  absl::Span<Stretch> nothing;
+  return Read(0, nothing);
 }
 
 void QueuePair::Fetch() {

@@ -107,7 +107,7 @@ class QueuePair {
   void Fetch();
 
   const std::shared_ptr<Nic> nic_;
-  // Receive buffers, send buffers, and the beacon that probes read.
+  // Receive buffers, send buffers, and the beacon that each chain of reads ends with.
   std::unique_ptr<char, Unmap> buffers_{nullptr, {}};
   Owned<ibv_mr> buffers_region_;
   Owned<ibv_mr> beacon_region_;

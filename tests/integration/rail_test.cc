@@ -217,6 +217,12 @@ TEST_CASE("RoCE rails that flap lose no transfer and no byte") {
   if (!std::filesystem::exists("/sys/class/infiniband/rxe1b")) {
     SKIP_TEST("RoCE rails are tested in the guest, which has Soft-RoCE");
   }
+  // Unlike a cable, a bare veth tells the sender of each packet that its closing peer drops.
+  // Soft-RoCE then sends it again at once, in a loop that keeps the kernel from ending the close.
+  // A queue in front hides those drops.
+  for (const char* device : {"rail0a", "rail0b", "rail1a", "rail1b"}) {
+    REQUIRE(Run({"/sbin/tc", "qdisc", "replace", "dev", device, "root", "pfifo"}).exit_code == 0);
+  }
   Railway railway(
       {"RDMA",
        {{{"127.0.0.1", "192.0.2.1", "198.51.100.1"}, {"127.0.0.2", "192.0.2.2", "198.51.100.2"}}}});

@@ -201,7 +201,9 @@ LaneEnd::LaneEnd(const std::string& transport, bool dials, const std::string& lo
       loop_(ValueOrThrow(driver::EventLoop::Start("lane"))) {
   loop_->Await([&] {
     const bool clear = transport == kClearTcp;
-    const driver::NetworkOptions network{.is_trusted = [clear](const auto&) { return clear; }};
+    // The cases that cut a rail need not wait out the daemon's retry budget.
+    const driver::NetworkOptions network{.is_trusted = [clear](const auto&) { return clear; },
+                                         .roce_retry_budget = std::chrono::seconds(1)};
     auto opened = ValueOrThrow(
         driver::OpenTransport(clear ? "tcp" : transport, {*loop_, *device_, memory_, network}));
     opened->Prepare(local_ip).IgnoreError();

@@ -7,6 +7,7 @@
 
 #include <array>
 #include <cstdlib>
+#include <deque>
 #include <future>
 #include <optional>
 #include <string>
@@ -109,6 +110,35 @@ TEST_CASE("On roce, a cancelled read on a cut rail is fenced, and the lane goes 
   CHECK(Eventually([&] { return lanes.server().heard().downs.size() == 1; }));
   CHECK(lent.destination.CanariesAreIntact());
   CHECK(lanes.reader().heard().arrivals.size() == 1);
+}
+
+// When its packets are dropped, Soft-RoCE may give a read up and report that as a success.
+TEST_CASE("On roce, a congested rail delivers whole chunks or none") {
+  if (!WhyNoRoce().empty()) SKIP_TEST(WhyNoRoce());
+  Random random(1);
+  size_t arrived = 0;
+  for (int lane = 0; lane < 12; ++lane) {
+    std::deque<Parcel> parcels;
+    LanePair lanes("roce", true);
+    const RailFault congested("tc qdisc add dev rail0b root netem delay 5ms limit 24",
+                              "tc qdisc del dev rail0b root");
+    for (uint64_t id = 0; id < 4; ++id) {
+      Parcel& parcel = parcels.emplace_back(random, driver::Chunk{id, 0, 64 << 10}, 1 << 20);
+      lanes.server().List(parcel.source);
+      AskFor(lanes, parcel);
+    }
+    for (Parcel& parcel : parcels) ServeFrom(lanes, parcel);
+    REQUIRE(Eventually([&] {
+      const Heard heard = lanes.reader().heard();
+      return heard.arrivals.size() == parcels.size() || !heard.downs.empty();
+    }));
+    lanes.reader().DestroyLane();
+    for (const driver::Chunk& chunk : lanes.reader().heard().arrivals) {
+      CHECK(parcels[chunk.transfer].Delivered());
+      ++arrived;
+    }
+  }
+  CHECK(arrived > 0);
 }
 
 TEST_CASE("On roce, a buffer that may still be read goes to no other transfer") {
