@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
+#include <set>
 
 #include "absl/strings/str_cat.h"
 
@@ -49,6 +50,18 @@ std::optional<HostPort> Node::control() const {
   return HostPort{.ip = *address.ip, .port = port};
 }
 
+std::vector<IpAddress> Node::Addresses() const {
+  std::vector<IpAddress> all;
+  std::set<IpAddress> seen;
+  const auto add = [&](const Address& one) {
+    if (one.ip && seen.insert(*one.ip).second) all.push_back(*one.ip);
+  };
+  for (const Address& nic : host_nics) add(nic);
+  for (const Item& item : items) add(item.address);
+  add(address);
+  return all;
+}
+
 std::string Node::DeployResPath() const {
   return deploy_res_path.empty() ? HomeFolder() + "/runtime/deploy_res" : deploy_res_path;
 }
@@ -75,6 +88,10 @@ const ItemType& Description::ItemTypeOf(const Node& node) const {
   static const ItemType& defaults = *new ItemType;
   const std::optional<size_t> type = TypeOf(node).item_type;
   return type ? item_types[*type] : defaults;
+}
+
+bool Description::AsksForRoce(const Node& node) const {
+  return TypeOf(node).has_roce && clusters[node.cluster].protocol.medium == Medium::kRoce;
 }
 
 absl::StatusOr<const Node*> Description::ChooseLocalNode(std::optional<int> node_id) const {

@@ -107,6 +107,8 @@ struct Node {
   const Item* FindItem(int item_id) const;
   // Where its daemon takes calls, if the file gives a usable address.
   std::optional<HostPort> control() const;
+  // These are the host NICs', the items' and its own, in that order and without repeats.
+  std::vector<IpAddress> Addresses() const;
   // As given, or else the default for this process's user.
   std::string DeployResPath() const;
 
@@ -158,6 +160,7 @@ struct Description {
   // The defaults if it has none.
   const NodeType& TypeOf(const Node& node) const;
   const ItemType& ItemTypeOf(const Node& node) const;
+  bool AsksForRoce(const Node& node) const;
 
   // The first that fits: `node_id`, the node marked is_local, the only node, the one node with an
   // address of this host. The error lists the candidates and says how to choose.

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <filesystem>
 #include <iostream>
 
@@ -48,9 +49,9 @@ void WriteSpeeds(const std::string& prefix, const Figures& figures, JsonWriter& 
   json.String(prefix + "gb_per_s");
   json.Double(figures.MedianGbPerSecond());
   json.String(prefix + "min_gb_per_s");
-  json.Double(runs.empty() ? 0 : runs.front());
+  json.Double(runs.empty() ? 0 : std::ranges::min(runs));
   json.String(prefix + "max_gb_per_s");
-  json.Double(runs.empty() ? 0 : runs.back());
+  json.Double(runs.empty() ? 0 : std::ranges::max(runs));
 }
 
 void WriteReport(const ScenarioNames& names, const Workload& workload,
@@ -94,8 +95,9 @@ std::string Speed(const Figures& figures) {
   const double median = figures.MedianGbPerSecond();
   const int decimals = median < 0.1 ? 4 : 2;
   return absl::StrFormat("%.*f GB/s (median of %d, from %.*f to %.*f)", decimals, median,
-                         figures.gb_per_second.size(), decimals, figures.gb_per_second.front(),
-                         decimals, figures.gb_per_second.back());
+                         figures.gb_per_second.size(), decimals,
+                         std::ranges::min(figures.gb_per_second), decimals,
+                         std::ranges::max(figures.gb_per_second));
 }
 
 Table Report(const ScenarioNames& names, const Workload& workload, const Measurement& measurement) {

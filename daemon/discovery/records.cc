@@ -27,11 +27,6 @@ absl::Status RecordFault(const Parts&... parts) {
   return absl::InvalidArgumentError(absl::StrCat(parts...));
 }
 
-bool AsksForRoce(const config::Description& description, const config::Node& node) {
-  return description.TypeOf(node).has_roce &&
-         description.clusters[node.cluster].protocol.medium == config::Medium::kRoce;
-}
-
 // Each id has one spelling, so that two keys never stand for one node.
 absl::Status ReadKeyId(absl::string_view text, int& node_id) {
   int id = 0;
@@ -83,7 +78,7 @@ absl::StatusOr<NodeRecord> NodeRecord::Read(absl::string_view text, int node_id)
   if (!node.address.ip || node.address.ip->is_wildcard()) {
     return RecordFault("its ipaddr is not one numeric IP address that others can call");
   }
-  return NodeRecord{node, AsksForRoce(description, node)};
+  return NodeRecord{node, description.AsksForRoce(node)};
 }
 
 std::string NodeRecord::Write(const config::Description& description, const config::Node& node) {
@@ -112,7 +107,7 @@ std::string NodeRecord::Write(const config::Description& description, const conf
       json.Objects("cluster_nodes", std::array{node}, write_node);
       json.Object("nodes_topology", [&] {
         json.Text("type", "star");
-        json.Text("protocol", AsksForRoce(description, node) ? "RDMA" : "TCP");
+        json.Text("protocol", description.AsksForRoce(node) ? "RDMA" : "TCP");
         json.Array("topos", [] {});
       });
     });

@@ -9,34 +9,20 @@
 namespace npulink::daemon {
 namespace {
 
-using AddressSet = std::set<config::IpAddress>;
-
-AddressSet AddressesOf(const config::Node& node) {
-  AddressSet addresses;
-  if (node.address.ip) addresses.insert(*node.address.ip);
-  for (const config::Item& item : node.items) {
-    if (item.address.ip) addresses.insert(*item.address.ip);
-  }
-  for (const config::Address& nic : node.host_nics) {
-    if (nic.ip) addresses.insert(*nic.ip);
-  }
-  return addresses;
-}
-
 // This says which node each address stands for.
 class AddressOwners {
  public:
   void Add(const config::Node& node) {
-    for (const config::IpAddress& ip : AddressesOf(node)) owners_[ip].insert(node.node_id);
+    for (const config::IpAddress& ip : node.Addresses()) owners_[ip].insert(node.node_id);
   }
   void Remove(const config::Node& node) {
-    for (const config::IpAddress& ip : AddressesOf(node)) owners_[ip].erase(node.node_id);
+    for (const config::IpAddress& ip : node.Addresses()) owners_[ip].erase(node.node_id);
   }
 
   // The result is empty if there is none. Nodes that share an address in the file may go on sharing
   // it.
   std::string ConflictOf(const config::Node& node) const {
-    for (const config::IpAddress& ip : AddressesOf(node)) {
+    for (const config::IpAddress& ip : node.Addresses()) {
       const auto found = owners_.find(ip);
       if (found == owners_.end() || found->second.empty() || found->second.contains(node.node_id)) {
         continue;
@@ -60,7 +46,8 @@ absl::StatusOr<bool> Roster::Put(NodeRecord record) {
   }
   Member& member = nodes_[id];
   if (member.record == record) return false;
-  if (AddressesOf(member.record.node) != AddressesOf(record.node)) member.arrival = ++arrivals_;
+  if (!std::ranges::is_permutation(member.record.node.Addresses(), record.node.Addresses()))
+    member.arrival = ++arrivals_;
   member.record = std::move(record);
   return true;
 }

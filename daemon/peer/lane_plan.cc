@@ -87,15 +87,11 @@ absl::StatusOr<v1::LanePlan> PlanRoce(const Topology& topology, const config::No
 v1::Addresses UsableAddresses(const Topology& topology, const config::Node* peer,
                               DataPlane& data_plane) {
   std::vector<config::IpAddress> candidates;
-  const auto consider = [&candidates](const config::Address& address) {
-    if (address.ip && std::ranges::count(candidates, *address.ip) == 0)
-      candidates.push_back(*address.ip);
-  };
   if (peer != nullptr) {
-    for (const config::Address& nic : topology.local().host_nics) consider(nic);
-    for (const config::Item& item : topology.local().items) consider(item.address);
+    candidates = topology.local().Addresses();
+  } else if (topology.listen_address()) {
+    candidates = {topology.listen_address()->ip};
   }
-  if (topology.listen_address()) consider(topology.local().address);
 
   v1::Addresses usable;
   const bool wants_roce = peer != nullptr && topology.PrefersRoce(*peer);

@@ -103,14 +103,8 @@ Topology::Topology(config::Description description, int local_node_id, std::stri
     listen_address_.reset();
   }
   for (const config::Node& node : description_.nodes) {
-    const auto file_under = [&](const config::Address& address) {
-      if (!address.ip) return;
-      std::vector<int>& nodes = nodes_by_address_[*address.ip];
-      if (nodes.empty() || nodes.back() != node.node_id) nodes.push_back(node.node_id);
-    };
-    file_under(node.address);
-    for (const config::Item& item : node.items) file_under(item.address);
-    for (const config::Address& nic : node.host_nics) file_under(nic);
+    for (const config::IpAddress& ip : node.Addresses())
+      nodes_by_address_[ip].push_back(node.node_id);
   }
 }
 
@@ -196,8 +190,7 @@ const config::Node* Topology::FindPeer(int node_id, const std::string& address) 
 }
 
 bool Topology::PrefersRoce(const config::Node& peer) const {
-  return description_.clusters[local().cluster].protocol.medium == config::Medium::kRoce &&
-         description_.TypeOf(local()).has_roce && description_.TypeOf(peer).has_roce;
+  return description_.AsksForRoce(local()) && description_.TypeOf(peer).has_roce;
 }
 
 absl::StatusOr<config::Route> Topology::RouteTo(int local_device, config::ItemRef remote) const {

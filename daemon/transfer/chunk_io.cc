@@ -26,7 +26,7 @@ template <typename Work>
 ChunkIo::Step OnDevice(const ChunkIo::End& end, const Chunk& chunk, ChunkIo::Done done, Work work) {
   end->Submit(chunk.length, [end, done = std::move(done),
                              work = std::move(work)](DeviceContext& context) mutable {
-    if (!end->ended() && driver::Clock::now() < end->deadline()) done(work(*end, context));
+    if (!end->IsOver()) done(work(*end, context));
   });
   return std::nullopt;
 }

@@ -46,10 +46,6 @@ absl::Status Scramble(const TransferEnd& end, uint64_t offset, uint64_t length,
   return context.Copy(place, {driver::Span(noise.data(), noise.size())});
 }
 
-bool IsOver(const TransferEnd& end) {
-  return end.ended() || driver::Clock::now() >= end.deadline();
-}
-
 absl::Status CardStatusOf(const MessageHeader& header, absl::string_view text) {
   if (header.code == 0) return absl::OkStatus();
   return {static_cast<absl::StatusCode>(header.code), absl::StrCat("at the source, ", text)};
@@ -63,7 +59,7 @@ void TransferEngine::OnCard(Role role, uint64_t id, Work work, Continuation next
   end->Submit(kMostCardBytes,
               [&loop = loop_, weak = weak_from_this(), role, id, end, work = std::move(work),
                next = std::move(next)](driver::DeviceContext& context) mutable {
-                if (IsOver(*end)) return;
+                if (end->IsOver()) return;
                 loop.Post([weak, role, id, end, next = std::move(next),
                            result = work(*end, context)]() mutable {
                   const std::shared_ptr<TransferEngine> self = weak.lock();
@@ -161,7 +157,7 @@ void TransferEngine::OnCardGrant(const MessageHeader& header, absl::string_view 
         ASSIGN_OR_RETURN(done.link, context.LinkFor(text, place));
         const bool checks = !done.link->proven();
         if (checks) RETURN_IF_ERROR(Scramble(end, offset, length, context));
-        RETURN_IF_ERROR(done.link->Read(text, place, [&end] { return IsOver(end); }));
+        RETURN_IF_ERROR(done.link->Read(text, place, [&end] { return end.IsOver(); }));
         if (checks) {
           ASSIGN_OR_RETURN(done.sample, SampleOf(end, offset, length, context));
         }

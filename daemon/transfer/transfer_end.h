@@ -83,8 +83,10 @@ class TransferEnd : public Revocable {
     result_ = std::move(result);
     ended_ = true;
   }
-  // Any thread may ask this.
+  // Any thread may ask these.
   bool ended() const { return ended_; }
+  // A worker that finds this true must leave the memory alone.
+  bool IsOver() const { return ended_ || driver::Clock::now() >= deadline_; }
 
  private:
   const Extents extents_;

@@ -71,8 +71,11 @@ absl::StatusOr<bool> CopyBatch::IsDirect(const Move& move, ArePeers are_peers) {
   const int to = Imports::PlaceOf(move.to.memory).device;
   const int from = Imports::PlaceOf(move.from.memory).device;
   if (to == from) return true;
+  const auto [known, is_new] = peers_.try_emplace({to, from});
+  if (!is_new) return known->second;
   current_.reset();
-  return are_peers(to, from);
+  ASSIGN_OR_RETURN(known->second, are_peers(to, from));
+  return known->second;
 }
 
 absl::Status CopyBatch::Start(const Move& move) {

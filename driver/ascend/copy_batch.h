@@ -45,6 +45,8 @@ class CopyBatch {
   const VendorAcl& acl_;
   PinnedPool& pinned_;
   VendorContexts* const contexts_;
+  // Asking costs a change of context, so each pair of devices is asked about once.
+  std::map<std::pair<int, int>, bool> peers_;
   // These have work queued.
   std::map<Queue, void*> streams_;
   std::optional<Queue> current_;

@@ -80,7 +80,8 @@ void Compare(const std::vector<std::string>& words) {
   Expect(measurement.verdict);
   for (const Figures& figures : measurement.figures) {
     std::cout << figures.contender << (figures.operation == Operation::kPush ? " push " : " pull ")
-              << figures.cpu_seconds_per_gb << ' ' << absl::StrJoin(figures.in_turn, " ") << '\n';
+              << figures.cpu_seconds_per_gb << ' ' << absl::StrJoin(figures.gb_per_second, " ")
+              << '\n';
   }
 }
 

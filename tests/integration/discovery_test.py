@@ -65,6 +65,20 @@ def test_the_keys_are_as_documented_and_a_clean_stop_removes_them(fleet):
     assert comes_to_know(neighbour, [1])
 
 
+def test_host_nics_are_published_and_become_rails(fleet):
+    daemons = []
+    for node in 0, 1:
+        ip, file = f"127.0.0.{node + 1}", fleet.folder / f"{node}.json"
+        file.write_text(record(node, ip, port=fleet.port(ip), host_nic_list=[
+            {"ipaddr": f"127.0.{rail}.{node + 1}"} for rail in (1, 2)]))
+        daemons.append(fleet.daemon(node, "--config", file))
+    fleet.party(daemons[1], 101)
+    assert fleet.party(daemons[0], 100).reaches(101)
+    [peer] = daemons[0].report("status")["peers"]
+    assert [(rail["local_ip"], rail["remote_ip"]) for rail in peer["rails"]] == [
+        ("127.0.1.1", "127.0.1.2"), ("127.0.2.1", "127.0.2.2")]
+
+
 def test_a_second_daemon_with_one_id_is_refused_until_the_first_stops(fleet):
     first, other = fleet.daemon(0), fleet.daemon(1)
     assert stands(first, "JOINED")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from npulink_testing import SOURCE, Cluster, Daemon, run
+from npulink_testing import BUILD, SOURCE, Cluster, Daemon, run
 from wheel_support import (
     PACKAGES, Environment, build_c_example, build_wheel, needs_micromamba, succeed)
 
@@ -51,6 +51,14 @@ def test_wheel_holds_types_notices_and_each_library_once(wheel):
     assert "libnpulink.so.1" in libraries
     assert len(libraries) == len({name.partition(".")[0] for name in libraries})
     assert sum(size for path, size in sizes.items() if ".so" in path.suffixes) < 15_000_000
+
+
+def test_the_wheels_doctor_tries_the_hardware(installed, tmp_path):
+    (tmp_path / "hccn.conf").write_text("address_0=203.0.113.1\naddress_1=203.0.113.2\n")
+    report = succeed(installed.bin / "npulink", "doctor", "--hardware", "--hccn",
+                     tmp_path / "hccn.conf", ASCEND_HOME_PATH=BUILD / "tests/stand_in",
+                     STAND_IN_SOC="Ascend950DT_9591", STAND_IN_FOLDER=tmp_path)
+    assert "card lane    expandable: 37.7 MB checked" in report
 
 
 def test_wheel_installs_transfers_and_uninstalls(wheel, tmp_path):

@@ -67,8 +67,7 @@ std::vector<std::string> PathsOf(const config::Description& description) {
     tally.least_nics = std::min(tally.least_nics, node.host_nics.size());
     tally.card_addresses |= std::ranges::any_of(
         node.items, [](const auto& item) { return item.address.ip.has_value(); });
-    tally.roce &= description.TypeOf(node).has_roce &&
-                  description.clusters[node.cluster].protocol.medium == config::Medium::kRoce;
+    tally.roce &= description.AsksForRoce(node);
   }
   std::vector<std::string> paths;
   for (const Tally& tally : clusters) {

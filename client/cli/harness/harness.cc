@@ -64,7 +64,6 @@ class Conductor {
     }
     RETURN_IF_ERROR(measurement.verdict);
 
-    for (Figures& figures : measurement.figures) std::ranges::sort(figures.gb_per_second);
     for (Figures& figures : absl::MakeSpan(measurement.figures).first(contenders)) {
       ASSIGN_OR_RETURN(figures.unlink_seconds, Do(Step::kUnlink, figures));
     }
@@ -129,7 +128,7 @@ class Conductor {
         const double gb = static_cast<double>(plan_.scenario.workload.run_bytes()) / 1e9;
         if (run >= kRunsPerPass) {
           figures.gb_per_second.push_back(gb / seconds);
-          figures.in_turn.push_back(gb / seconds);
+
           figures.cpu_seconds_per_gb += cpu / gb / plan_.runs;
         }
         report();
@@ -168,8 +167,10 @@ class Conductor {
 }  // namespace
 
 double Figures::MedianGbPerSecond() const {
-  const size_t runs = gb_per_second.size();
-  return runs == 0 ? 0 : (gb_per_second[(runs - 1) / 2] + gb_per_second[runs / 2]) / 2;
+  std::vector<double> sorted = gb_per_second;
+  std::ranges::sort(sorted);
+  const size_t runs = sorted.size();
+  return runs == 0 ? 0 : (sorted[(runs - 1) / 2] + sorted[runs / 2]) / 2;
 }
 
 absl::StatusOr<Measurement> Measure(const Plan& plan) {

@@ -48,10 +48,9 @@ struct Figures {
   Operation operation = Operation::kPull;
   double link_seconds = 0;
   double unlink_seconds = 0;
-  // For each run that counts, from the slowest to the fastest. A GB is 10^9 bytes.
+  // There is one for each run that counts, in their order. A GB is 10^9 bytes.
   std::vector<double> gb_per_second;
-  // These are the same, in the order of the runs.
-  std::vector<double> in_turn;
+
   // Of both parties and their daemons, over those runs.
   double cpu_seconds_per_gb = 0;
 };
