@@ -55,7 +55,9 @@ class DirectIo : public ChunkIo {
 
 class StagedIo final : public ChunkIo {
  public:
-  uint32_t max_chunk_bytes() const override { return ipc::kStagingSlotBytes; }
+  explicit constexpr StagedIo(uint32_t slots) : slots_(slots) {}
+
+  uint32_t max_chunk_bytes() const override { return slots_ * ipc::kStagingSlotBytes; }
 
   Step Load(const End& end, const Chunk& chunk, Done done) const override {
     end->session().staging->Load(end, chunk, std::move(done));
@@ -72,6 +74,9 @@ class StagedIo final : public ChunkIo {
   void Abandon(const TransferEnd& end) const override {
     end.session().staging->Purge(end.channel());
   }
+
+ private:
+  const uint32_t slots_;
 };
 
 class BouncedIo final : public ChunkIo {
@@ -109,11 +114,12 @@ class BouncedIo final : public ChunkIo {
   }
 };
 
-// Only a destination reduces.
-class ReducingIo : public DirectIo {
+// Only a destination has this way.
+class ScratchIo final : public DirectIo {
  public:
-  // A chunk of this size stays in the cache between its two steps.
-  uint32_t max_chunk_bytes() const override { return 64 << 10; }
+  explicit constexpr ScratchIo(uint32_t chunk_bytes) : chunk_bytes_(chunk_bytes) {}
+
+  uint32_t max_chunk_bytes() const override { return chunk_bytes_; }
   bool takes_buffers() const override { return true; }
 
   Step Reserve(const End& end, const Chunk& chunk, Done /*done*/) const override {
@@ -143,36 +149,34 @@ class ReducingIo : public DirectIo {
                            {static_cast<const std::byte*>(arrived.iov_base), arrived.iov_len});
     return context.Copy(place, {copy});
   }
+
+  const uint32_t chunk_bytes_;
 };
 
-// A socket is slow to fill tiny pieces. It fills scratch memory, and a worker spreads that.
-class ScatteringIo final : public ReducingIo {
- public:
-  static constexpr uint64_t kLargestPiece = 1 << 10;
-  static constexpr uint64_t kLeastBytes = 1 << 20;
-
-  uint32_t max_chunk_bytes() const override { return 256 << 10; }
-};
+// A socket is slow to fill tiny pieces.
+bool IsScattered(const Extents& extents) {
+  return extents.size() >= (1 << 20) && extents.size() / extents.pieces() <= (1 << 10);
+}
 
 const DirectIo kDirect{};
-const StagedIo kStaged{};
+// A copy within the node is fastest from cache to cache, and a network in large chunks.
+const StagedIo kStagedInNode(1);
+const StagedIo kStagedBetweenNodes(4);
 const BouncedIo kBounced{};
-const ReducingIo kReducing{};
-const ScatteringIo kScattering{};
+// A chunk of this size stays in the cache between its two steps.
+const ScratchIo kReducing(64 << 10);
+const ScratchIo kScattering(1 << 20);
 
 }  // namespace
 
 const ChunkIo& ChunkIo::For(const TransferEnd& end, Role role, const driver::Lane& lane) {
-  if (end.extents().staged()) return kStaged;
+  const bool in_node = lane.reaches_device_memory();
+  if (end.extents().staged()) return in_node ? kStagedInNode : kStagedBetweenNodes;
   // A lane may fill the spans of a window in any order.
   if (end.reduction() || end.in_order()) return kReducing;
-  const bool reachable = lane.reaches_device_memory() && end.checksums() == nullptr;
+  const bool reachable = in_node && end.checksums() == nullptr;
   if (end.extents().opaque() && !reachable) return kBounced;
-  const Extents& extents = end.extents();
-  if (role == Role::kDestination && !lane.reaches_device_memory() &&
-      extents.size() >= ScatteringIo::kLeastBytes &&
-      extents.size() / extents.pieces() <= ScatteringIo::kLargestPiece)
-    return kScattering;
+  if (role == Role::kDestination && !in_node && IsScattered(end.extents())) return kScattering;
   return kDirect;
 }
 

@@ -21,8 +21,8 @@ constexpr size_t kStreamedPieces = 256;
 // A long copy gives way after so many, so that a small one need not wait for a core.
 constexpr size_t kTurnBytes = 256 << 10;
 
-// Below this, waking a worker takes longer than the job.
-constexpr uint64_t kInlineBytes = 64 << 10;
+// Up to this, a worker saves less than it costs to wake. It is as much as a staging slot holds.
+constexpr uint64_t kInlineBytes = 256 << 10;
 
 class HostMemory final : public DeviceMemory {
  public:

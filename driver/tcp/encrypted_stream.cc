@@ -10,7 +10,7 @@ namespace npulink::driver::tcp {
 namespace {
 
 constexpr size_t kRecordOverhead = sizeof(RecordHeader) + RecordCipher::kTagBytes;
-// It holds the largest chunk, with the frames before it.
+// It is small enough to stay in the cache between the cipher and the socket.
 constexpr size_t kBufferBytes = 4 * (kMaxRecordBytes + kRecordOverhead) + (8 << 10);
 // So few bytes are copied sooner than a further record is begun.
 constexpr size_t kSmallSendBytes = 8 << 10;
@@ -146,7 +146,7 @@ absl::StatusOr<bool> EncryptedStream::Send(absl::Span<iovec>& spans, const iovec
                                            bool more) {
   if (flushed()) RETURN_IF_ERROR(Encrypt(spans, payload));
   absl::Span<iovec> records(&unsent_, 1);
-  return ByteStream::Send(records, nullptr, more);
+  return ByteStream::Send(records, nullptr, more || !spans.empty());
 }
 
 }  // namespace npulink::driver::tcp

@@ -7,7 +7,8 @@
 
 namespace npulink::driver::tcp {
 
-inline constexpr uint32_t kMaxDataBytes = 256 << 10;
+// Each frame costs its receiver a few packets of its own, which smaller ones would not pay for.
+inline constexpr uint32_t kMaxDataBytes = 1 << 20;
 
 enum class FrameKind : uint32_t {
   kMessage = 1,  // `length` bytes follow.

@@ -93,7 +93,8 @@ absl::StatusOr<bool> FrameWriter::Write(ByteStream& stream) {
   if (between_batches() && stream.flushed()) StartBatch(!stream.encrypted());
   bool has_room = true;
   if (!unsent_.empty() || !stream.flushed()) {
-    ASSIGN_OR_RETURN(has_room, stream.Send(unsent_, payload_.data(), !unlent_.empty()));
+    ASSIGN_OR_RETURN(has_room,
+                     stream.Send(unsent_, payload_.data(), !unlent_.empty() || !replies_.empty()));
   }
   if (unsent_.empty() && !between_batches()) {
     ASSIGN_OR_RETURN(has_room, Lend(stream.socket()));
@@ -108,7 +109,7 @@ absl::StatusOr<bool> FrameWriter::Write(ByteStream& stream) {
 
 absl::StatusOr<bool> FrameWriter::Lend(int socket) {
   if (lender_.empty()) lender_.Take(unlent_);
-  if (!lender_.empty()) return lender_.Pour(socket);
+  if (!lender_.empty()) return lender_.Pour(socket, !unlent_.empty() || !replies_.empty());
   // The other end cannot tell a copy from a loan.
   unsent_ = std::exchange(unlent_, {});
   return true;

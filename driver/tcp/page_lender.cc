@@ -17,9 +17,9 @@ bool PageLender::Works() {
   if (!std::exchange(tried_, true) && pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK) == 0) {
     read_end_.reset(ends[0]);
     write_end_.reset(ends[1]);
-    // A pipe counts pages, and pieces that are not aligned touch more of them. A user who has used
-    // up fs.pipe-user-pages-soft gets only tiny pipes, which are slower than a copy.
-    if (fcntl(ends[1], F_SETPIPE_SZ, 2 * kMaxDataBytes) < 0) write_end_.reset();
+    // A user who has used up fs.pipe-user-pages-soft gets only tiny pipes, which are slower than a
+    // copy.
+    if (fcntl(ends[1], F_SETPIPE_SZ, kMaxDataBytes) < 0) write_end_.reset();
   }
   return write_end_.valid();
 }
@@ -33,8 +33,9 @@ void PageLender::Take(absl::Span<iovec>& spans) {
   Consume(spans, taken);
 }
 
-absl::StatusOr<bool> PageLender::Pour(int socket) {
-  const ssize_t sent = splice(read_end_.get(), nullptr, socket, nullptr, bytes_, SPLICE_F_NONBLOCK);
+absl::StatusOr<bool> PageLender::Pour(int socket, bool more) {
+  const ssize_t sent = splice(read_end_.get(), nullptr, socket, nullptr, bytes_,
+                              SPLICE_F_NONBLOCK | (more ? SPLICE_F_MORE : 0));
   if (sent < 0 && errno == EAGAIN) return false;
   if (sent < 0) return absl::ErrnoToStatus(errno, "cannot send");
   bytes_ -= sent;

@@ -19,8 +19,9 @@ class PageLender {
   bool Works();
   // While it is empty: takes what fits from the front of `spans`. If that fails, it works no more.
   void Take(absl::Span<iovec>& spans);
-  // Passes on what it has taken. False if the socket is full.
-  absl::StatusOr<bool> Pour(int socket);
+  // Passes on what it has taken. `more` says that further bytes follow at once. False if the socket
+  // is full.
+  absl::StatusOr<bool> Pour(int socket, bool more);
 
   bool empty() const { return bytes_ == 0; }
 

@@ -105,8 +105,12 @@ class TcpLane final : public Lane, EventLoop::Poller {
         break;
     }
     // What the kernel has queued cannot be overtaken, so leave the turns to our own queue.
-    const int unsent_limit = 2 * kMaxDataBytes;
+    const int unsent_limit = 512 << 10;
     setsockopt(socket_.get(), IPPROTO_TCP, TCP_NOTSENT_LOWAT, &unsent_limit, sizeof(unsent_limit));
+    // The kernel sizes the receive buffer for the network's delay, and not for a receiver that
+    // copies in bursts. A low-water mark enlarges it, and unlike SO_RCVBUF lets it grow further.
+    for (const int mark : {8 << 20, 1})
+      setsockopt(socket_.get(), SOL_SOCKET, SO_RCVLOWAT, &mark, sizeof(mark));
     ASSIGN_OR_RETURN(watch_, loop_.WatchFd(socket_.get(), EPOLLIN | EPOLLOUT | EPOLLRDHUP | EPOLLET,
                                            [this](uint32_t events) { OnEvents(events); }));
     return absl::OkStatus();

@@ -17,7 +17,7 @@ namespace {
 
 // The daemon takes the first slots of each half, and the kernel copies huge pages twice as fast.
 void PrepareBusiestSlots(const ipc::SessionRing& ring) {
-  constexpr uint64_t kBusyBytes = 4 << 20;
+  constexpr uint64_t kBusyBytes = 8 << 20;
   for (const uint64_t slot : {0U, ipc::kStagingSlots / 2}) {
     PrepareSharedPages(
         {reinterpret_cast<uintptr_t>(ring.skew.data()) + slot * ipc::kStagingSlotBytes,
