@@ -60,8 +60,9 @@ class Contract {
 
   Parcels NewFlood(uint64_t transfer) {
     const size_t length = lanes_->reader().max_chunk_bytes();
-    // The first fits into what any lane sends ahead of its reader.
-    Parcels flood = {NewParcel(transfer, std::min<size_t>(length, 256 << 10))};
+    // The first fits into what any lane sends ahead of its reader, and is too large to be copied
+    // without a worker.
+    Parcels flood = {NewParcel(transfer, std::min<size_t>(length, 320 << 10))};
     while (flood.size() <= kFloodBytes / length) flood.push_back(NewParcel(transfer, length));
     return flood;
   }
