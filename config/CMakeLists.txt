@@ -14,6 +14,7 @@ add_library(npulink_config STATIC
   rank_table_writer.cc
   reader.cc
   report.cc
+  resolver.cc
   route.cc
   schema.cc
   text.cc)

@@ -12,6 +12,8 @@
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "proto/base/host_names.h"
+#include "proto/base/status_macros.h"
 #include "proto/base/text.h"
 
 namespace npulink::config {
@@ -127,6 +129,16 @@ absl::StatusOr<HostPort> HostPort::Parse(absl::string_view text) {
   const auto [end, error] = std::from_chars(text.begin() + colon + 1, text.end(), port);
   if (error != std::errc() || end != text.end() || port == 0) return refuse("a port in 1..65535");
   return HostPort{.ip = *ip, .port = port};
+}
+
+absl::StatusOr<HostPort> HostPort::Resolve(absl::string_view text, uint16_t default_port) {
+  if (default_port != 0) {
+    ASSIGN_OR_RETURN(const std::string host, base::ResolveHost(text));
+    if (const std::optional<IpAddress> ip = IpAddress::Parse(host))
+      return HostPort{*ip, default_port};
+  }
+  ASSIGN_OR_RETURN(const std::string numeric, base::ResolveHostPort(text));
+  return Parse(numeric);
 }
 
 std::string HostPort::ToString() const {

@@ -1,4 +1,4 @@
-// Numeric network addresses. Nothing here resolves a name or sends a packet.
+// Numeric network addresses. Only HostPort::Resolve looks a name up.
 
 #ifndef NPULINK_CONFIG_ADDRESS_H_
 #define NPULINK_CONFIG_ADDRESS_H_
@@ -53,6 +53,9 @@ struct IpNetwork {
 struct HostPort {
   // `ip:port` or `[ipv6]:port`. The error quotes the text and says what is expected.
   static absl::StatusOr<HostPort> Parse(absl::string_view text);
+  // This also takes a host name, and may block to look it up. With `default_port`, the port may be
+  // left out.
+  static absl::StatusOr<HostPort> Resolve(absl::string_view text, uint16_t default_port = 0);
 
   std::string ToString() const;
 

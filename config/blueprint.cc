@@ -31,11 +31,12 @@ void WriteNewNode(const Node& node, JsonOutput& json) {
   });
 }
 
-void WriteNewPlanes(int planes, int cards, JsonOutput& json) {
+void WriteNewTopology(const Blueprint& blueprint, int cards, JsonOutput& json) {
+  const int planes = blueprint.planes;
   std::vector<int> ids(planes);
   std::iota(ids.begin(), ids.end(), 0);
   json.Text("type", "star");
-  json.Text("protocol", "RDMA");
+  json.Text("protocol", blueprint.protocol == Medium::kTcp ? "TCP" : "RDMA");
   json.Objects("topos", ids, [&](int plane) {
     json.Number("plane_id", plane);
     json.Array("devices", [&] {
@@ -88,8 +89,8 @@ Reading<std::string> WriteDescription(const Blueprint& blueprint) {
     json.Object("", [&] {
       json.Objects("cluster_nodes", blueprint.nodes,
                    [&](const Node& node) { WriteNewNode(node, json); });
-      if (blueprint.planes == 0) return;
-      json.Object("nodes_topology", [&] { WriteNewPlanes(blueprint.planes, cards, json); });
+      if (blueprint.planes == 0 && blueprint.protocol == Medium::kRoce) return;
+      json.Object("nodes_topology", [&] { WriteNewTopology(blueprint, cards, json); });
     });
   });
   json.Array("node_def",

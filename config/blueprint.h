@@ -14,6 +14,8 @@ namespace npulink::config {
 struct Blueprint {
   // Only their ids, addresses, ports and items count. A node's item ids run from 0.
   std::vector<Node> nodes;
+  // This is kRoce or kTcp.
+  Medium protocol = Medium::kRoce;
   // Item i is in plane i mod `planes`. 0 is no planes.
   int planes = 0;
   // Each run of so many items is a full HCCS mesh. 1 is no links.

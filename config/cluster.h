@@ -30,7 +30,8 @@ struct Position {
 struct Address {
   bool operator==(const Address&) const = default;
 
-  // Empty for a placeholder, a host name or a bare network segment, and if the field is absent.
+  // Empty for a placeholder or a bare network segment, if the field is absent, and for a host name
+  // until a Resolver has seen it.
   std::optional<IpAddress> ip;
   // As written, unless it is a plain address or absent.
   std::string text;

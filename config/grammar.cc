@@ -13,6 +13,7 @@
 #include "config/fields.h"
 #include "config/schema.h"
 #include "config/text.h"
+#include "proto/base/host_names.h"
 #include "proto/base/text.h"
 
 namespace npulink::config {
@@ -264,7 +265,7 @@ std::vector<PortRange> ReadPorts(Report& report, const JsonValue* value) {
   return ranges;
 }
 
-std::optional<Address> ReadAddress(Report& report, const JsonValue* value) {
+std::optional<Address> ReadAddress(Report& report, const JsonValue* value, Holder holder) {
   const absl::string_view text = ReadString(report, value).value_or("");
   if (text.empty()) return std::nullopt;
   const size_t slash = text.find('/');
@@ -276,6 +277,7 @@ std::optional<Address> ReadAddress(Report& report, const JsonValue* value) {
   if (address.ip && slash == absl::string_view::npos) return address;
 
   address.text = std::string(text);
+  if (holder == Holder::kHost && base::IsHostName(text)) return address;
   const std::optional<size_t> prefix =
       address.ip ? ParsePrefix(*address.ip, Trim(text.substr(slash + 1))) : std::nullopt;
   if (!prefix) {

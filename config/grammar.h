@@ -45,8 +45,11 @@ std::optional<Resource> ReadResource(Report& report, const JsonValue* value);
 // Sorted and disjoint; empty if none is given.
 std::vector<PortRange> ReadPorts(Report& report, const JsonValue* value);
 
+// A card's port is no host, so it has no name.
+enum class Holder : uint8_t { kHost, kCard };
 // Nothing for an empty string.
-std::optional<Address> ReadAddress(Report& report, const JsonValue* value);
+std::optional<Address> ReadAddress(Report& report, const JsonValue* value,
+                                   Holder holder = Holder::kHost);
 
 struct PlacedId {
   int id = 0;

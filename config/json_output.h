@@ -29,6 +29,11 @@ class JsonOutput {
     WriteKey(key);
     writer_.Int64(value);
   }
+  // The text is a number, or true, false or null.
+  void Raw(absl::string_view key, absl::string_view text) {
+    WriteKey(key);
+    writer_.RawValue(text.data(), text.size(), rapidjson::kNumberType);
+  }
   template <typename WriteMembers>
   void Object(absl::string_view key, WriteMembers write) {
     WriteKey(key);

@@ -234,7 +234,7 @@ class DescriptionReader {
       any_device_id_ |= device_id != nullptr;
       if (device_id == nullptr) without_device_id_.push_back(entry);
       const JsonValue* host = fields.Optional("ipaddr");
-      Address address = ReadAddress(report_, host).value_or(Address{});
+      Address address = ReadAddress(report_, host, Holder::kCard).value_or(Address{});
       if (address.ip) card_addresses_.Add(*address.ip, *host);
       if (!id) continue;
 

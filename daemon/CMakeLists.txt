@@ -18,9 +18,13 @@ add_library(npulink_data_plane STATIC
   ring/arena.cc
   ring/memory_tasks.cc
   ring/ring_server.cc
+  ring/runner_records.cc
   ring/task_runner.cc
   stats/failure_log.cc
+  stats/hand_over_log.cc
+  stats/log_limiter.cc
   stats/peer_stats.cc
+  stats/reason.cc
   stats/transfer_stats.cc
   stream/scheduler.cc
   tenant/account.cc
@@ -48,6 +52,7 @@ target_link_libraries(npulink_data_plane
 # What the control loop runs. It does not know gRPC either.
 add_library(npulink_control_plane STATIC
   channel/arbiter.cc
+  channel/channel_log.cc
   channel/channel_table.cc
   channel/handles.cc
   channel/rendezvous.cc
@@ -70,7 +75,9 @@ add_library(npulink_control_plane STATIC
   session/session.cc
   session/session_table.cc
   settings/diagnostics.cc
-  settings/settings_file.cc)
+  settings/settings_file.cc
+  settings/settings_writer.cc)
+target_include_directories(npulink_control_plane SYSTEM PRIVATE ${RAPIDJSON_INCLUDE_DIR})
 target_link_libraries(npulink_control_plane PUBLIC npulink_data_plane)
 
 add_library(npulink_metrics STATIC metrics/metrics_server.cc metrics/page.cc metrics/scrape.cc)
@@ -83,6 +90,7 @@ add_library(npulink_admin STATIC
   admin/inspection.cc
   admin/prober.cc
   admin/scratch_end.cc
+  admin/state_files.cc
   rpc/admin_service.cc)
 target_link_libraries(npulink_admin PUBLIC npulink_control_plane)
 
@@ -113,6 +121,8 @@ add_executable(npulinkd
   main/main.cc
   process/socket_files.cc
   rpc/channel_service.cc
+  rpc/hand_over_service.cc
+  rpc/link_service.cc
   rpc/local_calls.cc
   rpc/local_server.cc
   rpc/peer_server.cc

@@ -47,7 +47,13 @@ install(DIRECTORY ${client}/include/ DESTINATION include)
 install(DIRECTORY ${client}/cann/acl/include/ DESTINATION include/npulink-cann/acl)
 install(DIRECTORY ${client}/cann/include/ DESTINATION include/npulink-cann/comm)
 
-install(FILES ${PROJECT_SOURCE_DIR}/config/numa_config.schema.json DESTINATION share/npulink)
+install(FILES ${PROJECT_SOURCE_DIR}/config/numa_config.schema.json
+              ${PROJECT_SOURCE_DIR}/config/settings.schema.json DESTINATION share/npulink)
+# These describe the local socket, for clients that do not use reflection.
+foreach(name common operator session stream)
+  install(FILES ${PROJECT_SOURCE_DIR}/proto/npulink/v1/${name}.proto
+          DESTINATION share/npulink/proto/npulink/v1)
+endforeach()
 install(FILES prometheus/alerts.yml DESTINATION share/npulink)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/config/examples DESTINATION share/npulink)
 

@@ -1,5 +1,6 @@
-add_library(npulink_base STATIC base/bulk_copy.cc base/futex.cc base/locked_memory.cc
-                                base/mapping.cc base/text.cc base/threads.cc)
+add_library(npulink_base STATIC base/bulk_copy.cc base/futex.cc base/host_names.cc
+                                base/locked_memory.cc base/mapping.cc base/text.cc
+                                base/threads.cc)
 target_include_directories(npulink_base PUBLIC ${PROJECT_SOURCE_DIR})
 target_include_directories(npulink_base SYSTEM PRIVATE ${RAPIDJSON_INCLUDE_DIR})
 target_link_libraries(npulink_base PUBLIC dep_abseil Threads::Threads)

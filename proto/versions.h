@@ -1,4 +1,4 @@
-// Which releases of npulink can work together. docs/building.md has the promises.
+// Which releases of npulink can work together. docs/install.md has the promises.
 
 #ifndef NPULINK_PROTO_VERSIONS_H_
 #define NPULINK_PROTO_VERSIONS_H_

@@ -44,7 +44,9 @@ add_executable(npulink_cli
   commands/config.cc
   commands/config_init.cc
   commands/demo.cc
+  commands/handovers.cc
   commands/links.cc
+  commands/settings.cc
   commands/status.cc
   commands/streams.cc
   commands/top.cc
@@ -67,7 +69,8 @@ add_library(npulink_cli_admin OBJECT
   commands/drain.cc
   doctor/node_checks.cc
   doctor/peer_checks.cc
-  doctor/socket_checks.cc)
+  doctor/socket_checks.cc
+  doctor/work_checks.cc)
 target_compile_definitions(npulink_cli_admin PRIVATE RAPIDJSON_HAS_STDSTRING=1)
 target_include_directories(npulink_cli_admin SYSTEM PRIVATE ${RAPIDJSON_INCLUDE_DIR})
 target_link_libraries(npulink_cli_admin PRIVATE npulink_config npulink_control npulink_proto)

@@ -15,11 +15,13 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/strings/match.h"
 
 namespace npulink::cli {
 
 struct Parameter {
-  // `--name`; or `NAME`, which is required and given by position.
+  // `--name`; or `NAME`, which is required and given by position; or `[NAME]`, which may be left
+  // out.
   const char* name = "";
   // What the help calls an option's value. An option without one is a flag.
   const char* value = "";
@@ -49,7 +51,7 @@ class Arguments {
                                std::initializer_list<std::pair<const char*, Value>> choices) const {
     std::string words;
     for (const auto& [word, value] : choices) {
-      if (Text(name) == word) return value;
+      if (absl::EqualsIgnoreCase(Text(name), word)) return value;
       words.append(words.empty() ? "" : " or ").append(word);
     }
     return Refuse(name, words);

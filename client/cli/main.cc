@@ -12,6 +12,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "client/cli/command.h"
 #include "client/cli/output/text.h"
 
@@ -26,10 +27,17 @@ std::string HelpText(const Parameter& parameter) {
   return absl::StrJoin(Wrap(text, kColumns - kHelpIndent), "\n");
 }
 
+std::string BareName(const Parameter& parameter) {
+  return std::string(absl::StripSuffix(absl::StripPrefix(parameter.name, "["), "]"));
+}
+
 void Declare(const Parameter& parameter, CLI::App& app) {
   const std::string help = HelpText(parameter);
   if (*parameter.name != '-') {
-    app.add_option(parameter.name)->description(help)->required()->option_text(" ");
+    app.add_option(BareName(parameter))
+        ->description(help)
+        ->required(*parameter.name != '[')
+        ->option_text(" ");
   } else if (*parameter.value == '\0') {
     app.add_flag(parameter.name)->description(help)->disable_flag_override();
   } else {
@@ -40,7 +48,7 @@ void Declare(const Parameter& parameter, CLI::App& app) {
 // An option may also be given to a command further up, as in `npulink --socket PATH status`.
 std::string ValueOf(const Parameter& parameter, const CLI::App* app) {
   for (; app != nullptr; app = app->get_parent()) {
-    const CLI::Option* const option = app->get_option_no_throw(parameter.name);
+    const CLI::Option* const option = app->get_option_no_throw(BareName(parameter));
     if (option != nullptr && option->count() > 0) return option->results().back();
   }
   return parameter.preset;
@@ -77,7 +85,7 @@ absl::Status Run(int argc, char** argv) {
     if (command.run == nullptr || !apps[name]->parsed()) continue;
     std::map<std::string, std::string> values;
     for (const Parameter& parameter : command.parameters) {
-      values[parameter.name] = ValueOf(parameter, apps[name]);
+      values[BareName(parameter)] = ValueOf(parameter, apps[name]);
     }
     return command.run(Arguments(std::move(values)));
   }

@@ -32,6 +32,14 @@ absl::Status Refusal(const Channel& channel) {
       absl::StrCat(link, " is faulted: ", reason, "; link again, or unlink with force"));
 }
 
+// A restarted process keeps its device, even if it draws a new name and a new cluster id.
+std::vector<std::string> PlacesOf(const Peer* peer, int device, const std::string& name) {
+  std::vector<std::string> places;
+  if (peer != nullptr) places.push_back(absl::StrCat(peer->node_id(), "/", device));
+  if (!name.empty()) places.push_back(name);
+  return places;
+}
+
 void Publish(const Channel& channel, const absl::Status& refusal) {
   if (channel.kind == Kind::kUnfiled) return;
   ChannelAccessTable& table = *channel.endpoint->owner.channels;
@@ -135,7 +143,19 @@ void ChannelTable::File(Channel& channel, const v1::Party& other) {
     if (old->state != ChannelState::kFaulted && old->remote.Is(other)) handle = old->handle;
     Close(*old, absl::AbortedError("a newer link has replaced it"));
   }
+  CloseReplaced(channel, other);
   FileAs(channel, other.cluster_id(), handle);
+}
+
+void ChannelTable::CloseReplaced(const Channel& link, const v1::Party& other) {
+  for (const std::string& place : PlacesOf(link.peer.get(), other.device(), other.name())) {
+    const auto first = faulted_at_.lower_bound({link.endpoint, place, 0});
+    for (const auto& entry :
+         std::vector(first, faulted_at_.upper_bound({link.endpoint, place, UINT64_MAX}))) {
+      Apply(channels_.at(std::get<uint64_t>(entry)), ChannelEvent::kClosed,
+            absl::CancelledError("a link to its successor has replaced it"));
+    }
+  }
 }
 
 void ChannelTable::FileAs(Channel& channel, uint64_t cluster_id, uint64_t handle) {
@@ -215,8 +235,12 @@ void ChannelTable::Apply(Channel& channel, ChannelEvent event, const absl::Statu
   } else if (!channel.ready() && channel.kind == Kind::kUnfiled) {
     Apply(channel, ChannelEvent::kClosed, reason);
   } else if (next == ChannelState::kFaulted && channel.kind == Kind::kLink) {
-    expiries_[channel.id] =
-        control_.After(kFaultedLinkLife, [this, &channel] { Close(channel, absl::OkStatus()); });
+    const Faulted& faulted = faulted_[channel.id] = {
+        control_.After(kFaultedLinkLife, [this, &channel] { Close(channel, absl::OkStatus()); }),
+        PlacesOf(channel.remote.channel != 0 ? channel.peer.get() : nullptr, channel.remote.device,
+                 channel.name)};
+    for (const std::string& place : faulted.places)
+      faulted_at_.emplace(channel.endpoint, place, channel.id);
   }
 }
 
@@ -233,7 +257,10 @@ void ChannelTable::Destroy(Channel& channel) {
   if (channel.kind == Kind::kKeyed) endpoint.owner.resources->signals.Forget(channel.handle);
   endpoint.other_channels.erase(channel.id);
   endpoint.owner.account->Subtract(Quota::kChannels);
-  expiries_.erase(id);
+  if (const auto faulted = faulted_.extract(id)) {
+    for (const std::string& place : faulted.mapped().places)
+      faulted_at_.erase({&endpoint, place, id});
+  }
   past_traffic_.erase(id);
   channels_.erase(id);
 }

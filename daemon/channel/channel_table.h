@@ -7,6 +7,9 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <set>
+#include <string>
+#include <tuple>
 #include <vector>
 
 #include "absl/container/node_hash_map.h"
@@ -18,7 +21,9 @@ namespace npulink::daemon {
 // The object lives on the control loop.
 class ChannelTable : public Peer::Observer {
  public:
-  // A faulted link stays as a record, so that its survivor can unlink it, for this long.
+  // A faulted link stays as a record, so that its survivor can unlink it, for this long. It goes
+  // sooner if its endpoint gets a new link to the same name, or to the same device of the same
+  // node.
   static constexpr std::chrono::minutes kFaultedLinkLife{10};
 
   struct OtherEnd {
@@ -84,6 +89,12 @@ class ChannelTable : public Peer::Observer {
   static void SendClose(Peer& peer, uint64_t remote_channel, const absl::Status& notice);
 
  private:
+  struct Faulted {
+    driver::Timer expiry;
+    // A successor of the other end would be at one of these.
+    std::vector<std::string> places;
+  };
+
   void OnPeerMessage(Peer& peer, const v1::PeerMessage& message) override;
   void OnPeerLost(Peer& peer, const absl::Status& reason) override;
 
@@ -95,12 +106,15 @@ class ChannelTable : public Peer::Observer {
   void Apply(Channel& channel, ChannelEvent event, const absl::Status& reason,
              const Fence& fence = nullptr);
   void Destroy(Channel& channel);
+  void CloseReplaced(const Channel& link, const v1::Party& other);
 
   driver::Executor& control_;
   const uint64_t seed_;
   absl::node_hash_map<uint64_t, Channel> channels_;
   uint64_t last_id_ = 0;
-  std::map<uint64_t, driver::Timer> expiries_;
+  std::map<uint64_t, Faulted> faulted_;
+  // These are the faulted links, by their endpoint and each of their places.
+  std::set<std::tuple<const Endpoint*, std::string, uint64_t>> faulted_at_;
   // This is the traffic of the channels that have carried bytes and are no longer usable.
   std::map<uint64_t, Traffic> past_traffic_;
   std::vector<Watcher> watchers_;

@@ -3,11 +3,16 @@
 #ifndef NPULINK_DAEMON_CHANNEL_STATE_H_
 #define NPULINK_DAEMON_CHANNEL_STATE_H_
 
+#include <array>
+#include <cstddef>
 #include <cstdint>
 
 namespace npulink::daemon {
 
 enum class ChannelState : uint8_t { kConnecting, kReady, kSuspended, kFaulted, kClosed };
+
+inline constexpr std::array kStateNames = {"connecting", "ready", "suspended", "faulted", "closed"};
+inline const char* NameOf(ChannelState state) { return kStateNames[static_cast<size_t>(state)]; }
 
 enum class ChannelEvent : uint8_t {
   // Both ends are known to be there.

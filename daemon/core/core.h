@@ -9,6 +9,8 @@
 
 #include "daemon/admin/drain.h"
 #include "daemon/admin/prober.h"
+#include "daemon/admin/state_files.h"
+#include "daemon/channel/channel_log.h"
 #include "daemon/link/control_plane.h"
 #include "daemon/security/tls.h"
 #include "daemon/session/session_table.h"
@@ -34,6 +36,7 @@ struct Core : ControlPlane {
         data_plane(node_data_plane),
         sessions({control, devices, data_plane, peers, names, channels, tenants, resumer}) {
     peers.Subscribe(prober);
+    LogChannels(control, channels);
   }
 
   // The peers go first, so that they take this for a lost daemon and not for dead applications.
@@ -50,6 +53,9 @@ struct Core : ControlPlane {
   const TransferStats& stats;
   ThreadedDataPlane& data_plane;
   std::shared_ptr<const Tls> tls;
+  // This says why the latest reload left old files in force.
+  absl::Status reload_result;
+  StateFiles state{settings.state_dir, settings.socket};
   SessionTable sessions;
   Prober prober{sessions.context()};
   Drain drain{control, data_plane, sessions, topology.local().node_id};

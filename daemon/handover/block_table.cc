@@ -44,6 +44,18 @@ absl::Status BlockTable::Append(size_t cache, absl::Span<const uint64_t> blocks)
   return absl::OkStatus();
 }
 
+void BlockTable::Describe(v1::HandOverInfo& info) const {
+  constexpr size_t kListedBlocks = 64;
+  info.clear_caches();
+  for (const CacheBlocks& cache : caches_) {
+    v1::HandOverInfo::Cache& shown = *info.add_caches();
+    shown.set_id(cache.header.cache);
+    shown.set_block_count(cache.blocks.size());
+    const auto listed = absl::MakeConstSpan(cache.blocks).subspan(0, kListedBlocks);
+    shown.mutable_blocks()->Add(listed.begin(), listed.end());
+  }
+}
+
 absl::StatusOr<Extents> BlockTable::ResolveAll(const AddressSpace& space) const {
   absl::InlinedVector<ipc::Part, 2> parts;
   for (const CacheBlocks& cache : caches_) parts.push_back({cache.header, cache.blocks});

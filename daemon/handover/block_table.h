@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "daemon/transfer/session_resources.h"
+#include "npulink/v1/operator.pb.h"
 #include "proto/kv_layout.h"
 
 namespace npulink::daemon {
@@ -29,6 +30,8 @@ class BlockTable {
   uint32_t end(size_t cache) const { return begin(cache) + caches_[cache].blocks.size(); }
 
   absl::Status Append(size_t cache, absl::Span<const uint64_t> blocks);
+  // Sets its caches.
+  void Describe(v1::HandOverInfo& info) const;
 
   absl::StatusOr<Extents> ResolveAll(const AddressSpace& space) const;
   // With `ready`, the parts may reach only what that says is ready.

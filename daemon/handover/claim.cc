@@ -149,15 +149,31 @@ void Claim::OnCallEnded(Part& part, const absl::Status& result) {
                          : result);
 }
 
-void Claim::Expire() {
-  const Part& last = *std::ranges::min_element(parts_, {}, [](const Part& part) {
+const Claim::Part& Claim::Slowest() const {
+  return *std::ranges::min_element(parts_, {}, [](const Part& part) {
     return std::tuple(part.ready != nullptr, part.landed, part.pulling);
   });
-  Fail(last, absl::DeadlineExceededError(
-                 absl::StrCat("it has expired after ", request_.timeout.count(), " ms, with ",
-                              last.ready == nullptr ? "no offer under that key"
-                              : last.pulling        ? "its bytes on their way"
-                                                    : AwaitedOf(*last.ready))));
+}
+
+std::string Claim::SourceOf(const Part& part) const {
+  return absl::StrCat("rank ", part.rank, ", cluster ",
+                      request_.terms.sources(static_cast<int>(part.rank)).cluster_id());
+}
+
+std::string Claim::StateOf(const Part& part) {
+  if (part.ready == nullptr) return "no offer under that key";
+  return part.pulling ? "its bytes on their way" : AwaitedOf(*part.ready);
+}
+
+std::string Claim::Awaited() const {
+  if (outcome_) return "it has failed, and waits for its transfers to let go";
+  return absl::StrCat("waits for ", SourceOf(Slowest()), ", with ", StateOf(Slowest()));
+}
+
+void Claim::Expire() {
+  Fail(Slowest(),
+       absl::DeadlineExceededError(absl::StrCat("it has expired after ", request_.timeout.count(),
+                                                " ms, with ", StateOf(Slowest()))));
 }
 
 void Claim::Cancel(const absl::Status& reason) {
@@ -174,10 +190,8 @@ void Claim::Fail(const Part& part, const absl::Status& cause) {
   if (outcome_) return;
   // A cache that is not found has been taken away under the claim.
   Conclude({absl::IsNotFound(cause) ? absl::StatusCode::kCancelled : cause.code(),
-            absl::StrCat("the claim of '", base::Printable(request_.terms.key()), "' from rank ",
-                         part.rank, ", cluster ",
-                         request_.terms.sources(static_cast<int>(part.rank)).cluster_id(), ": ",
-                         cause.message())});
+            absl::StrCat("the claim of '", base::Printable(request_.terms.key()), "' from ",
+                         SourceOf(part), ": ", cause.message())});
 }
 
 void Claim::Conclude(const absl::Status& outcome) {
@@ -190,7 +204,7 @@ void Claim::Conclude(const absl::Status& outcome) {
   const absl::Status stop =
       absl::IsDeadlineExceeded(outcome)
           ? absl::DeadlineExceededError("the transfer ran past its claim's time-out")
-          : absl::CancelledError("its claim has ended");
+          : CausedBy(absl::CancelledError("its claim has ended"), outcome);
   for (const Part& part : parts_) {
     if (part.pulling) part.path->Finish(part.pull, stop);
     if (part.path != nullptr) part.path->Finish(part.call, notice);

@@ -45,6 +45,8 @@ class Claim : public std::enable_shared_from_this<Claim> {
   void Cancel(const absl::Status& reason);
   // Ends the claim if its memory was revoked, also while it only waits.
   void Sweep();
+  // The result is for an operator.
+  std::string Awaited() const;
 
  private:
   // This is what comes from one source.
@@ -74,6 +76,9 @@ class Claim : public std::enable_shared_from_this<Claim> {
   void OnCallEnded(Part& part, const absl::Status& result);
   void OnPulled(Part& part, const absl::Status& result);
   void Continue(Part& part);
+  const Part& Slowest() const;
+  std::string SourceOf(const Part& part) const;
+  static std::string StateOf(const Part& part);
   void Expire();
   void Fail(const Part& part, const absl::Status& cause);
   void Conclude(const absl::Status& outcome);

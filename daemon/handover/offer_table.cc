@@ -174,6 +174,23 @@ void OfferTable::Sweep() {
   }
 }
 
+std::string OfferTable::Awaited(uint64_t offer) const {
+  const auto found = offers_.find(offer);
+  if (found == offers_.end()) return "it has ended, and waits for its transfers to let go";
+  const LiveOffer& live = found->second;
+  const std::string unready = live.blocks->Unready();
+  return absl::StrCat(live.turns.Awaited(), unready.empty() ? "" : ", with ", unready,
+                      reservations_.contains(live.key) ? "; a decode has reserved it" : "");
+}
+
+void OfferTable::ForEachEarlyClaim(
+    absl::FunctionRef<void(const std::string&, uint32_t, driver::Clock::time_point)> visit) const {
+  for (const auto& [key, ids] : early_) {
+    for (const ClaimId& id : ids)
+      visit(key.second, claims_.at(id).terms.rank(), claims_.at(id).since);
+  }
+}
+
 void OfferTable::EndAll(const absl::Status& reason) {
   while (!offers_.empty()) End(offers_.begin()->first, reason);
   while (!reservations_.empty()) EndWaiting(Key(reservations_.begin()->first), reason);
@@ -198,7 +215,7 @@ void OfferTable::Claim(ClaimId id, uint32_t endpoint, const v1::Call::Claim& cla
   }
   if (!refusal.ok()) return respond(refusal, ReplyKind::kLast);
 
-  claims_[id] = {key, claim, std::move(respond)};
+  claims_[id] = {key, claim, std::move(respond), loop_.Now()};
   ++claim_count_;
   if (const auto offer = keys_.find(key); offer != keys_.end()) return Attach(id, offer->second);
   if (const Failure* const failure = FailureOf(key); failure != nullptr && failure->releases == 0)

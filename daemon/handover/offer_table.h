@@ -16,6 +16,7 @@
 #include <string>
 #include <utility>
 
+#include "absl/functional/function_ref.h"
 #include "daemon/handover/offered_blocks.h"
 #include "daemon/handover/turns.h"
 #include "npulink/v1/call.pb.h"
@@ -58,6 +59,12 @@ class OfferTable {
     return early_.contains({endpoint, key});
   }
 
+  // These are for an operator. The second visits each claim that has no offer.
+  std::string Awaited(uint64_t offer) const;
+  void ForEachEarlyClaim(absl::FunctionRef<void(const std::string& key, uint32_t rank,
+                                                driver::Clock::time_point since)>
+                             visit) const;
+
   // Unless `may_wait` is success, it is the result of a claim that finds no offer. HangUp must
   // follow when the call is over, with the result that the caller gave or the reason for its loss.
   void Claim(ClaimId id, uint32_t endpoint, const v1::Call::Claim& claim,
@@ -89,6 +96,7 @@ class OfferTable {
     v1::Call::Claim terms;
     // This is null once the claim is over.
     Respond respond;
+    driver::Clock::time_point since;
     // This is 0 until the claim has an offer.
     uint64_t offer = 0;
   };

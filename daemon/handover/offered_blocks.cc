@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "daemon/handover/claim_plan.h"
 #include "proto/base/status_macros.h"
 
 namespace npulink::daemon {
@@ -10,8 +11,11 @@ namespace npulink::daemon {
 absl::Status ClaimIsOver() { return absl::CancelledError("the claim is over"); }
 
 OfferedBlocks::OfferedBlocks(const v1::OfferTerms& terms, BlockTable table,
-                             std::shared_ptr<TransferEnd> hold)
-    : endpoint_(table.endpoint()), hold_(std::move(hold)), table_(std::move(table)) {
+                             std::shared_ptr<TransferEnd> hold, std::shared_ptr<HandOver> record)
+    : endpoint_(table.endpoint()),
+      hold_(std::move(hold)),
+      record_(std::move(record)),
+      table_(std::move(table)) {
   for (int index = 0; index < table_.layouts().size(); ++index) {
     v1::OfferState::Cache& cache = *state_.add_caches();
     *cache.mutable_layout() = table_.layouts()[index];
@@ -27,6 +31,15 @@ OfferedBlocks::OfferedBlocks(const v1::OfferTerms& terms, BlockTable table,
 std::string OfferedBlocks::State() const {
   const base::Lock lock(mutex_);
   return state_.SerializeAsString();
+}
+
+std::string OfferedBlocks::Unready() const {
+  const base::Lock lock(mutex_);
+  const auto is_ready = [ready = state_.ready_layers()](const v1::KvLayout& layout) {
+    return layout.layers() <= ready;
+  };
+  return !state_.growing() && std::ranges::all_of(table_.layouts(), is_ready) ? ""
+                                                                              : AwaitedOf(state_);
 }
 
 absl::StatusOr<std::shared_ptr<TransferEnd>> OfferedBlocks::Grant(
@@ -59,6 +72,7 @@ absl::StatusOr<bool> OfferedBlocks::Advance(const v1::Call::Advance& advance) {
     cache.set_settled(cache.end());
     cache.set_end(table_.end(index));
   }
+  if (grows) table_.Describe(record_->info);
   const bool readier = grows || advance.layers() > state_.ready_layers();
   if (readier) state_.set_ready_layers(advance.layers());
   if (finishes) {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "daemon/handover/block_table.h"
+#include "daemon/stats/hand_over_log.h"
 #include "daemon/transfer/data_path.h"
 #include "proto/base/mutex.h"
 
@@ -15,11 +16,15 @@ namespace npulink::daemon {
 class OfferedBlocks {
  public:
   // `hold` has all of the table's blocks. It gives the offer's result when no transfer reads them.
-  OfferedBlocks(const v1::OfferTerms& terms, BlockTable table, std::shared_ptr<TransferEnd> hold);
+  // `record` learns of blocks that are added.
+  OfferedBlocks(const v1::OfferTerms& terms, BlockTable table, std::shared_ptr<TransferEnd> hold,
+                std::shared_ptr<HandOver> record);
 
   uint32_t endpoint() const { return endpoint_; }
   // The result is a serialized OfferState.
   std::string State() const;
+  // The result says what is not ready yet, and is empty if all is.
+  std::string Unready() const;
   absl::Status CheckHeld() const { return hold_->CheckHeld(); }
   // Gives the source of a pull.
   absl::StatusOr<std::shared_ptr<TransferEnd>> Grant(const std::shared_ptr<ChannelAccess>& access,
@@ -38,6 +43,7 @@ class OfferedBlocks {
 
   const uint32_t endpoint_;
   const std::shared_ptr<TransferEnd> hold_;
+  const std::shared_ptr<HandOver> record_;
   mutable base::Mutex mutex_;
   BlockTable table_ ABSL_GUARDED_BY(mutex_);
   v1::OfferState state_ ABSL_GUARDED_BY(mutex_);

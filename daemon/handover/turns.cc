@@ -1,6 +1,7 @@
 #include "daemon/handover/turns.h"
 
 #include "absl/strings/str_cat.h"
+#include "daemon/stats/reason.h"
 
 namespace npulink::daemon {
 
@@ -42,8 +43,9 @@ void Turns::End(const v1::Call::Claim& claim, const absl::Status& result) {
       absl::IsAborted(result) || absl::IsUnavailable(result)
           ? absl::Status(result.code(),
                          absl::StrCat("a rank that claimed the offer is gone: ", result.message()))
-          : absl::CancelledError(
-                absl::StrCat("a claim on the offer has failed: ", result.message()));
+          : CausedBy(absl::CancelledError(
+                         absl::StrCat("a claim on the offer has failed: ", result.message())),
+                     result);
 }
 
 uint64_t Turns::Begun() const {
@@ -83,6 +85,17 @@ std::string Turns::Describe() const {
   }
   return absl::StrCat(ended, " of ", uint64_t{shardings_.begin()->first.second} * claimants_,
                       " claims done");
+}
+
+std::string Turns::Awaited() const {
+  if (shardings_.empty()) return "waits for a claim";
+  for (const auto& [key, ranks] : shardings_) {
+    for (const auto& [index, rank] : ranks) {
+      if (rank.ended < rank.begun)
+        return absl::StrCat("rank ", index, " is claiming; ", Describe());
+    }
+  }
+  return absl::StrCat("waits for more claims; ", Describe());
 }
 
 }  // namespace npulink::daemon

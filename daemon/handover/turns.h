@@ -30,6 +30,8 @@ class Turns {
   // The result is the offer's, once it is over.
   std::optional<absl::Status> Outcome() const;
   std::string Describe() const;
+  // This also names a rank that is still claiming, for an operator.
+  std::string Awaited() const;
 
  private:
   struct Rank {

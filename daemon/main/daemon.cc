@@ -96,6 +96,8 @@ absl::Status Daemon::Assemble(const Settings& settings, Topology topology,
     if (acceptor_ != nullptr) local_server_->SetServing(serving);
   });
   AddChannelMethods(*core_, methods_);
+  AddHandOverMethods(*core_, methods_);
+  AddLinkMethods(*core_, methods_);
   AddStreamMethods(*core_, methods_);
   AddStatusMethods(*core_, methods_);
   AddTransferMethods(*core_, methods_);
@@ -113,6 +115,15 @@ absl::Status Daemon::Assemble(const Settings& settings, Topology topology,
                                              core_->names, core_->directory);
   }
   ASSIGN_OR_RETURN(local_server_, LocalServer::Start(*control_, core_->limiter, methods_));
+  if (const absl::Status published = core_->state.Publish(core_->topology, core_->tls->key_file());
+      !published.ok()) {
+    Log(Level::kWarning, "a drain will not last through a restart: ", published.message());
+  }
+  if (core_->state.IsDrained()) {
+    Log(Level::kWarning, "the node was drained, and stays so until `npulink drain --undo`");
+    core_->drain.Begin({});
+    local_server_->SetServing(false);
+  }
   if (settings.metrics) {
     ASSIGN_OR_RETURN(metrics_server_, MetricsServer::Start(*settings.metrics, [this] {
                        return Scrape(*core_, *data_plane_);
@@ -129,7 +140,7 @@ absl::Status Daemon::Assemble(const Settings& settings, Topology topology,
 
 absl::Status Daemon::Adopt(Topology topology) {
   return control_->Await([&] {
-    RETURN_IF_ERROR(core_->topology.CheckSameNode(topology));
+    RETURN_IF_ERROR(topology.CheckSameNode(core_->topology.fixed_parts()));
     std::vector<int> known;
     for (const config::Node& node : core_->topology.description().nodes) {
       known.push_back(node.node_id);
@@ -149,15 +160,12 @@ absl::Status Daemon::Adopt(Topology topology) {
   });
 }
 
-void Daemon::ReloadTenants() {
-  if (core_->settings.file.empty()) return;
-  absl::StatusOr<Tenancy> tenancy = core_->settings.RereadTenancy();
-  if (!tenancy.ok()) {
-    return Log(Level::kError, "tenants and quotas were not reloaded, and the old ones stay: ",
-               tenancy.status().message());
-  }
+absl::Status Daemon::ReloadSettings() {
+  if (core_->settings.file.empty()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(Settings now, core_->settings.Reread());
+  log_level = now.log_level;
   control_->Await([&] {
-    core_->tenants.Adopt(*std::move(tenancy));
+    core_->tenants.Adopt(std::move(now.tenancy));
     for (const auto& [id, entry] : core_->sessions.all()) {
       const Owner& owner = entry.session->owner();
       if (core_->tenants.tenancy().TenantOf(owner.uid) == owner.tenant) continue;
@@ -166,18 +174,21 @@ void Daemon::ReloadTenants() {
     }
   });
   Log(Level::kInfo, "reloaded tenants and quotas");
+  return absl::OkStatus();
 }
 
-void Daemon::RenewTls() {
+absl::Status Daemon::RenewTls() {
   const auto address = control_->Await([this] { return core_->topology.listen_address(); });
-  auto tls = Tls::Load(core_->settings, address, Tls::Occasion::kReload);
-  if (!tls.ok()) {
-    return Log(Level::kError, "the old credentials stay in force: ", tls.status().message());
-  }
+  ASSIGN_OR_RETURN(auto tls, Tls::Load(core_->settings, address, Tls::Occasion::kReload));
   control_->Await([&] {
-    core_->tls = *std::move(tls);
+    core_->tls = std::move(tls);
     rechecker_->CheckAll();
   });
+  return absl::OkStatus();
+}
+
+void Daemon::NoteReload(const absl::Status& result) {
+  control_->Await([&] { core_->reload_result = result; });
 }
 
 Daemon::~Daemon() {

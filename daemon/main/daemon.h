@@ -29,10 +29,12 @@ class Daemon {
 
   // New channels follow it from now on. Those that there are stay, unless their node is not in it.
   absl::Status Adopt(Topology topology);
-  // Takes tenants and quotas from the settings file again, if there is one, and logs the outcome.
-  void ReloadTenants();
-  // Reads the cluster key or the certificates again, and logs how that went.
-  void RenewTls();
+  // Takes tenants, quotas and the log level from the settings file again, if there is one.
+  absl::Status ReloadSettings();
+  // Reads the cluster key or the certificates again.
+  absl::Status RenewTls();
+  // Status and the metrics show it until the next reload.
+  void NoteReload(const absl::Status& result);
 
  private:
   Daemon() = default;

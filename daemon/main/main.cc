@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <csignal>
 #include <cstdio>
+#include <filesystem>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -10,6 +11,7 @@
 #include "daemon/main/daemon.h"
 #include "daemon/process/log.h"
 #include "daemon/process/systemd.h"
+#include "proto/base/status_macros.h"
 
 namespace npulink::daemon {
 namespace {
@@ -46,20 +48,56 @@ absl::StatusOr<Topology> FitTo(const driver::Hardware* hardware, const std::stri
   return topology;
 }
 
-bool Reload(Daemon& daemon, const driver::Hardware* hardware, const std::string& path, int node_id,
-            const std::optional<config::HostPort>& address) {
-  absl::StatusOr<Topology> topology = Topology::Load(path, node_id, address);
-  if (topology.ok()) topology = FitTo(hardware, path, *std::move(topology));
-  const size_t nodes = topology.ok() ? topology->description().nodes.size() : 0;
-  const absl::Status status =
-      topology.ok() ? daemon.Adopt(*std::move(topology)) : topology.status();
-  if (status.ok()) {
-    Log(Level::kInfo, "reloaded the cluster description, with ", nodes, " nodes");
-  } else {
-    Log(Level::kError,
-        "the cluster description was not reloaded, and the old one stays: ", status.message());
+absl::Status ReloadDescription(Daemon& daemon, const driver::Hardware* hardware,
+                               const Settings& settings, int node_id, config::Resolver& resolver) {
+  ASSIGN_OR_RETURN(Topology loaded,
+                   Topology::Load(settings.config, node_id, settings.address, resolver));
+  ASSIGN_OR_RETURN(Topology topology, FitTo(hardware, settings.config, std::move(loaded)));
+  const size_t nodes = topology.description().nodes.size();
+  RETURN_IF_ERROR(daemon.Adopt(std::move(topology)));
+  Log(Level::kInfo, "reloaded the cluster description, with ", nodes, " nodes");
+  return absl::OkStatus();
+}
+
+// Logs a failure after `consequence`, and gives that text.
+absl::Status Reported(const char* consequence, const absl::Status& result) {
+  if (result.ok()) return result;
+  Log(Level::kError, consequence, ": ", result.message());
+  return {result.code(), absl::StrCat(consequence, ": ", result.message())};
+}
+
+// A reload reads the file that the daemon started with, as the node that it started as.
+absl::Status CheckReload(const RunningNode& running, const Topology& topology) {
+  std::error_code unknown;
+  if (!std::filesystem::equivalent(running.config, topology.source().path, unknown))
+    return absl::OkStatus();
+  if (topology.description().FindNode(running.node_id) == nullptr) {
+    return absl::FailedPreconditionError(absl::StrCat(running.config, " no longer has node ",
+                                                      running.node_id, ", which takes a restart"));
   }
-  return status.ok();
+  return Topology(topology.description(), running.node_id, running.config)
+      .CheckSameNode(running.fixed_parts);
+}
+
+int FinishCheck(const Settings& settings, const std::optional<RunningNode>& running,
+                const Topology& topology) {
+  const absl::Status known = driver::CheckDeviceName(settings.driver);
+  if (!known.ok()) return Refuse(kBadInput, known);
+  if (running &&
+      !Reported("the running daemon would refuse to reload", CheckReload(*running, topology)).ok())
+    return kBadInput;
+  if (settings.given.size() == 1 && settings.config.empty()) {
+    return Refuse(kBadInput,
+                  absl::InvalidArgumentError("there is nothing to check; for the service's files, "
+                                             "add --settings /etc/npulink/settings.json"));
+  }
+  Log(Level::kInfo, settings.file.empty()
+                        ? "no settings file was given, and the flags are valid"
+                        : absl::StrCat("the settings in ", settings.file, " are valid"));
+  Log(Level::kInfo, settings.config.empty() ? "no cluster description was given"
+                                            : absl::StrCat("the cluster description in ",
+                                                           settings.config, " is valid"));
+  return 0;
 }
 
 // Each session takes six.
@@ -81,6 +119,7 @@ int Run(Settings settings) {
   std::signal(SIGPIPE, SIG_IGN);
   AllowAllDescriptors();
 
+  if (!settings.check) log_level = settings.log_level;
   if (settings.make_key) {
     const absl::Status made = Tls::MakeKey(settings);
     return made.ok() ? 0 : Refuse(kFailed, made);
@@ -88,9 +127,17 @@ int Run(Settings settings) {
   if (const auto etcd = EtcdOptions::Of(settings); !etcd.ok()) {
     return Refuse(kBadInput, etcd.status());
   }
+  config::Resolver resolver;
   absl::StatusOr<Topology> topology =
-      Topology::Load(settings.config, settings.node_id, settings.address);
+      Topology::Load(settings.config, settings.node_id, settings.address, resolver);
   if (!topology.ok()) return Refuse(kBadInput, topology.status());
+  const std::optional<RunningNode> running =
+      StateFiles(settings.state_dir, settings.socket).FindRunning();
+  // The key's default place depends on who runs the daemon, and whoever checks may be another.
+  if (settings.check && running && settings.cluster_key.empty() && settings.tls_dir.empty() &&
+      settings.tls_cert.empty()) {
+    settings.cluster_key = running->key_file;
+  }
   const auto tls = Tls::Load(settings, topology->listen_address(),
                              settings.check ? Tls::Occasion::kCheck : Tls::Occasion::kStart);
   if (!tls.ok()) return Refuse(kBadInput, tls.status());
@@ -99,12 +146,7 @@ int Run(Settings settings) {
       return Refuse(kBadInput, fit);
     }
   }
-  if (settings.check) {
-    const absl::Status known = driver::CheckDeviceName(settings.driver);
-    if (!known.ok()) return Refuse(kBadInput, known);
-    Log(Level::kInfo, "the settings and the cluster description are valid");
-    return 0;
-  }
+  if (settings.check) return FinishCheck(settings, running, *topology);
   // This must come before the vendor's runtime opens descriptors or starts threads.
   auto inherited = SocketFiles::Inherit(settings.socket, settings.socket_group);
   if (!inherited.ok()) return Refuse(kBadInput, inherited.status());
@@ -129,10 +171,16 @@ int Run(Settings settings) {
 
   for (int signal = 0; sigwait(&signals, &signal) == 0 && signal == SIGHUP;) {
     Announce(Phase::kReloading, "reloading");
-    (*daemon)->RenewTls();
-    (*daemon)->ReloadTenants();
-    const bool reloaded = Reload(**daemon, hardware, settings.config, node_id, settings.address);
-    Announce(Phase::kReady, reloaded ? serving : serving + ", with its old cluster description");
+    absl::Status result = Reported("the old credentials stay in force", (*daemon)->RenewTls());
+    result.Update(Reported("tenants and quotas were not reloaded, and the old ones stay",
+                           (*daemon)->ReloadSettings()));
+    const absl::Status described =
+        Reported("the cluster description was not reloaded, and the old one stays",
+                 ReloadDescription(**daemon, hardware, settings, node_id, resolver));
+    result.Update(described);
+    (*daemon)->NoteReload(result);
+    Announce(Phase::kReady,
+             described.ok() ? serving : serving + ", with its old cluster description");
   }
   Log(Level::kInfo, "stopping");
   Announce(Phase::kStopping, "stopping");

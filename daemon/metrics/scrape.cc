@@ -34,7 +34,17 @@ constexpr Metric kRailBytes{"rail_bytes_total", Counter, "Bytes of payload that 
 constexpr Metric kRailFailures{"rail_failures_total", Counter, "How often a rail went down."};
 constexpr Metric kRailEncrypted{"rail_encrypted", Gauge,
                                 "Whether a rail that is up encrypts its payload."};
-constexpr Metric kRailUp{"rail_up", Gauge, "Whether a rail to a connected peer is up."};
+constexpr Metric kRailUp{"rail_up", Gauge, "Whether a rail is up."};
+constexpr Metric kPeerUp{"peer_up", Gauge, "Whether a peer is connected; 0 if it is lost."};
+constexpr Metric kHandOvers{"hand_overs_total", Counter, "Offers and claims that have ended."};
+constexpr Metric kHandOverDuration{"hand_over_duration_seconds", Histogram,
+                                   "How long the offers and claims that were done took."};
+constexpr Metric kDraining{"draining", Gauge, "Whether the node is draining."};
+constexpr Metric kEtcdUp{"etcd_up", Gauge, "Whether the daemon has joined etcd."};
+constexpr Metric kCertificateExpiry{"certificate_expiry_timestamp_seconds", Gauge,
+                                    "When the node's certificate, or one above it, expires."};
+constexpr Metric kReloaded{"last_reload_successful", Gauge,
+                           "Whether the latest reload took all files."};
 constexpr Metric kFallbacks{"fallbacks_total", Counter,
                             "Channels that were routed over RoCE and got TCP."};
 constexpr Metric kFallenBack{"peer_fallback", Gauge,
@@ -54,9 +64,6 @@ constexpr Metric kDeviceFree{"device_memory_free_bytes", Gauge, "Memory left on 
 constexpr Metric kLoopUp{"loop_up", Gauge, "Whether a thread answered this scrape in time."};
 constexpr Metric kInfo{"build_info", Gauge, "Always 1."};
 
-// The names are in the order of ChannelState. A closed channel is gone.
-constexpr std::array kStateNames = {"connecting", "ready", "suspended", "faulted"};
-
 double Seconds(driver::Clock::duration span) { return std::chrono::duration<double>(span).count(); }
 
 Labels With(Labels labels, const char* name, std::string value) {
@@ -68,30 +75,31 @@ Labels LabelsOf(const TransferStats::RailName& name) {
   return {{"peer", name.peer}, {"transport", name.transport}, {"rail", name.rail}};
 }
 
-void AddDurations(const PeerStats::Totals::Way& way,
-                  prometheus::ClientMetric::Histogram& histogram) {
-  for (size_t index = 0; index < way.durations.size(); ++index) {
-    histogram.sample_count += way.durations[index];
+std::string UserLabel(uid_t user) {
+  return user == kNoUser ? TransferStats::kOthers : StrCat(user);
+}
+
+void AddDurations(const Durations& durations, prometheus::ClientMetric::Histogram& histogram) {
+  for (size_t index = 0; index < durations.classes.size(); ++index) {
+    histogram.sample_count += durations.classes[index];
     histogram.bucket.push_back(
         {histogram.sample_count, index < kDurationBoundsUs.size()
                                      ? static_cast<double>(kDurationBoundsUs[index]) / 1e6
                                      : std::numeric_limits<double>::infinity()});
   }
-  histogram.sample_sum = Seconds(way.time);
+  histogram.sample_sum = Seconds(durations.sum);
 }
 
 void AddTally(const PeerStats::Name& name, const PeerStats& peer_stats, Page& page) {
   const Labels labels = {
-      {"peer", name.peer},
-      {"transport", name.transport},
-      {"user", name.user == kNoUser ? TransferStats::kOthers : StrCat(name.user)}};
+      {"peer", name.peer}, {"transport", name.transport}, {"user", UserLabel(name.user)}};
   const PeerStats::Totals totals = peer_stats.totals();
   for (const Direction direction : {Direction::kIn, Direction::kOut, Direction::kCopy}) {
     const PeerStats::Totals::Way& way = totals.ways[static_cast<size_t>(direction)];
     if (direction == Direction::kCopy && way.bytes == 0) continue;
     const Labels directed = With(labels, "direction", NameOf(direction));
     page.Add(kBytes, directed, way.bytes);
-    AddDurations(way, page.Sample(kDuration, directed).histogram);
+    AddDurations(way.durations, page.Sample(kDuration, directed).histogram);
   }
   for (size_t reason = 0; reason < kFailureReasons.size(); ++reason) {
     page.Add(kFailures, With(labels, "reason", kFailureReasons[reason]), totals.failures[reason]);
@@ -111,7 +119,20 @@ void AddTally(const PeerStats::Name& name, const PeerStats& peer_stats, Page& pa
   page.Add(kQuietest, labels, Seconds(now - quietest));
 }
 
+void AddHandOvers(const HandOverLog& log, Page& page) {
+  for (const auto& [whose, totals] : log.totals()) {
+    const Labels labels = {{"user", UserLabel(whose.first)}, {"role", whose.second}};
+    page.Add(kHandOvers, With(labels, "outcome", "done"), totals.done.count());
+    AddDurations(totals.done, page.Sample(kHandOverDuration, labels).histogram);
+    for (size_t reason = 0; reason < kFailureReasons.size(); ++reason) {
+      page.Add(kHandOvers, With(labels, "outcome", OutcomeName(static_cast<Reason>(reason))),
+               totals.failures[reason]);
+    }
+  }
+}
+
 void AddLedger(const TransferStats& stats, Page& page) {
+  AddHandOvers(stats.hand_overs(), page);
   for (const auto& [name, peer_stats] : stats.AllPeerStats()) AddTally(name, peer_stats, page);
   for (const auto& [name, totals] : stats.Rails()) {
     page.Add(kRailBytes, With(LabelsOf(name), "direction", "in"), totals.bytes_received);
@@ -135,13 +156,14 @@ void AddSessions(const SessionTable& sessions, Page& page) {
 }
 
 void AddChannels(const ChannelTable& channels, Page& page) {
-  std::array<uint64_t, kStateNames.size()> links{};
-  std::array<uint64_t, kStateNames.size()> keyed{};
+  // A closed channel is gone.
+  std::array<uint64_t, static_cast<size_t>(ChannelState::kClosed)> links{};
+  decltype(links) keyed{};
   channels.ForEach([&](const Channel& channel) {
     if (channel.kind == Channel::Kind::kUnfiled) return;
     ++(channel.kind == Channel::Kind::kLink ? links : keyed).at(static_cast<size_t>(channel.state));
   });
-  for (size_t state = 0; state < kStateNames.size(); ++state) {
+  for (size_t state = 0; state < links.size(); ++state) {
     page.Add(kLinks, {{"state", kStateNames[state]}}, links[state]);
     page.Add(kChannels, {{"state", kStateNames[state]}}, keyed[state]);
   }
@@ -155,9 +177,15 @@ void AddCardLane(const TransferStats::CardLane& lane, Page& page) {
 
 void AddPeers(const PeerTable& peers, Page& page) {
   size_t rails = 0;
+  for (const PeerTable::Loss& loss : peers.Losses()) {
+    page.Sample(kPeerUp, {{"peer", StrCat(loss.node_id)}});
+    if ((rails += loss.rails.size()) > TransferStats::kMaxNames) continue;
+    for (const TransferStats::RailName& rail : loss.rails) page.Sample(kRailUp, LabelsOf(rail));
+  }
   // These are set and not added, since two daemons that dialled each other at once meet twice.
   for (const std::shared_ptr<Peer>& peer : peers.others()) {
     if (!peer->ready() || (rails += peer->rails().size()) > TransferStats::kMaxNames) continue;
+    page.Sample(kPeerUp, {{"peer", peer->label()}}).gauge.value = 1;
     page.Sample(kFallenBack, {{"peer", peer->label()}}).gauge.value = !peer->fallback().empty();
     for (const ThreadedDataPlane::Rail& rail : peer->rails()) {
       const driver::RailReport::Health health = rail.report->health();
@@ -168,8 +196,19 @@ void AddPeers(const PeerTable& peers, Page& page) {
   }
 }
 
+void AddNode(const Core& core, Page& page) {
+  page.Add(kDraining, {}, core.data_plane.drain_state().state() != DrainState::State::kOpen);
+  page.Add(kReloaded, {}, core.reload_result.ok());
+  if (const Standing::State etcd = core.directory.standing().state; etcd != Standing::State::kOff) {
+    page.Add(kEtcdUp, {}, etcd == Standing::State::kJoined);
+  }
+  if (core.tls->uses_certificates())
+    page.Add(kCertificateExpiry, {}, absl::ToUnixSeconds(core.tls->expiry()));
+}
+
 Page PageOfControlLoop(const Core& core) {
   Page page;
+  AddNode(core, page);
   AddSessions(core.sessions, page);
   AddChannels(core.channels, page);
   AddPeers(core.peers, page);

@@ -24,6 +24,8 @@ class Peer : public std::enable_shared_from_this<Peer>, private ControlStream::L
     virtual ~Observer() = default;
     // It has said who it is.
     virtual void OnPeerMet(Peer& /*peer*/) {}
+    // Its lane is up. Only the peer table hears of this.
+    virtual void OnPeerReady(Peer& /*peer*/) {}
     virtual void OnPeerMessage(Peer& peer, const v1::PeerMessage& message) = 0;
     // Final. Meeting the same daemon again makes a new Peer.
     virtual void OnPeerLost(Peer& /*peer*/, const absl::Status& /*reason*/) {}

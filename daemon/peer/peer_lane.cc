@@ -118,6 +118,7 @@ void Peer::OnLaneUp() {
   untried_.clear();
   for (const DataPlane::Rail& rail : rails_)
     context_.data_plane.stats().Follow(NameOf(rail), rail.report);
+  context_.observer.OnPeerReady(*this);
   if (!is_self()) Log(Level::kInfo, "met node ", node_id_, " at ", address_, " over ", transport());
   for (v1::PeerMessage& message : std::exchange(held_back_, {})) stream_->Send(std::move(message));
 }

@@ -1,5 +1,6 @@
 #include "daemon/peer/peer_table.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "absl/random/random.h"
@@ -99,7 +100,6 @@ void PeerTable::Close() {
 }
 
 void PeerTable::OnPeerMet(Peer& peer) {
-  last_losses_.erase(peer.address());
   // A machine that lost power closed nothing.
   for (const std::shared_ptr<Peer>& old : std::vector(others_)) {
     if (old->ready() && !old->address().empty() && old->address() == peer.address() &&
@@ -114,11 +114,46 @@ void PeerTable::OnPeerMessage(Peer& peer, const v1::PeerMessage& message) {
   for (Peer::Observer* observer : observers_) observer->OnPeerMessage(peer, message);
 }
 
-void PeerTable::OnPeerLost(Peer& peer, const absl::Status& reason) {
-  if (last_losses_.size() >= kRememberedLosses) last_losses_.clear();
-  if (!peer.is_self() && std::exchange(last_losses_[peer.address()], reason) != reason) {
-    Log(Level::kWarning, reason.message());
+std::vector<PeerTable::Loss> PeerTable::Losses() const {
+  std::vector<Loss> current;
+  for (const auto& [address, loss] : losses_) {
+    if (context_.control.Now() - loss.latest < kLossLife &&
+        context_.topology.description().FindNode(loss.node_id) != nullptr) {
+      current.push_back(loss);
+    }
   }
+  return current;
+}
+
+int PeerTable::NodeIdOf(const Peer& peer) const {
+  const auto address = config::HostPort::Parse(peer.address());
+  if (peer.node_id() >= 0 || !address.ok()) return peer.node_id();
+  // It was dialled, and never greeted.
+  for (const int id : context_.topology.NodesAt(address->ip)) {
+    if (context_.topology.FindPeer(id, peer.address()) != nullptr) return id;
+  }
+  return -1;
+}
+
+void PeerTable::NoteLoss(const Peer& peer, const absl::Status& reason) {
+  const bool still_joined = std::ranges::any_of(others_, [&peer](const auto& other) {
+    return other->ready() && other->address() == peer.address();
+  });
+  if (still_joined) return Log(Level::kWarning, reason.message());
+  if (losses_.size() >= kRememberedLosses) losses_.clear();
+  const driver::Clock::time_point now = context_.control.Now();
+  Loss& loss = losses_[peer.address()];
+  if (loss.reason.ok() || now - loss.latest >= kLossLife) {
+    loss = {peer.address(), NodeIdOf(peer), now};
+    for (const DataPlane::Rail& rail : peer.rails()) loss.rails.push_back(peer.NameOf(rail));
+  }
+  loss.latest = now;
+  // The attempts of a long outage are not all logged.
+  if (std::exchange(loss.reason, reason) != reason) Log(Level::kWarning, reason.message());
+}
+
+void PeerTable::OnPeerLost(Peer& peer, const absl::Status& reason) {
+  if (!peer.is_self()) NoteLoss(peer, reason);
   std::erase_if(others_, [&peer](const auto& other) { return other.get() == &peer; });
   for (Peer::Observer* observer : observers_) observer->OnPeerLost(peer, reason);
 }

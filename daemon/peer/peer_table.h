@@ -15,6 +15,20 @@ namespace npulink::daemon {
 // The object lives on the control loop.
 class PeerTable : private Peer::Observer {
  public:
+  // A loss is forgotten so long after the last failure. Suspended links keep trying, and failing.
+  static constexpr std::chrono::minutes kLossLife{10};
+
+  struct Loss {
+    std::string address;
+    int node_id = -1;
+    driver::Clock::time_point since;
+    // These two are of the latest failure.
+    driver::Clock::time_point latest;
+    absl::Status reason;
+    // The peer had these when it was lost.
+    std::vector<TransferStats::RailName> rails;
+  };
+
   PeerTable(driver::Executor& control, DataPlane& data_plane, const Topology& topology,
             bool strict_roce, std::chrono::milliseconds silence_limit, DialPeer dial);
 
@@ -41,10 +55,15 @@ class PeerTable : private Peer::Observer {
   uint64_t boot() const { return context_.boot; }
   const std::shared_ptr<Peer>& self() const { return self_; }
   const std::vector<std::shared_ptr<Peer>>& others() const { return others_; }
+  // These are the described nodes that were lost, or could not be reached, and are not back.
+  std::vector<Loss> Losses() const;
 
  private:
   std::shared_ptr<Peer> ReachAt(const config::HostPort& address);
+  int NodeIdOf(const Peer& peer) const;
+  void NoteLoss(const Peer& peer, const absl::Status& reason);
   void OnPeerMet(Peer& peer) override;
+  void OnPeerReady(Peer& peer) override { losses_.erase(peer.address()); }
   void OnPeerMessage(Peer& peer, const v1::PeerMessage& message) override;
   void OnPeerLost(Peer& peer, const absl::Status& reason) override;
 
@@ -54,8 +73,8 @@ class PeerTable : private Peer::Observer {
   std::shared_ptr<Peer> self_;
   // Two daemons that dial each other at the same moment are here twice, which does no harm.
   std::vector<std::shared_ptr<Peer>> others_;
-  // The entries go by address, so that each attempt of a long outage is not logged.
-  std::map<std::string, absl::Status> last_losses_;
+  // The entries go by address.
+  std::map<std::string, Loss> losses_;
   bool closed_ = false;
 };
 

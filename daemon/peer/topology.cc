@@ -12,6 +12,7 @@
 #include "daemon/process/log.h"
 #include "daemon/settings/diagnostics.h"
 #include "daemon/transfer/checksums.h"
+#include "proto/base/host_names.h"
 #include "proto/base/status_macros.h"
 
 namespace npulink::daemon {
@@ -21,10 +22,15 @@ using absl::StrCat;
 
 constexpr char kHccnConf[] = "/etc/hccn.conf";
 
-config::Reading<config::Description> ReadNoting(const std::string& path, Topology::Source& source) {
+config::Reading<config::Description> ReadNoting(const std::string& path, config::Resolver& resolver,
+                                                Topology::Source& source) {
   config::Reading<std::string> bytes = config::LoadBytes(path);
   if (!bytes.value) return {std::nullopt, std::move(bytes.diagnostics)};
   config::Reading<config::Description> reading = config::ParseDescription(*bytes.value, path);
+  if (reading.value) {
+    std::ranges::move(resolver.Resolve(*reading.value, path),
+                      std::back_inserter(reading.diagnostics));
+  }
   std::error_code no_folder;
   source = {std::filesystem::absolute(path, no_folder), Digest(*bytes.value, 0),
             reading.diagnostics.size()};
@@ -56,11 +62,12 @@ void CompleteAddresses(config::Node& node) {
 }
 
 absl::StatusOr<Topology> Topology::Load(const std::string& path, std::optional<int> node_id,
-                                        const std::optional<config::HostPort>& address) {
+                                        const std::optional<config::HostPort>& address,
+                                        config::Resolver& resolver) {
   Source source;
   config::Reading<config::Description> reading =
       path.empty() ? config::Reading<config::Description>{config::Description::BuiltIn()}
-                   : ReadNoting(path, source);
+                   : ReadNoting(path, resolver, source);
   LogDiagnostics(std::move(reading.diagnostics));
   if (!reading.value) {
     return absl::InvalidArgumentError(
@@ -86,6 +93,7 @@ absl::StatusOr<Topology> Topology::Load(const std::string& path, std::optional<i
 
   Topology topology(std::move(description), local_id, path);
   topology.set_source(std::move(source));
+  RETURN_IF_ERROR(topology.CheckOwnName());
   if (path.empty() || topology.listen_address_) return topology;
   if (topology.description_.nodes.size() > 1) return topology.NoAddress(topology.local());
   Log(Level::kWarning, "the only node of ", path,
@@ -118,7 +126,23 @@ absl::Status Topology::NoAddress(const config::Node& node) const {
   const config::Position& at = node.address.position;
   return absl::InvalidArgumentError(
       StrCat(file_, ":", at.line, ":", at.column, ": the ipaddr of node ", node.node_id, ", \"",
-             node.address.text.substr(0, 100), "\", is needed but is not one numeric IP address"));
+             node.address.text.substr(0, 100),
+             "\", is needed but is neither one IP address nor a host name that can be looked up"));
+}
+
+// Debian's installer gives a host's own name a loopback address, which no other node can call.
+absl::Status Topology::CheckOwnName() const {
+  const auto is_loopback = [](const config::Node& node) {
+    return !node.address.ip || node.address.ip->is_loopback();
+  };
+  const config::Address& own = local().address;
+  if (!own.ip || !base::IsHostName(own.text) || !is_loopback(local()) ||
+      std::ranges::all_of(description_.nodes, is_loopback))
+    return absl::OkStatus();
+  return absl::InvalidArgumentError(StrCat(
+      file_, ":", own.position.line, ":", own.position.column, ": here ", own.text, " stands for ",
+      own.ip->ToString(),
+      ", which other nodes cannot call; give the name this host's real address in /etc/hosts"));
 }
 
 std::vector<uint16_t> Topology::DataPorts() const {
@@ -135,17 +159,22 @@ std::vector<uint16_t> Topology::DataPorts() const {
   return ports;
 }
 
-absl::Status Topology::CheckSameNode(const Topology& next) const {
-  const auto same_device = [](const config::Item& a, const config::Item& b) {
-    return a.item_id == b.item_id && a.device_id == b.device_id;
-  };
-  const char* changed = nullptr;
-  if (listen_address_ != next.listen_address_) changed = "ipaddr or port";
-  if (local().data_ports != next.local().data_ports) changed = "avail_ports";
-  if (!std::ranges::equal(local().items, next.local().items, same_device)) changed = "device ids";
-  if (changed == nullptr) return absl::OkStatus();
-  return absl::FailedPreconditionError(
-      StrCat(next.file_, " changes the ", changed, " of this node, which takes a restart"));
+Topology::FixedParts Topology::fixed_parts() const {
+  FixedParts parts = {listen_address_ ? listen_address_->ToString() : ""};
+  for (const config::PortRange& range : local().data_ports)
+    absl::StrAppend(&parts[1], range.first, "~", range.last, " ");
+  for (const config::Item& item : local().items)
+    absl::StrAppend(&parts[2], item.item_id, ":", item.device_id, " ");
+  return parts;
+}
+
+absl::Status Topology::CheckSameNode(const FixedParts& running) const {
+  constexpr std::array kPartNames = {"ipaddr or port", "avail_ports", "device ids"};
+  const FixedParts own = fixed_parts();
+  const size_t changed = std::ranges::mismatch(own, running).in1 - own.begin();
+  if (changed == own.size()) return absl::OkStatus();
+  return absl::FailedPreconditionError(StrCat(file_, " changes the ", kPartNames.at(changed),
+                                              " of this node, which takes a restart"));
 }
 
 absl::StatusOr<bool> Topology::IsRemote(const config::IpAddress& ip) const {

@@ -3,6 +3,7 @@
 #ifndef NPULINK_DAEMON_PEER_TOPOLOGY_H_
 #define NPULINK_DAEMON_PEER_TOPOLOGY_H_
 
+#include <array>
 #include <map>
 #include <optional>
 #include <string>
@@ -12,6 +13,7 @@
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "config/cluster.h"
+#include "config/resolver.h"
 #include "config/route.h"
 
 namespace npulink::daemon {
@@ -33,7 +35,8 @@ class Topology {
   // Logs the file's warnings and errors. An empty path means the built-in description.
   // With `address`, its node has that address and `node_id`.
   static absl::StatusOr<Topology> Load(const std::string& path, std::optional<int> node_id,
-                                       const std::optional<config::HostPort>& address = {});
+                                       const std::optional<config::HostPort>& address,
+                                       config::Resolver& resolver);
 
   // The description must have the node. `file` is for messages.
   Topology(config::Description description, int local_node_id, std::string file);
@@ -51,8 +54,11 @@ class Topology {
   // The node's data ports, without the control port of any daemon that may share its host.
   std::vector<uint16_t> DataPorts() const;
 
-  // This says whether a running daemon could go from this to `next`.
-  absl::Status CheckSameNode(const Topology& next) const;
+  // These are the node's address, its data ports and its devices, which only a restart can change.
+  using FixedParts = std::array<std::string, 3>;
+  FixedParts fixed_parts() const;
+  // This says whether a running daemon with those could take this description.
+  absl::Status CheckSameNode(const FixedParts& running) const;
 
   // This says whether another daemon than this one serves `ip`, if any does. An error if several
   // do.
@@ -75,6 +81,7 @@ class Topology {
 
  private:
   absl::Status NoAddress(const config::Node& node) const;
+  absl::Status CheckOwnName() const;
 
   config::Description description_;
   size_t local_index_;

@@ -22,19 +22,17 @@ bool StderrIsJournal() {
 }
 
 // The journal takes these prefixes as syslog's priorities, as sd-daemon(3) says.
-const char* JournalPriority(Level level) {
-  if (level == Level::kInfo) return "<6>";
-  return level == Level::kWarning ? "<4>" : "<3>";
-}
+constexpr std::array kJournalPriorities = {"<7>", "<6>", "<4>", "<3>"};
 
 }  // namespace
 
 void WriteLog(Level level, absl::string_view text) {
   static const bool to_journal = StderrIsJournal();
   std::string line =
-      to_journal ? JournalPriority(level)
+      to_journal ? kJournalPriorities.at(static_cast<size_t>(level))
                  : absl::FormatTime("%Y-%m-%dT%H:%M:%E3SZ ", absl::Now(), absl::UTCTimeZone());
-  if (level != Level::kInfo) line += level == Level::kWarning ? "warning: " : "error: ";
+  if (level != Level::kInfo)
+    absl::StrAppend(&line, kLevelNames.at(static_cast<size_t>(level)), ": ");
   absl::StrAppend(&line, base::Printable(text, base::Escapes::kHexBeyondAscii), "\n");
   std::fputs(line.c_str(), stderr);
 }

@@ -28,8 +28,11 @@ class RingServer : public std::enable_shared_from_this<RingServer>,
   // The fence is held until the ring is left alone.
   void Close(Fence fence);
 
-  // Calls `visitor` on the loop, after all that the client has submitted so far was taken.
+  // Both call `visitor` on the loop, after all that the client has submitted so far was taken.
   void Visit(absl::AnyInvocable<void(Scheduler&)> visitor);
+  void VisitRunner(absl::AnyInvocable<void(const TaskRunner&)> visitor) {
+    Visit([this, visitor = std::move(visitor)](Scheduler&) mutable { visitor(*runner_); });
+  }
   // Ends the waits, offers and claims whose memory was revoked.
   void Sweep();
   CallServer& calls() const { return *calls_; }

@@ -32,6 +32,7 @@ std::optional<absl::Status> TaskRunner::Start(const ipc::Task& task,
   const absl::StatusOr<bool> ended = Begin(task);
   view_ = nullptr;
   if (ended.ok() && !*ended) return std::nullopt;
+  RecordEnd(task.ticket, ended.status());
   return ended.status();
 }
 
@@ -180,13 +181,16 @@ absl::StatusOr<bool> TaskRunner::BeginOffer(const ipc::Task& task) {
   v1::OfferTerms terms;
   RETURN_IF_ERROR(ReadTerms(task, terms));
   RETURN_IF_ERROR(kv::CheckOffer(terms));
+  const std::shared_ptr<HandOver> record = hand_overs_[task.ticket] =
+      NewHandOver("offer", terms.key());
   if (!calls_->offers().IsAwaited(task.transfer.endpoint, terms.key())) {
     RETURN_IF_ERROR(parts_.session->AdmitWork());
   }
   ASSIGN_OR_RETURN(BlockTable table, ReadBlocks(task, terms, "offered"));
+  table.Describe(record->info);
   ASSIGN_OR_RETURN(Extents extents, table.ResolveAll(parts_.session->space));
   auto blocks = std::make_shared<OfferedBlocks>(
-      terms, std::move(table), Track(task.ticket, std::move(extents), nullptr, nullptr));
+      terms, std::move(table), Track(task.ticket, std::move(extents), nullptr, nullptr), record);
   running_[task.ticket].offer = terms.id();
   calls_->offers().Offer(
       terms, std::move(blocks), std::chrono::milliseconds(task.timeout_ms),
@@ -200,7 +204,9 @@ absl::StatusOr<bool> TaskRunner::BeginClaim(const ipc::Task& task) {
   v1::ClaimTerms terms;
   RETURN_IF_ERROR(ReadTerms(task, terms));
   RETURN_IF_ERROR(kv::CheckClaim(terms));
+  HandOver& record = *(hand_overs_[task.ticket] = NewHandOver("claim", terms.key()));
   ASSIGN_OR_RETURN(BlockTable table, ReadBlocks(task, terms, "local"));
+  table.Describe(record.info);
   auto& claim = claims_[task.ticket] = std::make_shared<Claim>(
       Claim::Context{loop_, parts_.session, parts_.channels, parts_.local_path.get()},
       Claim::Request{++last_claim_, std::move(terms), std::move(table),
@@ -298,6 +304,7 @@ TransferEnd::Done TaskRunner::Finisher(uint32_t ticket) {
       const std::shared_ptr<TaskRunner> self = weak.lock();
       if (self == nullptr) return;
       if (self->running_.erase(ticket) == 0) self->claims_.erase(ticket);
+      self->RecordEnd(ticket, result);
       self->word_waits_->Recheck();
       self->finished_(ticket, result);
     });

@@ -26,12 +26,16 @@ class TaskRunner : public std::enable_shared_from_this<TaskRunner> {
     std::shared_ptr<const ChannelAccessTable> channels;
     // Copies take this path.
     std::shared_ptr<DataPath> local_path;
+    // Without this, hand-overs are not recorded.
+    HandOverLog* hand_overs = nullptr;
   };
   // This runs on the loop when a task is fenced, and never inside a call to the runner.
   using Finished = absl::AnyInvocable<void(uint32_t ticket, const absl::Status& result)>;
 
   TaskRunner(driver::Executor& loop, Parts parts, std::shared_ptr<CallServer> calls,
              Finished finished);
+  // The hand-overs that are left count as ended with their owner.
+  ~TaskRunner();
 
   // Resolves the task's memory and channel now, and gives its result if it has ended already.
   // `view` is the view of the back end that its context has, or null for the session's.
@@ -43,6 +47,9 @@ class TaskRunner : public std::enable_shared_from_this<TaskRunner> {
   void Resume(uint32_t ticket, const absl::Status& result);
   // Ends the waits, offers and claims whose memory was revoked.
   void Sweep();
+  // Adds the oldest of the live hand-overs that the request asks for, and counts the rest.
+  void ListHandOvers(const v1::ListHandOversRequest& request,
+                     v1::ListHandOversResponse& list) const;
 
  private:
   // This is a task that holds memory or a channel.
@@ -70,6 +77,9 @@ class TaskRunner : public std::enable_shared_from_this<TaskRunner> {
   template <typename Terms>
   absl::StatusOr<BlockTable> ReadBlocks(const ipc::Task& task, Terms& terms,
                                         const char* whose) const;
+  std::shared_ptr<HandOver> NewHandOver(const char* role, absl::string_view key) const;
+  // It does nothing if the task is no hand-over.
+  void RecordEnd(uint32_t ticket, const absl::Status& result);
   std::shared_ptr<TransferEnd> Track(uint32_t ticket, Extents extents,
                                      std::shared_ptr<ChannelAccess> access,
                                      std::shared_ptr<DataPath> path);
@@ -88,6 +98,7 @@ class TaskRunner : public std::enable_shared_from_this<TaskRunner> {
   // These go by ticket.
   absl::flat_hash_map<uint32_t, Running> running_;
   std::map<uint32_t, std::shared_ptr<Claim>> claims_;
+  absl::flat_hash_map<uint32_t, std::shared_ptr<HandOver>> hand_overs_;
   absl::flat_hash_set<uint32_t> host_functions_;
 };
 

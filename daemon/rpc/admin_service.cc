@@ -1,7 +1,5 @@
 // The calls behind `npulink doctor` and `npulink drain`.
 
-#include <unistd.h>
-
 #include <utility>
 
 #include "absl/strings/numbers.h"
@@ -11,6 +9,7 @@
 #include "daemon/rpc/services.h"
 #include "npulink/v1/operator.pb.h"
 #include "proto/base/status_macros.h"
+#include "proto/base/text.h"
 #include "proto/outcome.h"
 
 namespace npulink::daemon {
@@ -77,15 +76,17 @@ void Inspect(Core& core, v1::InspectResponse& report, Reply reply) {
           fence = ReplyWhenFenced(core, std::move(reply))] { InspectFiles(source, report); });
 }
 
-absl::Status SetDraining(Core& core, const Caller& caller, const v1::DrainRequest& request) {
-  if (!SeesAll(caller)) {
-    return absl::PermissionDeniedError(absl::StrCat("only root and the daemon's own user, ",
-                                                    geteuid(), ", may drain the node; use sudo"));
-  }
+absl::Status SetDraining(Core& core, const Caller& caller, const v1::DrainRequest& request,
+                         v1::DrainResponse& response) {
+  RETURN_IF_ERROR(CheckSeesAll(caller, "drain the node"));
   Log(Level::kInfo, "user ", caller.uid, request.undo() ? " ends draining" : " drains the node");
+  const absl::Status stored = core.state.SetDrained(!request.undo());
   if (request.undo()) {
+    // The next daemon would start drained.
+    RETURN_IF_ERROR(stored);
     core.drain.Undo();
   } else {
+    response.set_not_stored(base::Printable(stored.message()));
     core.drain.Begin(std::chrono::milliseconds(request.grace_ms()));
     core.rendezvous.RefuseWaitingCalls(core.data_plane.drain_state().AdmitChannel());
   }
@@ -105,8 +106,8 @@ void AddAdminMethods(Core& core, Methods& methods, std::function<void(bool)> set
       });
   methods.Add<v1::DrainRequest, v1::DrainResponse>(
       [&core, set_serving = std::move(set_serving)](const Caller& caller, const auto& request,
-                                                    auto&, Reply reply) {
-        const absl::Status status = SetDraining(core, caller, request);
+                                                    auto& response, Reply reply) {
+        const absl::Status status = SetDraining(core, caller, request, response);
         if (status.ok()) set_serving(request.undo());
         reply(status);
       });

@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "daemon/process/log.h"
 #include "daemon/rpc/services.h"
 #include "npulink/v1/operator.pb.h"
 
@@ -61,16 +60,6 @@ void DescribeEnd(const Core& core, const Channel& channel, Info& info) {
   info.set_bytes_sent(traffic.sent);
 }
 
-void Describe(const Core& core, const Channel& channel, v1::LinkInfo& info) {
-  DescribeEnd(core, channel, info);
-  info.set_cluster_id(channel.endpoint->cluster_id);
-  info.set_remote_cluster_id(channel.cluster_id);
-  if (channel.endpoint->name) info.set_name(channel.endpoint->name->ToString());
-  info.set_remote_name(channel.name);
-  if (!channel.ready()) return;
-  for (const DataPlane::Rail& rail : channel.peer->rails()) *info.add_rails() = DescribeRail(rail);
-}
-
 void Describe(const Core& core, const Channel& channel, v1::ChannelInfo& info) {
   DescribeEnd(core, channel, info);
   info.set_link(channel.kind != Channel::Kind::kKeyed);
@@ -89,13 +78,16 @@ std::vector<const Channel*> Select(const Core& core, Filter filter) {
 void ListLinks(const Core& core, const Caller& caller, v1::ListLinksResponse& list) {
   auto links = Select(core, [&](const Channel& channel) { return IsVisibleLink(caller, channel); });
   std::ranges::sort(links, {}, &Channel::id);
-  for (const Channel* link : links) Describe(core, *link, *list.add_links());
+  for (const Channel* link : links) DescribeLink(core, *link, *list.add_links());
 }
 
 void ListChannels(const Core& core, const Caller& caller, const v1::ListChannelsRequest& request,
                   v1::ListChannelsResponse& list) {
   auto chosen = Select(core, [&](const Channel& channel) {
-    return channel.id > request.after() && IsVisible(caller, channel);
+    return channel.id > request.after() &&
+           (request.state() == v1::CHANNEL_STATE_UNSPECIFIED ||
+            request.state() == ToProto(channel.state)) &&
+           IsVisible(caller, channel);
   });
   const uint32_t page = request.limit() == 0 ? kDefaultPage : std::min(request.limit(), kMaxPage);
   const auto end = chosen.begin() + static_cast<ptrdiff_t>(std::min<size_t>(page, chosen.size()));
@@ -105,15 +97,14 @@ void ListChannels(const Core& core, const Caller& caller, const v1::ListChannels
   list.set_remaining(chosen.end() - end);
 }
 
-void ForceUnlink(Core& core, const Caller& caller, uint64_t id, Reply reply) {
-  Channel* channel = core.channels.Find(id);
-  if (channel == nullptr || !IsVisibleLink(caller, *channel)) {
-    return reply(absl::NotFoundError(
-        absl::StrCat("there is no link ", id, "; `npulink links` lists those that there are")));
+absl::Status GetChannel(Core& core, const Caller& caller, uint64_t id, v1::ChannelInfo& info) {
+  const Channel* const channel = core.channels.Find(id);
+  if (channel == nullptr || !IsVisible(caller, *channel)) {
+    return absl::NotFoundError(absl::StrCat("there is no channel ", id,
+                                            "; `npulink channels` lists those that there are"));
   }
-  Log(Level::kInfo, "user ", caller.uid, " forces link ", id, " closed");
-  core.channels.Close(*channel, absl::AbortedError("an operator unlinked the other end"),
-                      ReplyWhenFenced(core, std::move(reply)));
+  Describe(core, *channel, info);
+  return absl::OkStatus();
 }
 
 void AddWatch(Core& core, Methods& methods) {
@@ -154,6 +145,16 @@ void GetChannelStatus(Core& core, const Session& session,
 }
 
 }  // namespace
+
+void DescribeLink(const Core& core, const Channel& link, v1::LinkInfo& info) {
+  DescribeEnd(core, link, info);
+  info.set_cluster_id(link.endpoint->cluster_id);
+  info.set_remote_cluster_id(link.cluster_id);
+  if (link.endpoint->name) info.set_name(link.endpoint->name->ToString());
+  info.set_remote_name(link.name);
+  if (!link.ready()) return;
+  for (const DataPlane::Rail& rail : link.peer->rails()) *info.add_rails() = DescribeRail(rail);
+}
 
 uint32_t CountLinks(const Core& core, const Caller& caller) {
   uint32_t links = 0;
@@ -197,9 +198,9 @@ void AddChannelMethods(Core& core, Methods& methods) {
         ListChannels(core, caller, request, response);
         reply(absl::OkStatus());
       });
-  methods.Add<v1::ForceUnlinkRequest, v1::ForceUnlinkResponse>(
-      [&core](const Caller& caller, const auto& request, auto&, Reply reply) {
-        ForceUnlink(core, caller, request.id(), std::move(reply));
+  methods.Add<v1::GetChannelRequest, v1::GetChannelResponse>(
+      [&core](const Caller& caller, const auto& request, auto& response, Reply reply) {
+        reply(GetChannel(core, caller, request.id(), *response.mutable_channel()));
       });
   AddWatch(core, methods);
 }

@@ -228,7 +228,8 @@ void ServeCalls(LocalServices& services, const CallRoute& route, const Queue::Le
   serve(services.operators, &Operator::RequestGetStatus, &Operator::RequestListLinks,
         &Operator::RequestListChannels, &Operator::RequestListTransfers,
         &Operator::RequestForceUnlink, &Operator::RequestInspect, &Operator::RequestProbe,
-        &Operator::RequestDrain);
+        &Operator::RequestDrain, &Operator::RequestGetChannel, &Operator::RequestListHandOvers,
+        &Operator::RequestGetSettings, &Operator::RequestLink, &Operator::RequestUnlink);
   WatchCall::Expect(services.operators, route, lease);
 }
 

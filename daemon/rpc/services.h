@@ -17,6 +17,8 @@ void AddSessionMethods(Core& core, Methods& methods);
 // `set_serving` is told when draining begins and ends.
 void AddAdminMethods(Core& core, Methods& methods, std::function<void(bool)> set_serving);
 void AddChannelMethods(Core& core, Methods& methods);
+void AddLinkMethods(Core& core, Methods& methods);
+void AddHandOverMethods(Core& core, Methods& methods);
 void AddStreamMethods(Core& core, Methods& methods);
 void AddStatusMethods(Core& core, Methods& methods);
 void AddTransferMethods(Core& core, Methods& methods);
@@ -25,11 +27,16 @@ void AddTransferMethods(Core& core, Methods& methods);
 bool SeesAll(const Caller& caller);
 // Other users reach their own objects and their tenant's.
 bool MaySee(const Caller& caller, const Owner& owner);
+// This goes by user, for what may outlast its session. The result must not outlive `caller`.
+std::function<bool(uid_t)> UsersVisibleTo(const Caller& caller);
+// The error says that `what` is only for those who see all.
+absl::Status CheckSeesAll(const Caller& caller, const char* what);
 // A call that waits on others counts as a request until it is answered. If there is no room, it is
 // answered here, and the result is false.
 bool CountRequest(const Session& session, Reply& reply);
 Fence ReplyWhenFenced(Core& core, Reply reply);
 void DescribeNode(const Core& core, v1::NodeInfo& node);
+void DescribeLink(const Core& core, const Channel& link, v1::LinkInfo& info);
 v1::RailInfo DescribeRail(const DataPlane::Rail& rail);
 uint32_t CountLinks(const Core& core, const Caller& caller);
 

@@ -92,6 +92,14 @@ void GetStatus(Core& core, const Caller& caller, v1::GetStatusResponse& status) 
   }
   for (const std::shared_ptr<Peer>& peer : core.peers.others())
     Describe(*peer, caller, *status.add_peers());
+  for (const PeerTable::Loss& loss : core.peers.Losses()) {
+    v1::LostPeer& lost = *status.add_lost_peers();
+    lost.set_address(loss.address);
+    lost.set_node_id(loss.node_id);
+    lost.set_seconds((core.control.Now() - loss.since) / std::chrono::seconds(1));
+    lost.set_reason(base::Printable(loss.reason.message()));
+  }
+  status.set_reload_failure(base::Printable(core.reload_result.message()));
   status.set_sees_all(SeesAll(caller));
   DescribeQuotas(core.tenants, caller, status);
   status.set_links(CountLinks(core, caller));
@@ -102,12 +110,37 @@ void GetStatus(Core& core, const Caller& caller, v1::GetStatusResponse& status) 
   status.mutable_drain()->set_seconds(drain.seconds());
 }
 
+std::string SettingsInForce(const Core& core) {
+  Settings now = core.settings;
+  now.tenancy = core.tenants.tenancy();
+  now.log_level = log_level;
+  now.node_id = core.topology.local().node_id;
+  now.cluster_key = core.tls->key_file();
+  return now.ToJson();
+}
+
 }  // namespace
 
 bool SeesAll(const Caller& caller) { return caller.uid == 0 || caller.uid == geteuid(); }
 
 bool MaySee(const Caller& caller, const Owner& owner) {
   return caller.uid == owner.uid || SeesAll(caller) || caller.tenant() == owner.tenant;
+}
+
+std::function<bool(uid_t)> UsersVisibleTo(const Caller& caller) {
+  return [&caller, known = std::map<uid_t, bool>()](uid_t user) mutable {
+    const auto [entry, is_new] = known.try_emplace(user);
+    if (is_new)
+      entry->second =
+          MaySee(caller, {.uid = user, .tenant = caller.tenants->tenancy().TenantOf(user)});
+    return entry->second;
+  };
+}
+
+absl::Status CheckSeesAll(const Caller& caller, const char* what) {
+  if (SeesAll(caller)) return absl::OkStatus();
+  return absl::PermissionDeniedError(absl::StrCat("only root and the daemon's own user, ",
+                                                  geteuid(), ", may ", what, "; use sudo"));
 }
 
 v1::RailInfo DescribeRail(const DataPlane::Rail& rail) {
@@ -152,6 +185,12 @@ void AddStatusMethods(Core& core, Methods& methods) {
       [&core](const Caller& caller, const auto&, auto& response, Reply reply) {
         GetStatus(core, caller, response);
         reply(absl::OkStatus());
+      });
+  methods.Add<v1::GetSettingsRequest, v1::GetSettingsResponse>(
+      [&core](const Caller& caller, const auto&, auto& response, Reply reply) {
+        const absl::Status allowed = CheckSeesAll(caller, "read the settings");
+        if (allowed.ok()) response.set_json(SettingsInForce(core));
+        reply(allowed);
       });
 }
 

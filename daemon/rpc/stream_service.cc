@@ -7,6 +7,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
+#include "daemon/process/log.h"
 #include "daemon/rpc/services.h"
 #include "npulink/v1/stream.pb.h"
 #include "proto/base/status_macros.h"
@@ -86,8 +87,8 @@ absl::StatusOr<Session*> FindVisible(Core& core, const Caller& caller, uint32_t 
       absl::StrCat("there is no session ", id, "; `npulink streams` lists those with streams"));
 }
 
-// This is for calls that the library and operators share. `function` takes the scheduler, the
-// request and the response.
+// This is for calls that the library and operators share. `function` takes the caller, the
+// scheduler, the request and the response.
 template <typename Request, typename Response, typename Function>
 void AddForEither(Core& core, Methods& methods, Function function) {
   methods.Add<Request, Response>([&core, function](const Caller& caller, const Request& request,
@@ -96,8 +97,8 @@ void AddForEither(Core& core, Methods& methods, Function function) {
                                                  ? core.sessions.Find(caller.uid, request.session())
                                                  : FindVisible(core, caller, request.session_id());
     if (!session.ok()) return reply(session.status());
-    AskScheduler(core, **session, std::move(reply), [&, function](Scheduler& scheduler) {
-      return function(scheduler, request, response);
+    AskScheduler(core, **session, std::move(reply), [&, caller, function](Scheduler& scheduler) {
+      return function(caller, scheduler, request, response);
     });
   });
 }
@@ -172,21 +173,26 @@ void AddStreamMethods(Core& core, Methods& methods) {
         ListStreams(core, caller, request.session_id(), response, std::move(reply));
       });
   AddForEither<v1::GetFailureModeRequest, v1::GetFailureModeResponse>(
-      core, methods, [](Scheduler& scheduler, const auto& request, auto& response) {
+      core, methods, [](const Caller&, Scheduler& scheduler, const auto& request, auto& response) {
         ASSIGN_OR_RETURN(const StreamReport report, scheduler.Describe(request.stream()));
         response.set_mode(ModeToWire(report.mode));
         response.set_effective_mode(ModeToWire(report.effective_mode));
         return absl::OkStatus();
       });
   AddForEither<v1::SetFailureModeRequest, v1::SetFailureModeResponse>(
-      core, methods, [](Scheduler& scheduler, const auto& request, auto&) {
+      core, methods, [](const Caller& caller, Scheduler& scheduler, const auto& request, auto&) {
         const bool stop = request.mode() == v1::STOP_ON_FAILURE;
         if (!stop && request.mode() != v1::CONTINUE_ON_FAILURE) {
           return absl::InvalidArgumentError(
               "the failure mode must be CONTINUE_ON_FAILURE or STOP_ON_FAILURE");
         }
-        return scheduler.SetFailureMode(request.stream(),
-                                        stop ? FailureMode::kStop : FailureMode::kContinue);
+        RETURN_IF_ERROR(scheduler.SetFailureMode(
+            request.stream(), stop ? FailureMode::kStop : FailureMode::kContinue));
+        if (request.session() == 0) {
+          Log(Level::kInfo, "user ", caller.uid, " sets stream ", request.stream(), " of session ",
+              request.session_id(), " to ", stop ? "stop" : "continue", " on failure");
+        }
+        return absl::OkStatus();
       });
 }
 

@@ -1,7 +1,6 @@
 // The operator's view of transfers.
 
 #include <algorithm>
-#include <map>
 #include <numeric>
 #include <vector>
 
@@ -15,10 +14,6 @@ namespace {
 
 constexpr uint32_t kDefaultTransfers = 100;
 constexpr uint32_t kMaxTransfers = 1000;
-
-uint64_t MillisecondsOf(driver::Clock::duration span) {
-  return std::max<int64_t>(span / std::chrono::milliseconds(1), 0);
-}
 
 void DescribeTransfer(const Progress& transfer, driver::Clock::time_point at,
                       v1::TransferInfo& info) {
@@ -39,22 +34,14 @@ void AddTotals(const PeerStats::Totals& totals, v1::TransferTotals& sum) {
   sum.set_bytes_sent(sum.bytes_sent() + out.bytes);
   sum.set_bytes_copied(sum.bytes_copied() + copy.bytes);
   for (const PeerStats::Totals::Way& way : totals.ways) {
-    sum.set_done(std::accumulate(way.durations.begin(), way.durations.end(), sum.done()));
+    sum.set_done(sum.done() + way.durations.count());
   }
   sum.set_failed(std::accumulate(totals.failures.begin(), totals.failures.end(), sum.failed()));
 }
 
 void ListTransfers(const Core& core, const Caller& caller, size_t limit,
                    v1::ListTransfersResponse& list) {
-  // The cache goes by user, since a transfer may outlast its session.
-  auto visible = [&, known = std::map<uid_t, bool>()](uid_t user) mutable {
-    const auto [entry, is_new] = known.try_emplace(user);
-    if (is_new) {
-      entry->second =
-          MaySee(caller, {.uid = user, .tenant = core.tenants.tenancy().TenantOf(user)});
-    }
-    return entry->second;
-  };
+  const auto visible = UsersVisibleTo(caller);
 
   std::vector<std::pair<Progress, const PeerStats::Name*>> oldest;
   uint64_t in_flight = 0;
@@ -87,7 +74,7 @@ void ListTransfers(const Core& core, const Caller& caller, size_t limit,
     info.mutable_transfer()->set_peer(failure.peer);
     info.mutable_transfer()->set_transport(failure.transport);
     info.set_ago_ms(MillisecondsOf(now - failure.ended));
-    info.set_reason(kFailureReasons[ReasonOf(failure.cause)]);
+    info.set_reason(NameOf(ReasonOf(failure.cause)));
     // A peer's text may be any bytes, and a message that is not UTF-8 is refused whole.
     info.set_message(base::Printable(failure.cause.message()));
   }

@@ -78,10 +78,11 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Attach(
     session->locked_ring_ = std::move(descriptors[0]);
     session->WatchLock();
   }
-  session->ring_server_ = RingServer::Open(
-      context.data_plane.NextLoop(), std::move(descriptors[1]),
-      {std::move(ring), owner.resources, owner.channels, context.peers.self()->path()},
-      owner.account);
+  session->ring_server_ =
+      RingServer::Open(context.data_plane.NextLoop(), std::move(descriptors[1]),
+                       {std::move(ring), owner.resources, owner.channels,
+                        context.peers.self()->path(), &context.data_plane.stats().hand_overs()},
+                       owner.account);
   return session;
 }
 

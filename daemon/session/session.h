@@ -60,9 +60,12 @@ class Session {
   void CloseEndpoint(uint32_t id, const Fence& fence);
   absl::StatusOr<Endpoint*> FindEndpoint(uint32_t id);
 
-  // The visitor runs on the loop of the session's ring.
+  // The visitors run on the loop of the session's ring.
   void VisitStreams(absl::AnyInvocable<void(Scheduler&)> visitor) {
     ring_server_->Visit(std::move(visitor));
+  }
+  void VisitRunner(absl::AnyInvocable<void(const TaskRunner&)> visitor) {
+    ring_server_->VisitRunner(std::move(visitor));
   }
 
   const Owner& owner() const { return *owner_; }

@@ -8,14 +8,16 @@
 #include <array>
 #include <climits>
 #include <cstdlib>
+#include <filesystem>
 #include <functional>
 #include <vector>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
-#include "absl/strings/strip.h"
 #include "config/cluster.h"
 #include "config/text.h"
 #include "daemon/process/log.h"
@@ -30,26 +32,70 @@ using absl::string_view;
 
 constexpr int kMaxThreads = 256;
 
-template <auto kField>
-absl::Status Switch(Settings& settings, string_view /*value*/) {
-  settings.*kField = true;
-  return absl::OkStatus();
-}
+struct Access {
+  // An error says what the value must be.
+  absl::Status (*set)(Settings&, string_view);
+  // The result is as the command line would give it. It is absent if the flag would be.
+  std::optional<std::string> (*get)(const Settings&);
+};
 
 template <auto kField>
-absl::Status Text(Settings& settings, string_view value) {
-  settings.*kField = std::string(value);
+absl::Status SetText(Settings& settings, string_view value) {
+  if constexpr (std::is_same_v<decltype(kField), bool Settings::*>) {
+    settings.*kField = true;
+  } else {
+    settings.*kField = std::string(value);
+  }
   return absl::OkStatus();
 }
 
 template <auto kField, int kLeast, int kMost>
-absl::Status Number(Settings& settings, string_view value) {
+absl::Status SetNumber(Settings& settings, string_view value) {
   int number = 0;
   if (!absl::SimpleAtoi(value, &number) || number < kLeast || number > kMost) {
     return absl::InvalidArgumentError(absl::StrCat("a number from ", kLeast, " to ", kMost));
   }
   settings.*kField = number;
   return absl::OkStatus();
+}
+
+using FlagText = std::optional<std::string>;
+
+FlagText TextOf(bool value) { return value ? FlagText("") : std::nullopt; }
+FlagText TextOf(int value) { return absl::StrCat(value); }
+FlagText TextOf(gid_t value) { return absl::StrCat(value); }
+FlagText TextOf(const std::string& value) { return value.empty() ? FlagText() : value; }
+FlagText TextOf(const config::HostPort& value) { return value.ToString(); }
+FlagText TextOf(const config::Product& value) { return std::string(value.name); }
+FlagText TextOf(Level value) { return std::string(kLevelNames.at(static_cast<size_t>(value))); }
+
+FlagText TextOf(const std::vector<config::IpNetwork>& networks) {
+  if (networks.empty()) return kEmptyList;
+  return absl::StrJoin(networks, ",", [](std::string* text, const config::IpNetwork& network) {
+    absl::StrAppend(text, network.address.ToString(), "/", network.prefix_bits);
+  });
+}
+
+template <typename Value>
+FlagText TextOf(const std::optional<Value>& value) {
+  return value ? TextOf(*value) : std::nullopt;
+}
+
+template <auto kField, auto kSet = SetText<kField>>
+constexpr Access kMember{kSet, [](const Settings& settings) { return TextOf(settings.*kField); }};
+
+template <auto kField, int kLeast, int kMost>
+constexpr Access kNumber = kMember<kField, SetNumber<kField, kLeast, kMost>>;
+
+absl::Status SetLogLevel(Settings& settings, string_view value) {
+  const auto* const name = std::ranges::find(kLevelNames, absl::AsciiStrToLower(value));
+  if (name == kLevelNames.end()) return absl::InvalidArgumentError("debug, info, warning or error");
+  settings.log_level = static_cast<Level>(name - kLevelNames.begin());
+  return absl::OkStatus();
+}
+
+absl::Status BadAddress(const absl::Status& cause, string_view expected) {
+  return absl::InvalidArgumentError(absl::StrCat(expected, " (", cause.message(), ")"));
 }
 
 absl::Status SetProduct(Settings& settings, string_view value) {
@@ -59,12 +105,8 @@ absl::Status SetProduct(Settings& settings, string_view value) {
 }
 
 absl::Status SetMetrics(Settings& settings, string_view value) {
-  const auto address = config::HostPort::Parse(absl::ConsumePrefix(&value, "localhost:")
-                                                   ? absl::StrCat("127.0.0.1:", value)
-                                                   : std::string(value));
-  if (!address.ok()) {
-    return absl::InvalidArgumentError("a numeric ip or localhost, and a port, as in 0.0.0.0:9509");
-  }
+  const auto address = config::HostPort::Resolve(value);
+  if (!address.ok()) return BadAddress(address.status(), "a host and a port, as in 0.0.0.0:9509");
   settings.metrics = *address;
   return absl::OkStatus();
 }
@@ -84,13 +126,9 @@ absl::Status SetSocketGroup(Settings& settings, string_view value) {
 }
 
 absl::Status SetOwnAddress(Settings& settings, string_view value) {
-  if (const auto ip = config::IpAddress::Parse(value)) {
-    settings.address = {*ip, config::kDefaultControlPort};
-  } else if (const auto address = config::HostPort::Parse(value); address.ok()) {
-    settings.address = *address;
-  } else {
-    return absl::InvalidArgumentError("a numeric IP address, with or without a port");
-  }
+  const auto address = config::HostPort::Resolve(value, config::kDefaultControlPort);
+  if (!address.ok()) return BadAddress(address.status(), "a host, with or without a port");
+  settings.address = *address;
   return absl::OkStatus();
 }
 
@@ -110,69 +148,75 @@ struct Flag {
   // This is empty if it takes none.
   string_view value;
   string_view help;
-  // An error says what the value must be.
-  absl::Status (*set)(Settings&, string_view);
+  Access access;
 };
 
 constexpr auto kFlags = std::to_array<Flag>({
     {"--settings", "FILE", "JSON with tenants, quotas and any flag below; flags win",
-     Text<&Settings::file>},
+     kMember<&Settings::file>},
     {"--config", "FILE", "numa_config.json; else $RESOURCE_CONFIG_PATH, else one node",
-     Text<&Settings::config>},
-    {"--node-id", "N", "which node of that file this is", Number<&Settings::node_id, 0, INT_MAX>},
+     kMember<&Settings::config>},
+    {"--node-id", "N", "which node of that file this is", kNumber<&Settings::node_id, 0, INT_MAX>},
     {"--socket", "PATH", "else $NPULINK_SOCKET, else /run/npulink/npulink.sock",
-     Text<&Settings::socket>},
-    {"--socket-group", "NAME", "the group that may attach; else the daemon's own", SetSocketGroup},
+     kMember<&Settings::socket>},
+    {"--socket-group", "NAME", "the group that may attach; else the daemon's own",
+     kMember<&Settings::socket_group, SetSocketGroup>},
+    {"--state-dir", "FOLDER", "where a drain is kept for the next daemon",
+     kMember<&Settings::state_dir>},
+    {"--log-level", "LEVEL", "debug, info, warning or error: info",
+     kMember<&Settings::log_level, SetLogLevel>},
     {"--product", "NAME", "offer only its vendor calls; else any, or the cards' product",
-     SetProduct},
+     kMember<&Settings::product, SetProduct>},
     {"--driver", "NAME", "the device back end: host, the default, or ascend",
-     Text<&Settings::driver>},
-    {"--metrics", "IP:PORT", "serve Prometheus metrics there; else nowhere", SetMetrics},
-    {"--etcd", "URLS", "publish this node there, and learn of the others", Text<&Settings::etcd>},
+     kMember<&Settings::driver>},
+    {"--metrics", "HOST:PORT", "serve Prometheus metrics there; else nowhere",
+     kMember<&Settings::metrics, SetMetrics>},
+    {"--etcd", "URLS", "publish this node there, and learn of the others",
+     kMember<&Settings::etcd>},
     {"--etcd-prefix", "KEY", "where this cluster's keys lie: /npulink",
-     Text<&Settings::etcd_prefix>},
+     kMember<&Settings::etcd_prefix>},
     {"--etcd-lease", "N", "seconds for which a silent node stays known: 10",
-     Number<&Settings::etcd_lease, 2, 3600>},
+     kNumber<&Settings::etcd_lease, 2, 3600>},
     {"--etcd-ca", "FILE", "the authority of etcd's certificate; else the system's",
-     Text<&Settings::etcd_ca>},
-    {"--etcd-cert", "FILE", "this daemon's certificate for etcd", Text<&Settings::etcd_cert>},
-    {"--etcd-key", "FILE", "the key of that certificate", Text<&Settings::etcd_key>},
-    {"--address", "IP:PORT", "with --etcd and no --config: where this node takes calls",
-     SetOwnAddress},
+     kMember<&Settings::etcd_ca>},
+    {"--etcd-cert", "FILE", "this daemon's certificate for etcd", kMember<&Settings::etcd_cert>},
+    {"--etcd-key", "FILE", "the key of that certificate", kMember<&Settings::etcd_key>},
+    {"--address", "HOST:PORT", "with --etcd and no --config: where this node takes calls",
+     kMember<&Settings::address, SetOwnAddress>},
     {"--peer-timeout", "MS", "a daemon that is silent for so long is lost: 3000",
-     Number<&Settings::peer_timeout_ms, 100, 600'000>},
+     kNumber<&Settings::peer_timeout_ms, 100, 600'000>},
     {"--strict-roce", "", "where RoCE is configured, fail rather than use TCP",
-     Switch<&Settings::strict_roce>},
+     kMember<&Settings::strict_roce>},
     {"--roce-tc", "N", "the traffic class of RoCE packets: 0",
-     Number<&Settings::roce_traffic_class, 0, 255>},
-    {"--roce-sl", "N", "their service level: 0", Number<&Settings::roce_service_level, 0, 7>},
+     kNumber<&Settings::roce_traffic_class, 0, 255>},
+    {"--roce-sl", "N", "their service level: 0", kNumber<&Settings::roce_service_level, 0, 7>},
     {"--roce-queue-pairs", "N", "how many each rail reads through: 2",
-     Number<&Settings::roce_queue_pairs, 1, 8>},
+     kNumber<&Settings::roce_queue_pairs, 1, 8>},
     {"--roce-retry", "MS", "the silence that a queue pair outlasts: 15000",
-     Number<&Settings::roce_retry_ms, 100, 600000>},
+     kNumber<&Settings::roce_retry_ms, 100, 600000>},
     {"--tcp-congestion", "LIST", "the first that is allowed, or 'default': cubic,reno",
-     Text<&Settings::tcp_congestion>},
+     kMember<&Settings::tcp_congestion>},
     {"--card-lane", "", "use Ascend cards' own ports, which enforce no grants",
-     Switch<&Settings::card_lane>},
+     kMember<&Settings::card_lane>},
     {"--cluster-key", "FILE", "the same on all nodes: ~/.config/npulink/cluster.key",
-     Text<&Settings::cluster_key>},
+     kMember<&Settings::cluster_key>},
     {"--trusted-networks", "LIST", "where tcp payload goes unencrypted: 127.0.0.0/8,::1",
-     SetTrustedNetworks},
+     kMember<&Settings::trusted_networks, SetTrustedNetworks>},
     {"--tls-dir", "FOLDER", "in place of the key: ca.pem, cert.pem and key.pem",
-     Text<&Settings::tls_dir>},
-    {"--tls-ca", "FILE", "the CA that vouches for other daemons", Text<&Settings::tls_ca>},
-    {"--tls-cert", "FILE", "this node's certificate", Text<&Settings::tls_cert>},
-    {"--tls-key", "FILE", "its key", Text<&Settings::tls_key>},
+     kMember<&Settings::tls_dir>},
+    {"--tls-ca", "FILE", "the CA that vouches for other daemons", kMember<&Settings::tls_ca>},
+    {"--tls-cert", "FILE", "this node's certificate", kMember<&Settings::tls_cert>},
+    {"--tls-key", "FILE", "its key", kMember<&Settings::tls_key>},
     {"--io-threads", "N", "threads for lanes and rings: a quarter of the cores, 1 to 8",
-     Number<&Settings::io_threads, 1, kMaxThreads>},
+     kNumber<&Settings::io_threads, 1, kMaxThreads>},
     {"--copy-threads", "N", "threads for copies within the node: one a core, up to 8",
-     Number<&Settings::copy_threads, 1, kMaxThreads>},
-    {"--check", "", "check the settings and the cluster description, and exit",
-     Switch<&Settings::check>},
+     kNumber<&Settings::copy_threads, 1, kMaxThreads>},
+    {"--check", "", "check the files, also against a running daemon, and exit",
+     kMember<&Settings::check>},
     {"--make-key", "", "make the cluster key's file if it is missing, and exit",
-     Switch<&Settings::make_key>},
-    {"--version", "", "print the version", Switch<&Settings::version>},
-    {"--help", "", "print this", Switch<&Settings::help>},
+     kMember<&Settings::make_key>},
+    {"--version", "", "print the version", kMember<&Settings::version>},
+    {"--help", "", "print this", kMember<&Settings::help>},
 });
 
 int UsableCores() {
@@ -189,13 +233,14 @@ std::string KeyOf(string_view flag) { return absl::StrReplaceAll(flag.substr(2),
 SettingKey::Type TypeOf(const Flag& flag) {
   if (flag.value.empty()) return SettingKey::Type::kSwitch;
   if (flag.value == "LIST") return SettingKey::Type::kList;
+  if (flag.value == "N" || flag.value == "MS") return SettingKey::Type::kNumber;
   const bool is_path = flag.value == "FILE" || flag.value == "PATH" || flag.value == "FOLDER";
   return is_path ? SettingKey::Type::kPath : SettingKey::Type::kText;
 }
 
 absl::Status Set(Settings& settings, const Flag& flag, string_view value) {
   settings.given[std::string(flag.name)] = std::string(value);
-  return flag.set(settings, value);
+  return flag.access.set(settings, value);
 }
 
 // `take` gets each flag that is given, with its value.
@@ -259,6 +304,14 @@ absl::Status ApplyFile(Settings& settings) {
   return absl::OkStatus();
 }
 
+// Daemons on sockets of their own are often several on one host, and need not be root.
+std::string DefaultStateFolder(const std::string& socket) {
+  if (const char* from_systemd = secure_getenv("STATE_DIRECTORY")) return from_systemd;
+  if (socket == ipc::kDefaultSocketPath) return "/var/lib/npulink";
+  std::error_code ignored;
+  return std::filesystem::absolute(socket, ignored).parent_path();
+}
+
 absl::StatusOr<Settings> FromArguments(std::vector<std::string> arguments) {
   Settings settings{.arguments = std::move(arguments),
                     .io_threads = std::clamp(UsableCores() / 4, 1, 8),
@@ -269,6 +322,7 @@ absl::StatusOr<Settings> FromArguments(std::vector<std::string> arguments) {
     RETURN_IF_ERROR(ApplyFile(settings));
   }
   settings.socket = ipc::ControlSocketPath(settings.socket);
+  if (settings.state_dir.empty()) settings.state_dir = DefaultStateFolder(settings.socket);
   return settings;
 }
 
@@ -284,14 +338,24 @@ absl::StatusOr<Settings> Settings::Parse(int argc, char** argv) {
   return FromArguments({argv + std::min(argc, 1), argv + argc});
 }
 
-absl::StatusOr<Tenancy> Settings::RereadTenancy() const {
+absl::StatusOr<Settings> Settings::Reread() const {
   ASSIGN_OR_RETURN(Settings now, FromArguments(arguments));
   std::map<std::string, std::string> changed;
   std::ranges::set_symmetric_difference(given, now.given, std::inserter(changed, changed.end()));
+  changed.erase("--log-level");
   for (const auto& [flag, value] : changed) {
     Log(Level::kWarning, "the setting ", KeyOf(flag), " has changed, and needs a restart");
   }
-  return std::move(now.tenancy);
+  return now;
+}
+
+std::string Settings::ToJson() const {
+  std::vector<std::pair<SettingKey, FlagText>> values;
+  for (const Flag& flag : kFlags) {
+    if (std::ranges::count(kCommands, flag.name) == 0)
+      values.push_back({{KeyOf(flag.name), TypeOf(flag)}, flag.access.get(*this)});
+  }
+  return WriteSettingsFile(values, tenancy);
 }
 
 }  // namespace npulink::daemon

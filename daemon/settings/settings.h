@@ -13,6 +13,7 @@
 #include "absl/status/statusor.h"
 #include "config/address.h"
 #include "config/product.h"
+#include "daemon/process/log.h"
 #include "daemon/tenant/tenants.h"
 
 namespace npulink::daemon {
@@ -21,7 +22,9 @@ struct Settings {
   static absl::StatusOr<Settings> Parse(int argc, char** argv);
   static std::string Usage();
   // From the same command line, and the file as it is now. It logs which changes need a restart.
-  absl::StatusOr<Tenancy> RereadTenancy() const;
+  absl::StatusOr<Settings> Reread() const;
+  // The result is a settings file with every key.
+  std::string ToJson() const;
 
   std::vector<std::string> arguments;
   // The text of each flag that the command line or the file has set.
@@ -39,6 +42,8 @@ struct Settings {
   std::optional<int> node_id;
   std::string socket;
   std::optional<gid_t> socket_group;
+  std::string state_dir;
+  Level log_level = Level::kInfo;
   config::Product product = config::Product::Any();
   bool product_given = false;
   std::string driver = "host";

@@ -198,9 +198,9 @@ config::Reading<Tenancy> ParseSettings(absl::string_view bytes, const std::strin
   const std::optional<config::JsonTree> tree = config::JsonTree::Parse(report);
   if (!tree) return report.Refuse<Tenancy>();
   std::vector<absl::string_view> names;
-  names.reserve(keys.size() + 2);
+  names.reserve(keys.size() + 3);
   for (const SettingKey& key : keys) names.emplace_back(key.name);
-  names.insert(names.end(), {"quotas", "tenants"});
+  names.insert(names.end(), {"quotas", "tenants", "$schema"});
   const std::vector<const JsonValue*> values = ValuesOf(report, &tree->root(), names);
   for (size_t i = 0; i < keys.size(); ++i) {
     if (values[i] == nullptr) continue;
@@ -209,7 +209,7 @@ config::Reading<Tenancy> ParseSettings(absl::string_view bytes, const std::strin
       report.Error(*values[i], "expected ", bad.message(), ", not ", values[i]->Describe());
     }
   }
-  return report.Finish(ReadTenancy(report, values[keys.size()], values.back()));
+  return report.Finish(ReadTenancy(report, values[keys.size()], values[keys.size() + 1]));
 }
 
 }  // namespace

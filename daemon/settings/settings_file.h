@@ -1,9 +1,11 @@
-// Reads the settings file, which docs/settings.md describes.
+// Reads and writes the settings file, which docs/daemon.md describes.
 
 #ifndef NPULINK_DAEMON_SETTINGS_SETTINGS_FILE_H_
 #define NPULINK_DAEMON_SETTINGS_SETTINGS_FILE_H_
 
+#include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -17,7 +19,7 @@ inline constexpr char kEmptyList[] = "none";
 
 // A flag, as the file spells it.
 struct SettingKey {
-  enum class Type : uint8_t { kSwitch, kText, kPath, kList };
+  enum class Type : uint8_t { kSwitch, kText, kNumber, kPath, kList };
 
   std::string name;
   Type type = Type::kText;
@@ -30,6 +32,11 @@ using SetByKey = absl::FunctionRef<absl::Status(size_t, const std::string&)>;
 // Logs each problem with its line and column. It may look users up by name, which can be slow.
 absl::StatusOr<Tenancy> ReadSettingsFile(const std::string& path,
                                          const std::vector<SettingKey>& keys, SetByKey set);
+
+// Each value is as the command line would give it, and absent if the flag would be.
+std::string WriteSettingsFile(
+    const std::vector<std::pair<SettingKey, std::optional<std::string>>>& values,
+    const Tenancy& tenancy);
 
 }  // namespace npulink::daemon
 

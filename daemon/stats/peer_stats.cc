@@ -6,34 +6,11 @@
 
 namespace npulink::daemon {
 
-size_t ReasonOf(const absl::Status& failure) {
-  const auto named = [](absl::string_view reason) -> size_t {
-    return std::find(kFailureReasons.begin(), kFailureReasons.end(), reason) -
-           kFailureReasons.begin();
-  };
-  using enum absl::StatusCode;
-  switch (failure.code()) {
-    case kDeadlineExceeded:
-      return named("timeout");
-    case kCancelled:
-      return named("cancelled");
-    case kAborted:
-      return named("peer_gone");
-    case kUnavailable:
-      return named("unreachable");
-    case kInvalidArgument:
-    case kNotFound:
-    case kOutOfRange:
-    case kFailedPrecondition:
-    case kPermissionDenied:
-      return named("refused");
-    case kResourceExhausted:
-      return named("exhausted");
-    case kDataLoss:
-      return named("damaged");
-    default:
-      return named("internal");
-  }
+void Durations::Add(driver::Clock::duration took) {
+  const auto* const bound = std::ranges::lower_bound(
+      kDurationBoundsUs, std::chrono::ceil<std::chrono::microseconds>(took).count());
+  ++classes[bound - kDurationBoundsUs.begin()];
+  sum += took;
 }
 
 std::string TransferName(uint64_t id) { return absl::StrCat(absl::Hex(id, absl::kZeroPad12)); }
@@ -57,18 +34,14 @@ void PeerStats::Entry::Advance(uint64_t bytes, driver::Clock::time_point now) {
 }
 
 void PeerStats::Entry::Succeed(driver::Clock::time_point now) {
-  const driver::Clock::duration took = now - place_->began;
-  const auto* const bound = std::ranges::lower_bound(
-      kDurationBoundsUs, std::chrono::ceil<std::chrono::microseconds>(took).count());
   const base::Lock lock(peer_stats_.mutex_);
-  Totals::Way& way = peer_stats_.totals_.ways[static_cast<size_t>(place_->direction)];
-  ++way.durations[bound - kDurationBoundsUs.begin()];
-  way.time += took;
+  peer_stats_.totals_.ways[static_cast<size_t>(place_->direction)].durations.Add(now -
+                                                                                 place_->began);
 }
 
 void PeerStats::CountFailure(const absl::Status& failure) {
   const base::Lock lock(mutex_);
-  ++totals_.failures[ReasonOf(failure)];
+  ++totals_.failures[static_cast<size_t>(ReasonOf(failure))];
 }
 
 PeerStats::Totals PeerStats::totals() const {

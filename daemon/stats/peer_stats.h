@@ -6,35 +6,44 @@
 
 #include <sys/types.h>
 
+#include <algorithm>
 #include <array>
 #include <chrono>
 #include <cstdint>
 #include <list>
+#include <numeric>
 #include <string>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
+#include "daemon/stats/log_limiter.h"
+#include "daemon/stats/reason.h"
 #include "driver/runtime/executor.h"
 #include "proto/base/mutex.h"
 
 namespace npulink::daemon {
-
-inline constexpr uid_t kNoUser = -1;
 
 // A copy stays within one session.
 enum class Direction : uint8_t { kIn, kOut, kCopy };
 inline constexpr std::array kDirectionNames = {"in", "out", "copy"};
 inline const char* NameOf(Direction way) { return kDirectionNames[static_cast<size_t>(way)]; }
 
-inline constexpr std::array kFailureReasons = {"timeout", "cancelled", "peer_gone", "unreachable",
-                                               "refused", "exhausted", "damaged",   "internal"};
-// An index of those.
-size_t ReasonOf(const absl::Status& failure);
-
 // The upper bounds of the classes that durations are counted in. A last class has no bound.
 inline constexpr auto kDurationBoundsUs =
     std::to_array<int64_t>({25, 100, 250, 1'000, 2'500, 10'000, 25'000, 100'000, 250'000, 1'000'000,
                             2'500'000, 10'000'000});
+
+inline uint64_t MillisecondsOf(driver::Clock::duration span) {
+  return std::max<int64_t>(span / std::chrono::milliseconds(1), 0);
+}
+
+struct Durations {
+  void Add(driver::Clock::duration took);
+  uint64_t count() const { return std::reduce(classes.begin(), classes.end()); }
+
+  std::array<uint64_t, kDurationBoundsUs.size() + 1> classes{};
+  driver::Clock::duration sum{};
+};
 
 // The name is as errors, logs and reports show it.
 std::string TransferName(uint64_t id);
@@ -69,8 +78,7 @@ class PeerStats {
     struct Way {
       uint64_t bytes = 0;
       // These are the durations of the transfers that succeeded.
-      std::array<uint64_t, kDurationBoundsUs.size() + 1> durations{};
-      driver::Clock::duration time{};
+      Durations durations;
     };
 
     std::array<Way, kDirectionNames.size()> ways;

@@ -13,6 +13,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "daemon/stats/failure_log.h"
+#include "daemon/stats/hand_over_log.h"
 #include "daemon/stats/peer_stats.h"
 #include "driver/rails/rail.h"
 #include "proto/base/mutex.h"
@@ -48,7 +49,8 @@ class TransferStats {
     std::string failure;
   };
 
-  TransferStats(driver::Executor& control, uint64_t seed) : failures_(control), random_(seed) {}
+  TransferStats(driver::Executor& control, uint64_t seed)
+      : failures_(control), hand_overs_(control), random_(seed) {}
 
   // Each end of each lane counts on from a random place. So the id that the two ends use between
   // them is also a name that no other lane, daemon or restart is likely to give.
@@ -71,6 +73,8 @@ class TransferStats {
 
   FailureLog& failures() { return failures_; }
   const FailureLog& failures() const { return failures_; }
+  HandOverLog& hand_overs() { return hand_overs_; }
+  const HandOverLog& hand_overs() const { return hand_overs_; }
 
  private:
   struct RailHistory {
@@ -80,6 +84,7 @@ class TransferStats {
   };
 
   FailureLog failures_;
+  HandOverLog hand_overs_;
   mutable base::Mutex mutex_;
   std::mt19937_64 random_ ABSL_GUARDED_BY(mutex_);
   std::map<PeerStats::Name, PeerStats> peers_ ABSL_GUARDED_BY(mutex_);

@@ -13,12 +13,6 @@ uint64_t Digest(absl::string_view bytes, uint64_t seed) {
   return XXH3_64bits_withSeed(bytes.data(), bytes.size(), seed);
 }
 
-absl::Status Damaged(absl::string_view what) {
-  return absl::InternalError(absl::StrCat(
-      "the checksum of ", what,
-      " does not match: it was damaged on its way, or changed while it was being moved"));
-}
-
 uint64_t DigestOfRequest(const MessageHeader& header, absl::Span<const uint64_t> selection) {
   return XXH3_64bits_withSeed(selection.data(), selection.size() * sizeof(uint64_t),
                               XXH3_64bits(&header, sizeof(header)));

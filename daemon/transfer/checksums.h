@@ -10,13 +10,13 @@
 #include "absl/status/status.h"
 #include "absl/strings/string_view.h"
 #include "absl/types/span.h"
+#include "daemon/stats/reason.h"
 #include "daemon/transfer/message.h"
 #include "driver/transport.h"
 
 namespace npulink::daemon {
 
 uint64_t Digest(absl::string_view bytes, uint64_t seed);
-absl::Status Damaged(absl::string_view what);
 
 // This is the digest of a pull or a push, which carries it after its selection. A damaged block
 // list must be refused before any byte moves, since it would have a push overwrite the wrong block.

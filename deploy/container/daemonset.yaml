@@ -37,6 +37,8 @@ spec:
             - npulinkd
             - --config=/etc/npulink/numa_config.json
             - --cluster-key=/etc/npulink-key/cluster.key
+            # A drain then outlasts the pod, until the node reboots.
+            - --state-dir=/run/npulink
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

@@ -20,6 +20,12 @@ from typing import Any
 
 MODEL = "distilbert/distilgpt2"
 CONNECTOR = {"kv_connector": "NpulinkConnector", "kv_role": "kv_both"}
+# With these, several engines fit on a small CPU.
+SMALL_FLAGS = ["--dtype", "float32", "--enforce-eager", "--block-size", 32,
+               "--kv-cache-memory-bytes", 256 << 20]
+CPU_ENVIRONMENT = {"VLLM_TARGET_DEVICE": "cpu", "VLLM_CPU_OMP_THREADS_BIND": "nobind",
+                   "OMP_NUM_THREADS": "1", "VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo",
+                   "VLLM_NO_USAGE_STATS": "1"}
 # Proxies are for other hosts.
 _http = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -109,12 +115,9 @@ class Site(contextlib.ExitStack):
         """It is not healthy yet."""
         port = free_port()
         return self._start(
-            ["vllm", "serve", model, "--host", "127.0.0.1", "--port", port, "--dtype", "float32",
-             "--enforce-eager", "--block-size", 32, "--kv-cache-memory-bytes", 256 << 20,
+            ["vllm", "serve", model, "--host", "127.0.0.1", "--port", port, *SMALL_FLAGS,
              "--kv-transfer-config", json.dumps(connector), *flags],
-            {"NPULINK_SOCKET": self.socket(node), "VLLM_TARGET_DEVICE": "cpu",
-             "VLLM_CPU_OMP_THREADS_BIND": "nobind", "OMP_NUM_THREADS": "1",
-             "VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo", "VLLM_NO_USAGE_STATS": "1",
+            {"NPULINK_SOCKET": self.socket(node), **CPU_ENVIRONMENT,
              "VLLM_CACHE_ROOT": str(self._folder), **environment}, port)
 
     def start_router(self, prefill: Process, decode: Process) -> Process:

@@ -28,7 +28,8 @@ def man_commands(root: Command) -> Iterator[str]:
     for command in list(root.walk())[1:]:
         options = [option for option in command.options if "--help" not in option.names]
         usage = [*command.words, *(["[OPTION]..."] if options else []),
-                 *(entry.names[0] for entry in command.positionals),
+                 *(f"[{entry.names[0]}]" if entry.optional else entry.names[0]
+                   for entry in command.positionals),
                  *(["COMMAND"] if command.commands else [])]
         yield f'.SS "{roff(" ".join(usage))}"'
         yield roff(command.summary + ".")
@@ -67,7 +68,7 @@ def zsh_specifications(command: Command) -> Iterator[str]:
         for name in option.names:
             text = f"[{escaped(option.text)}]"
             yield f"{name}={text}{value(option)}" if option.value else name + text
-    yield from map(value, command.positionals)
+    yield from (":" * entry.optional + value(entry) for entry in command.positionals)
     if command.commands:
         yield from (": :->command", "*:: :->rest")
 

@@ -15,6 +15,7 @@ class Entry:
     # What the help calls an option's value; empty if it takes none.
     value: str
     text: str
+    optional: bool = False
 
     @property
     def choices(self) -> list[str]:
@@ -49,6 +50,7 @@ def read(program: str, words: list[str], summary: str = "") -> Command:
             command.options.append(entry)
         elif heading == "Positionals:":
             command.positionals.append(entry)
+            entry.optional = f"[{entry.names[0]}]" in text
         elif heading == "Commands:":
             command.commands.append(read(program, [*words, *entry.names], entry.text))
     return command

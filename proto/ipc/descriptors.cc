@@ -49,7 +49,7 @@ std::string ControlSocketPath(const std::string& given) {
   if (!given.empty()) return given;
   const char* from_environment = secure_getenv("NPULINK_SOCKET");
   if (from_environment != nullptr && *from_environment != '\0') return from_environment;
-  return "/run/npulink/npulink.sock";
+  return kDefaultSocketPath;
 }
 
 std::string DescriptorSocketPath(const std::string& control_socket) {

@@ -21,6 +21,8 @@
 
 namespace npulink::ipc {
 
+inline constexpr char kDefaultSocketPath[] = "/run/npulink/npulink.sock";
+
 // `given`, else $NPULINK_SOCKET, else the default.
 std::string ControlSocketPath(const std::string& given);
 std::string DescriptorSocketPath(const std::string& control_socket);

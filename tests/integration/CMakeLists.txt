@@ -14,7 +14,7 @@ npulink_add_test(hand_over_test
   SOURCES encryption_test.cc hand_over_ranks_test.cc hand_over_relay_test.cc hand_over_test.cc
           mailbox_test.cc operation_test.cc
   LIBRARIES npulink
-  DEPENDS npulinkd
+  DEPENDS npulinkd npulink_cli
   CLIENT)
 npulink_add_test(share_test SOURCES share_test.cc LIBRARIES npulink DEPENDS npulinkd TIMEOUT 240)
 npulink_add_test(recovery_test
@@ -51,6 +51,9 @@ if(NOT NPULINK_SANITIZE)
   npulink_add_python_test(old_kernel_test)
 endif()
 npulink_add_python_test(metrics_test TIMEOUT 240)
+npulink_add_python_test(faults_test TIMEOUT 300)
+npulink_add_python_test(handovers_test)
+npulink_add_python_test(operator_test)
 npulink_add_python_test(top_test TIMEOUT 240)
 npulink_add_python_test(python_identity_test)
 npulink_add_python_test(python_layouts_test)

@@ -40,7 +40,10 @@ TEST_CASE("init writes a file from flags that passes a strict check and the sche
 }
 
 TEST_CASE("init refuses flags that make no valid file") {
-  CHECK_THAT(Config(2, {"init", "--hosts", "gpu1"}).err, Contains("IP addresses"));
+  CHECK_THAT(Config(2, {"init", "--hosts", "gpu_1"}).err, Contains("IP addresses"));
+  CHECK_THAT(Config(2, {"init", "--hosts", "gpu1:0"}).err, Contains("IP addresses"));
+  CHECK_THAT(Config(2, {"init", "--hosts", "gpu1,GPU1:2509"}).err, Contains("twice"));
+  CHECK_THAT(Config(2, {"init", "--protocol", "udp"}).err, Contains("rdma or tcp"));
   CHECK_THAT(Config(2, {"init", "--hosts", "192.0.2.1,192.0.2.1:2509"}).err, Contains("twice"));
   CHECK_THAT(Config(2, {"init", "--cards", "2", "--planes", "3"}).err, Contains("0 to 2"));
   CHECK_THAT(Config(2, {"init", "--cards", "0"}).err, Contains("--cards"));

@@ -84,7 +84,7 @@ def test_a_peer_with_no_application_is_tried_both_ways_and_keeps_nothing(cluster
 
 
 @pytest.mark.parametrize("options, words", [
-    (["--peer", "prefill.example"], "numeric"),
+    (["--peer", "prefill_1"], "a host name or an IP address"),
     (["--peer", "\x1b[2J"], "\\x1b[2J"),
     (["--peer", "7"], "no node 7"),
     (["--peer", "127.0.0.2:1"], "no daemon at 127.0.0.2:1"),

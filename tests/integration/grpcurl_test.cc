@@ -1,4 +1,4 @@
-// Runs the grpcurl commands of docs/daemon.md, as they are printed there, against a live link.
+// Runs the grpcurl commands of docs/cli.md, as they are printed there, against a live link.
 
 #include <string>
 #include <vector>
@@ -18,7 +18,7 @@ using Catch::Matchers::Contains;
 
 // The one line of the manual that starts with `start` and ends with `end`.
 std::string ManualLine(const std::string& start, const std::string& end) {
-  const std::string manual = ReadFile(SourcePath("docs/daemon.md"));
+  const std::string manual = ReadFile(SourcePath("docs/cli.md"));
   std::vector<std::string> found;
   for (const absl::string_view line : absl::StrSplit(manual, '\n')) {
     if (absl::StartsWith(line, start) && absl::EndsWith(line, end)) found.emplace_back(line);
@@ -33,7 +33,7 @@ Finished RunFromManual(const std::string& verb, const Environment& environment) 
              environment);
 }
 
-TEST_CASE("grpcurl lists the services, checks health, shows a live link and force-unlinks it") {
+TEST_CASE("grpcurl lists the services, checks health, and makes, shows and ends links") {
   if (Run({"sh", "-c", "command -v grpcurl"}).exit_code != 0) {
     SKIP_TEST("grpcurl is not on PATH; tests/run installs it where micromamba exists");
   }
@@ -43,9 +43,9 @@ TEST_CASE("grpcurl lists the services, checks health, shows a live link and forc
                                              {.cluster_id = 71, .name = name}));
   const auto decode =
       Unwrap(Endpoint::Open(Unwrap(Session::Attach(cluster[1].socket())), {.cluster_id = 72}));
-  REQUIRE_OK(decode->Link({{.cluster_id = 71, .name = name}}, kPatience).at(0));
-
   Environment environment = cluster[1].ClientEnvironment();
+  environment["from"] = "72";
+  environment["to"] = name;
   const auto output_of = [&](const std::string& verb) {
     const Finished finished = RunFromManual(verb, environment);
     INFO(verb << ": " << finished);
@@ -58,6 +58,14 @@ TEST_CASE("grpcurl lists the services, checks health, shows a live link and forc
   CHECK_THAT(output_of("Health/Check"), Contains(R"("SERVING")"));
   CHECK_THAT(output_of("GetStatus"), Contains(absl::StrCat(R"("pid": )", cluster[1].pid())));
 
+  CHECK_THAT(output_of("Operator/Link"), Contains(R"(": "71")") && Contains(R"("READY")"));
+  environment["id"] = absl::StrCat(cluster[1].Links().links(0).id());
+  CHECK_THAT(output_of("GetChannel"), Contains(R"("READY")"));
+  output_of("Operator/Unlink");
+  CHECK(cluster[0].Links().links_size() + cluster[1].Links().links_size() == 0);
+  CHECK_THAT(RunFromManual("GetChannel", environment).err, Contains("NotFound"));
+
+  REQUIRE_OK(decode->Link({{.cluster_id = 71, .name = name}}, kPatience).at(0));
   const v1::ListLinksResponse links = cluster[1].Links();
   REQUIRE(links.links_size() == 1);
   environment["id"] = absl::StrCat(links.links(0).id());

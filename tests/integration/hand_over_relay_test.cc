@@ -3,6 +3,7 @@
 #include <mutex>
 #include <optional>
 
+#include "absl/strings/match.h"
 #include "npulink/v1/operator.pb.h"
 #include "tests/integration/hand_over_rig.h"
 
@@ -98,8 +99,13 @@ TEST_CASE("Claims on one link end in their order, after any with a higher priori
   // The claims' calls go ahead of this. Their pulls then all begin before any is served.
   REQUIRE_OK(ResultOf(crossing.Start(Work::kPull, {.timeout = kLong})));
   pair.cluster.data().Hold(1);
+  // These use up the link's credit, since a read that has been asked for is never overtaken.
+  constexpr int kFillers = 3;
+  for (int i = 0; i < kFillers; ++i) crossing.Start(Work::kPull, {.timeout = kLong});
+  REQUIRE(Eventually([&] { return pair.cluster[0].Transfers().transfers_size() == kFillers; }));
   for (const Offer& offer : offers) REQUIRE_OK(offer.SetReady(LargeModel().layers));
-  REQUIRE(Eventually([&] { return pair.cluster[0].Transfers().transfers_size() == kClaims; }));
+  REQUIRE(Eventually(
+      [&] { return pair.cluster[0].Transfers().transfers_size() == kFillers + kClaims; }));
   crossing.Release();
   std::vector<int> order;
   REQUIRE(Eventually([&] {
@@ -241,6 +247,14 @@ TEST_CASE("A flipped bit of the payload is caught with checksums on, and unseen 
   CHECK(damaged.code() == Code::kInternal);
   CHECK_THAT(std::string(damaged.message()), Contains("checksum"));
   CHECK(lane.flips() == 2);
+  for (const int node : {0, 1}) {
+    const auto counts_damage = [&](const char* report) {
+      const Finished shown = Run({ProgramPath("npulink"), report, "--json"},
+                                 crossing.pair.cluster[node].ClientEnvironment());
+      return absl::StrContains(shown.out, R"(: "damaged")");
+    };
+    CHECK(Eventually([&] { return counts_damage(work == Work::kClaim ? "handovers" : "top"); }));
+  }
 
   CHECK_OK(cross(true));
   CHECK(crossing.destination.Holds(kClaimed));

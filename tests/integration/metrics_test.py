@@ -5,75 +5,20 @@ import ctypes
 import json
 import os
 import re
-import socket
 import subprocess
 import urllib.error
 import urllib.parse
-import urllib.request
 from pathlib import Path
 
 import npulink
 import pytest
-from npulink_testing import BUILD, PATIENCE, SOURCE, Cluster, Daemon, eventually, run
-from python_rig import NAME, Pair
-
-ALERTS = SOURCE / "deploy/prometheus/alerts.yml"
-HTTP = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-
-
-def get(address, path):
-    with HTTP.open(f"http://{address}{path}", timeout=PATIENCE) as response:
-        return response.read().decode("ascii")
-
-
-def total(address, name, **labels):
-    """The sum of the samples that have these labels, or None."""
-    samples = re.findall(rf"^npulink_{name}({{.*}})? (\S+)$", get(address, "/metrics"), re.M)
-    values = [float(value) for text, value in samples
-              if all(f'{label}="{wanted}"' in text for label, wanted in labels.items())]
-    return sum(values) if values else None
-
-
-@pytest.fixture(name="free_address")
-def free_address_fixture():
-    with contextlib.ExitStack() as stack:
-        def reserve():
-            held = stack.enter_context(socket.socket())
-            held.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            held.bind(("127.0.0.1", 0))
-            return f"127.0.0.1:{held.getsockname()[1]}"
-        yield reserve
-
-
-@contextlib.contextmanager
-def two_nodes(free_address):
-    """Each daemon has its address in `metrics`. capfd has their logs if the test starts them."""
-    addresses = [free_address(), free_address()]
-    with Cluster(node_flags=lambda node: ("--metrics", addresses[node])) as cluster:
-        cluster[0].metrics, cluster[1].metrics = addresses
-        yield cluster
-
-
-@pytest.fixture(name="nodes")
-def nodes_fixture(free_address):
-    with two_nodes(free_address) as nodes:
-        yield nodes
-
-
-@contextlib.contextmanager
-def linked(nodes):
-    with (npulink.Endpoint(NAME, socket=nodes[0].socket) as prefill,
-          npulink.Endpoint(socket=nodes[1].socket) as decode):
-        yield Pair(nodes, prefill, decode)
+from metrics_rig import (  # noqa: F401
+    ALERTS, free_address_fixture, get, linked, logged, nodes_fixture, total, two_nodes)
+from npulink_testing import BUILD, SOURCE, Daemon, eventually, run
 
 
 def id_in(error):
     return re.findall("transfer ([0-9a-f]{12}): ", str(error))[0]
-
-
-def logged(pattern):
-    """Needs capfd, whose readouterr() would lose a line that is written meanwhile."""
-    return re.findall(pattern, os.pread(2, os.fstat(2).st_size, 0).decode())
 
 
 def both_ends_log(transfer):
@@ -134,7 +79,7 @@ def test_counters_outlast_the_peer_and_ids_differ_after_its_restart(nodes):
                 pair.pull([99, 1]).wait()
             ids.add(id_in(refusal.value))
         nodes[0].restart()
-        assert eventually(lambda: total(nodes[1].metrics, "rail_up") is None)
+        assert eventually(lambda: total(nodes[1].metrics, "rail_up") == 0)
         for name in "transfer_bytes_total", "rail_bytes_total":
             assert total(nodes[1].metrics, name) == meeting * pair.computed[:, :2].nbytes
         assert total(nodes[1].metrics, "transfer_failures_total", reason="refused") == meeting
@@ -204,15 +149,21 @@ def test_a_scrape_does_not_wait_for_a_stuck_thread(free_address, thread, loop):
 
 def test_promtool_accepts_the_metrics_and_the_alerts_and_the_manual_has_them(nodes):
     with linked(nodes) as pair:
-        pair.pull().wait()
+        offer = pair.offer()
+        pair.claim().wait()
+        offer.wait()
         page = get(nodes[1].metrics, "/metrics")
     subprocess.run(["promtool", "check", "metrics"], input=page, text=True, check=True)
     subprocess.run(["promtool", "check", "rules", ALERTS], check=True)
     subprocess.run(["promtool", "test", "rules", Path(__file__).with_name("alert_cases.yml")],
                    check=True)
-    assert all(name in page for name in re.findall(r"npulink_\w+", ALERTS.read_text()))
+    # faults_test.py makes the alerts of these two fire.
+    optional = {"npulink_etcd_up", "npulink_certificate_expiry_timestamp_seconds"}
+    assert all(name in page
+               for name in {*re.findall(r"npulink_\w+", ALERTS.read_text())} - optional)
     manual = (SOURCE / "docs/monitoring.md").read_text()
-    for name in re.findall(r"^# TYPE (\w+)", page, re.M):
+    in_alerts = re.findall(r"npulink_\w+", ALERTS.read_text().replace("_bucket", ""))
+    for name in re.findall(r"^# TYPE (\w+)", page, re.M) + in_alerts:
         assert name.startswith("npulink_") and f"`{name.removeprefix('npulink_')}`" in manual
 
 

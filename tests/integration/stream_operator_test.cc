@@ -17,10 +17,10 @@ namespace {
 
 using Catch::Contains;
 
-// Runs the command of docs/streams.md that calls the method, as it is printed there.
+// Runs the command of docs/cli.md that calls the method, as it is printed there.
 Finished CallAsInManual(const std::string& method, const Environment& environment) {
   std::string script;
-  const std::string manual = ReadFile(SourcePath("docs/streams.md"));
+  const std::string manual = ReadFile(SourcePath("docs/cli.md"));
   for (const absl::string_view line : absl::StrSplit(manual, '\n')) {
     if (absl::StartsWith(line, "target=") || absl::StartsWith(line, "which=") ||
         (absl::StartsWith(line, "grpcurl ") && absl::EndsWith(line, method))) {
@@ -54,6 +54,22 @@ TEST_CASE("A mode that grpcurl sets holds for the client") {
   CHECK(absl::IsInternal(rig.context.default_stream().AddValue(rig.word, 1)));
   CHECK(*rig.word == 0);
   CHECK_THAT(call("ListStreams").out, Contains("as planned"));
+}
+
+TEST_CASE("npulink stream-mode shows a mode, sets it once, and the daemon logs that") {
+  const Rig rig;
+  const auto stream_mode = [&](const std::string& mode) {
+    return Run(
+        {ProgramPath("npulink"), "stream-mode", absl::StrCat(rig.List().streams(0).session_id()),
+         absl::StrCat(rig.stream.id()), mode},
+        rig.daemon.ClientEnvironment());
+  };
+  CHECK(stream_mode("").out == "continue\n");
+  CHECK(stream_mode("halt").exit_code == 2);
+  CHECK(stream_mode("stop").out == "stop\n");
+  CHECK(Unwrap(rig.stream.failure_mode()) == FailureMode::kStop);
+  CHECK(stream_mode("continue").exit_code == 1);
+  CHECK_THAT(rig.daemon.Log(), Contains("to stop on failure") && !Contains("to continue"));
 }
 
 TEST_CASE("npulink streams shows modes, depths and the task that failed") {

@@ -81,7 +81,24 @@ TEST_CASE("A user cannot link to, read, displace or unlink another's endpoint") 
   CHECK(stranger.Do("link", site.name) == nobody_there);
   CHECK_THAT(stranger.Do("pull", 1), StartsWith("FAILED_PRECONDITION"));
   stranger.Do("unlink", 1, site.name);
-  CHECK(absl::IsNotFound(ForceAs(stranger, site.near.Links().links(0).id())));
+  const v1::LinkInfo link = site.near.Links().links(0);
+  CHECK(absl::IsNotFound(ForceAs(stranger, link.id())));
+  v1::OperatorUnlinkRequest unlink;
+  unlink.set_id(link.id());
+  v1::OperatorUnlinkResponse unlinked;
+  CHECK(absl::IsNotFound(stranger.Call(unlink, unlinked)));
+  v1::OperatorLinkRequest relink;
+  relink.set_session_id(link.session());
+  relink.set_from("2");
+  relink.set_to(site.name);
+  v1::OperatorLinkResponse linked;
+  CHECK(absl::IsNotFound(stranger.Call(relink, linked)));
+  v1::GetChannelRequest look;
+  look.set_id(link.id());
+  v1::GetChannelResponse channel;
+  CHECK(absl::IsNotFound(stranger.Call(look, channel)));
+  v1::GetSettingsResponse settings;
+  CHECK(absl::IsPermissionDenied(stranger.Call(v1::GetSettingsRequest(), settings)));
   CHECK(owner.client.Do("pull", 1) == "1");
   CHECK(owner.server.Do("pull", 2) == "2");
 }

@@ -12,6 +12,8 @@
 #include "client/cli/output/json.h"
 #include "client/cli/output/text.h"
 #include "config/reader.h"
+#include "config/resolver.h"
+#include "proto/base/host_names.h"
 #include "proto/base/status_macros.h"
 
 namespace npulink::cli {
@@ -23,10 +25,12 @@ absl::StatusOr<Holders> HoldersInList(const std::string& list) {
   Holders holders;
   for (const absl::string_view word :
        absl::StrSplit(list, absl::ByAnyChar(", \t\r\n"), absl::SkipEmpty())) {
-    const std::optional<config::IpAddress> ip = config::IpAddress::Parse(word);
+    ASSIGN_OR_RETURN(const std::string numeric, base::ResolveHost(word));
+    const std::optional<config::IpAddress> ip = config::IpAddress::Parse(numeric);
     if (!ip || ip->is_wildcard()) {
-      return absl::InvalidArgumentError(absl::StrCat("--hosts takes nodes' IP addresses, not '",
-                                                     word, "'\nFor example: 192.0.2.1,192.0.2.2"));
+      return absl::InvalidArgumentError(
+          absl::StrCat("--hosts takes nodes' names or IP addresses, not '", word,
+                       "'\nFor example: 192.0.2.1,192.0.2.2"));
     }
     holders.insert(*ip);
   }
@@ -35,8 +39,10 @@ absl::StatusOr<Holders> HoldersInList(const std::string& list) {
 }
 
 absl::StatusOr<Holders> HoldersInFile(const std::string& path) {
-  ASSIGN_OR_RETURN(const config::Description description,
+  ASSIGN_OR_RETURN(config::Description description,
                    Reported(config::LoadDescription(path), Warnings::kOnlyCount));
+  for (const config::Diagnostic& failure : config::Resolver().Resolve(description, path))
+    std::cerr << ForTerminal(failure.ToString()) << '\n';
   Holders holders;
   for (const config::Node& node : description.nodes) {
     if (!node.address.ip || node.address.ip->is_wildcard()) {
@@ -51,7 +57,8 @@ absl::StatusOr<Holders> HoldersInFile(const std::string& path) {
 
 absl::Status Certs(const Arguments& arguments) {
   if (!arguments.Flag("--out") || arguments.Flag("--config") == arguments.Flag("--hosts")) {
-    return absl::InvalidArgumentError("give --out FOLDER, and either --config FILE or --hosts IP");
+    return absl::InvalidArgumentError(
+        "give --out FOLDER, and either --config FILE or --hosts HOST");
   }
   ASSIGN_OR_RETURN(const int days, arguments.Number("--days", 1, Authority::kDays));
   ASSIGN_OR_RETURN(const Holders holders, arguments.Flag("--hosts")
@@ -94,7 +101,7 @@ const Registration kCerts({
     .summary = "Make a test CA, and a certificate for each node",
     .parameters = {{"--out", "FOLDER", "Where they go. A CA that is there is used again."},
                    {"--config", "FILE", "For the nodes of this numa_config.json"},
-                   {"--hosts", "IP,...", "For these addresses instead"},
+                   {"--hosts", "HOST,...", "For these hosts instead"},
                    {"--days", "N", "How long the nodes' certificates last", "365"},
                    JsonFlag()},
     .run = Certs,

@@ -28,14 +28,10 @@ std::string LabelOf(const v1::ChannelInfo& channel) {
   return channel.name().empty() ? "link" : StrCat("link to ", channel.name());
 }
 
-absl::Status PrintChannelTable(const internal::Control& control) {
-  v1::ListChannelsRequest request;
-  request.set_limit(kChannelsInTable);
-  v1::ListChannelsResponse list;
-  RETURN_IF_ERROR(control.Call(request, list));
+void PrintChannelRows(const v1::ListChannelsResponse& list) {
   if (list.channels().empty()) {
     std::cout << "No channels.\n";
-    return absl::OkStatus();
+    return;
   }
   Table table({"ID", "SESSION", "KEY", "STATE", "NODE", "ROUTE", "IN", "OUT"});
   for (const v1::ChannelInfo& channel : list.channels()) {
@@ -48,6 +44,27 @@ absl::Status PrintChannelTable(const internal::Control& control) {
   }
   std::cout << table;
   if (list.remaining() > 0) std::cout << list.remaining() << " more; --json lists them all.\n";
+}
+
+absl::Status PrintChannelTable(const internal::Control& control) {
+  v1::ListChannelsRequest request;
+  request.set_limit(kChannelsInTable);
+  v1::ListChannelsResponse list;
+  RETURN_IF_ERROR(control.Call(request, list));
+  PrintChannelRows(list);
+  return absl::OkStatus();
+}
+
+absl::Status PrintOneChannel(const internal::Control& control, const Arguments& arguments) {
+  if (arguments.Flag("--watch")) return absl::InvalidArgumentError("give ID or --watch, not both");
+  ASSIGN_OR_RETURN(const uint64_t id, arguments.Number("ID", 0, UINT64_MAX));
+  v1::GetChannelRequest request;
+  request.set_id(id);
+  v1::GetChannelResponse response;
+  RETURN_IF_ERROR(control.Call(request, response));
+  v1::ListChannelsResponse list;
+  *list.add_channels() = response.channel();
+  arguments.Flag("--json") ? PrintJsonArray(list.channels()) : PrintChannelRows(list);
   return absl::OkStatus();
 }
 
@@ -63,11 +80,7 @@ absl::Status PrintChannelArray(const internal::Control& control) {
     all.mutable_channels()->MergeFrom(page.channels());
     all.set_remaining(page.remaining());
   } while (all.remaining() > 0);
-  PrintJson([&](JsonWriter& json) {
-    json.StartArray();
-    for (const v1::ChannelInfo& channel : all.channels()) WriteMessage(channel, json);
-    json.EndArray();
-  });
+  PrintJsonArray(all.channels());
   return absl::OkStatus();
 }
 
@@ -98,6 +111,7 @@ absl::Status WatchChannels(const internal::Control& control, bool as_json) {
 
 absl::Status Channels(const Arguments& arguments) {
   ASSIGN_OR_RETURN(const auto control, internal::Control::Connect(arguments.Text("--socket")));
+  if (arguments.Flag("ID")) return PrintOneChannel(*control, arguments);
   if (arguments.Flag("--watch")) return WatchChannels(*control, arguments.Flag("--json"));
   return arguments.Flag("--json") ? PrintChannelArray(*control) : PrintChannelTable(*control);
 }
@@ -105,7 +119,8 @@ absl::Status Channels(const Arguments& arguments) {
 const Registration kChannels({
     .name = "channels",
     .summary = "List the channels and links on this node",
-    .parameters = {{"--watch", "", "Print each change of state and its reason"},
+    .parameters = {{"[ID]", "", "Show only the channel or link with this id"},
+                   {"--watch", "", "Print each change of state and its reason"},
                    SocketOption(),
                    JsonFlag()},
     .run = Channels,

@@ -4,6 +4,8 @@
 #include <iostream>
 #include <set>
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "client/cli/command.h"
@@ -12,6 +14,7 @@
 #include "config/hccn.h"
 #include "config/rank_table.h"
 #include "config/reader.h"
+#include "proto/base/host_names.h"
 #include "proto/base/status_macros.h"
 
 namespace npulink::cli {
@@ -29,26 +32,38 @@ absl::StatusOr<uint64_t> NumberOr(const Arguments& arguments, const std::string&
   return arguments.Number(name, 1, most);
 }
 
+// A name stays a name, since it is for each daemon to look up.
+absl::StatusOr<config::Node> NodeAt(absl::string_view word) {
+  if (const auto ip = config::IpAddress::Parse(word)) return config::Node{.address = {.ip = ip}};
+  if (const auto host = config::HostPort::Parse(word); host.ok())
+    return config::Node{.address = {.ip = host->ip}, .port = host->port};
+  const std::pair<std::string, std::string> parts = absl::StrSplit(word, absl::MaxSplits(':', 1));
+  int port = config::kDefaultControlPort;
+  if (!base::IsHostName(parts.first) ||
+      (parts.first != word && !absl::SimpleAtoi(parts.second, &port)) || port < 1 ||
+      port > UINT16_MAX) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("--hosts takes host names or IP addresses, not '", word,
+                     "'\nFor example: prefill-1,192.0.2.2:2510"));
+  }
+  return config::Node{.address = {.text = absl::AsciiStrToLower(parts.first)},
+                      .port = static_cast<uint16_t>(port)};
+}
+
 // They have no items yet.
 absl::StatusOr<NewNodes> NodesOfHosts(const Arguments& arguments) {
   const std::string list = arguments.Flag("--hosts") ? arguments.Text("--hosts") : "127.0.0.1";
   NewNodes nodes;
-  std::set<config::HostPort> seen;
+  std::set<std::string> seen;
   for (const absl::string_view word :
        absl::StrSplit(list, absl::ByAnyChar(", \t\r\n"), absl::SkipEmpty())) {
-    const std::optional<config::IpAddress> ip = config::IpAddress::Parse(word);
-    const absl::StatusOr<config::HostPort> host =
-        ip ? config::HostPort{*ip, config::kDefaultControlPort} : config::HostPort::Parse(word);
-    if (!host.ok()) {
-      return absl::InvalidArgumentError(absl::StrCat("--hosts takes IP addresses, not '", word,
-                                                     "'\nFor example: 192.0.2.1,192.0.2.2:2510"));
-    }
-    if (!seen.insert(*host).second) {
-      return absl::InvalidArgumentError(absl::StrCat("--hosts has ", host->ToString(), " twice"));
-    }
-    nodes.push_back({.node_id = static_cast<int>(nodes.size()),
-                     .address = {.ip = host->ip},
-                     .port = host->port});
+    ASSIGN_OR_RETURN(config::Node node, NodeAt(word));
+    const std::string place = node.control() ? node.control()->ToString()
+                                             : absl::StrCat(node.address.text, ":", node.port);
+    if (!seen.insert(place).second)
+      return absl::InvalidArgumentError(absl::StrCat("--hosts has ", place, " twice"));
+    node.node_id = static_cast<int>(nodes.size());
+    nodes.push_back(std::move(node));
   }
   if (nodes.empty()) return absl::InvalidArgumentError("--hosts names no host");
   return nodes;
@@ -108,6 +123,9 @@ absl::StatusOr<NewNodes> NodesOfSource(const Arguments& arguments) {
 absl::Status ConfigInit(const Arguments& arguments) {
   config::Blueprint blueprint;
   ASSIGN_OR_RETURN(blueprint.nodes, NodesOfSource(arguments));
+  ASSIGN_OR_RETURN(blueprint.protocol,
+                   arguments.Choice<config::Medium>("--protocol", {{"rdma", config::Medium::kRoce},
+                                                                   {"tcp", config::Medium::kTcp}}));
   uint64_t cards = 0;
   for (const config::Node& node : blueprint.nodes) cards = std::max(cards, node.items.size());
   ASSIGN_OR_RETURN(blueprint.planes, arguments.Number("--planes", 0, cards));
@@ -123,7 +141,8 @@ absl::Status ConfigInit(const Arguments& arguments) {
 const Registration kConfigInit({
     .name = "config init",
     .summary = "Print a new file, from flags or from HCCL's files",
-    .parameters = {{"--hosts", "IP[:PORT],...", "A node for each (default: 127.0.0.1:2509)"},
+    .parameters = {{"--hosts", "HOST[:PORT],...", "A node for each (default: 127.0.0.1:2509)"},
+                   {"--protocol", "rdma|tcp", "What carries bytes between nodes", "rdma"},
                    {"--cards", "N", "Cards in each node (default: 8)"},
                    {"--planes", "N",
                     "Put card i in plane i mod N; with 0, all cards reach each other", "0"},

@@ -5,12 +5,14 @@
 #include <vector>
 
 #include <unistd.h>
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "client/cli/command.h"
 #include "client/cli/config/report.h"
 #include "client/cli/doctor/checks.h"
 #include "config/address.h"
+#include "proto/base/host_names.h"
 #include "proto/base/status_macros.h"
 #include "proto/ipc/descriptors.h"
 
@@ -20,14 +22,17 @@ namespace {
 // For a call that waits for nobody else; and what a probe's own verdict may take to arrive.
 constexpr std::chrono::seconds kAnswerPatience{5};
 
-absl::Status CheckPeerName(const std::string& name) {
+// The daemon takes only numbers.
+absl::StatusOr<std::string> ResolvePeerName(const std::string& given) {
+  ASSIGN_OR_RETURN(const std::string name, absl::StrContains(given, ':')
+                                               ? base::ResolveHostPort(given)
+                                               : base::ResolveHost(given));
   int id = 0;
   if (name.empty() || (absl::SimpleAtoi(name, &id) && id >= 0) || config::IpAddress::Parse(name) ||
-      config::HostPort::Parse(name).ok()) {
-    return absl::OkStatus();
-  }
+      config::HostPort::Parse(name).ok())
+    return name;
   return absl::InvalidArgumentError(
-      absl::StrCat("--peer must be a node id or a numeric IP address, not '", name, "'"));
+      absl::StrCat("--peer must be a node id, a host name or an IP address, not '", name, "'"));
 }
 
 // Asks a daemon that has answered once. An error is that of one of the calls.
@@ -38,11 +43,13 @@ absl::Status Examine(const internal::Control& control, v1::GetStatusResponse sta
   v1::InspectResponse facts;
   RETURN_IF_ERROR(control.Call(v1::InspectRequest(), facts, patience));
   CheckLoadedConfig(facts, findings);
+  CheckReload(status, findings);
   CheckLimits(facts, status, findings);
   CheckRdma(facts, findings);
   CheckPath(facts, status.node(), findings);
   CheckTls(status.node(), findings);
   CheckDraining(status.drain(), findings);
+  CheckEtcd(status.discovery(), findings);
 
   const auto try_transfers = [&](const char* check, const std::string& name) {
     v1::ProbeRequest request;
@@ -60,11 +67,10 @@ absl::Status Examine(const internal::Control& control, v1::GetStatusResponse sta
     return absl::OkStatus();
   };
   RETURN_IF_ERROR(try_transfers("transfer", ""));
-  if (!peer.empty()) {
-    RETURN_IF_ERROR(try_transfers("peer", peer));
-    // The daemons may have met only now.
-    RETURN_IF_ERROR(control.Call(v1::GetStatusRequest(), status, patience));
-  }
+  if (!peer.empty()) RETURN_IF_ERROR(try_transfers("peer", peer));
+  // The daemons may have met only now.
+  RETURN_IF_ERROR(control.Call(v1::GetStatusRequest(), status, patience));
+  RETURN_IF_ERROR(CheckWork(control, patience, status, findings));
   CheckRails(status, findings);
   CheckVersions(status, findings);
   return absl::OkStatus();
@@ -82,8 +88,7 @@ absl::Status RunHardwareCheck(const Arguments& arguments) {
 
 absl::Status Doctor(const Arguments& arguments) {
   if (arguments.Flag("--hardware")) return RunHardwareCheck(arguments);
-  const std::string& peer = arguments.Text("--peer");
-  RETURN_IF_ERROR(CheckPeerName(peer));
+  ASSIGN_OR_RETURN(const std::string peer, ResolvePeerName(arguments.Text("--peer")));
   ASSIGN_OR_RETURN(const uint64_t seconds, arguments.Number("--timeout", 1, 30));
   const std::chrono::seconds timeout(seconds);
 
@@ -131,7 +136,7 @@ absl::Status Doctor(const Arguments& arguments) {
 const Registration kDoctor({
     .name = "doctor",
     .summary = "Check this node, and say how to fix what is wrong",
-    .parameters = {{"--peer", "NODE", "Also try a transfer with this node id or IP address"},
+    .parameters = {{"--peer", "NODE", "Also try a transfer with this node id or host"},
                    {"--hardware", "", "Try this machine's Ascend cards, in place of the daemon"},
                    {"--hccn", "FILE", "With that, the cards' addresses", "/etc/hccn.conf"},
                    {"--timeout", "S", "The most seconds for each transfer, up to 30", "15"},

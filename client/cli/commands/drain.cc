@@ -80,6 +80,10 @@ absl::Status Drain(const Arguments& arguments) {
   request.set_grace_ms(std::min(grace * 1000, timeout * 500));
   v1::DrainResponse response;
   RETURN_IF_ERROR(control->Call(request, response));
+  if (!response.not_stored().empty()) {
+    std::cerr << "npulink: a restart will end this drain: " << ForTerminal(response.not_stored())
+              << '\n';
+  }
   if (!as_json) {
     std::cout << (request.undo() ? "Serving again.\n" : "Draining: new links are refused.\n")
               << std::flush;
@@ -96,7 +100,8 @@ absl::Status Drain(const Arguments& arguments) {
     return absl::AbortedError("somebody has ended the drain, and the node serves again");
   }
   if (drain.stage() == v1::DrainInfo::DRAINED) {
-    if (!as_json) std::cout << "Drained. Stop the daemon, or run `npulink drain --undo`.\n";
+    if (!as_json)
+      std::cout << "Drained. It stays so, through restarts too, until `npulink drain --undo`.\n";
     return absl::OkStatus();
   }
   if (!as_json) RETURN_IF_ERROR(ShowWhatIsLeft(*control, status));

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <iostream>
 #include <string>
 
@@ -52,6 +53,7 @@ Table Summary(const v1::GetStatusResponse& status, const std::string& socket) {
   if (const v1::DrainInfo& drain = status.drain(); drain.stage() != v1::DrainInfo::SERVING) {
     table.Add({"draining", StrCat("for ", Duration(drain.seconds()), ", ", DrainStage(drain))});
   }
+  if (!status.reload_failure().empty()) table.Add({"reload", "failed"}, status.reload_failure());
   if (status.fallbacks() > 0) {
     table.Add({"fall-backs", StrCat(status.fallbacks(), " from RoCE to TCP")});
   }
@@ -97,9 +99,14 @@ Table Quotas(const v1::GetStatusResponse& status) {
 Table Peers(const v1::GetStatusResponse& status) {
   Table table({"PEER", "NODE", "STATE", "TRANSPORT", "RELEASE"});
   for (const v1::PeerInfo& peer : status.peers()) {
-    table.Add({peer.address(), StrCat(peer.node_id()),
+    table.Add({peer.address(), peer.node_id() < 0 ? "-" : StrCat(peer.node_id()),
                peer.connected() ? "connected" : "connecting", peer.transport(), peer.release()},
               peer.fallback());
+  }
+  for (const v1::LostPeer& lost : status.lost_peers()) {
+    table.Add(
+        {lost.address(), StrCat(lost.node_id()), "lost for " + Duration(lost.seconds()), "-", "-"},
+        lost.reason());
   }
   return table;
 }
@@ -129,7 +136,10 @@ absl::Status Status(const Arguments& arguments) {
   }
   std::cout << Summary(status, control->socket()) << '\n' << Devices(status.node());
   if (!status.sessions().empty()) std::cout << '\n' << Sessions(status) << '\n' << Quotas(status);
-  if (!status.peers().empty()) std::cout << '\n' << Peers(status) << '\n' << Rails(status);
+  if (status.peers_size() + status.lost_peers_size() > 0) std::cout << '\n' << Peers(status);
+  const auto has_rails = [](const v1::PeerInfo& peer) { return !peer.rails().empty(); };
+  if (std::any_of(status.peers().begin(), status.peers().end(), has_rails))
+    std::cout << '\n' << Rails(status);
   return absl::OkStatus();
 }
 

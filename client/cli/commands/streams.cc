@@ -12,7 +12,8 @@
 namespace npulink::cli {
 namespace {
 
-const char* ModeOf(const v1::StreamInfo& stream) {
+template <typename Modes>
+const char* ModeOf(const Modes& stream) {
   if (stream.mode() == v1::STOP_ON_FAILURE) return "stop";
   return stream.effective_mode() == v1::STOP_ON_FAILURE ? "stop (context)" : "continue";
 }
@@ -42,11 +43,7 @@ absl::Status Streams(const Arguments& arguments) {
   v1::ListStreamsResponse list;
   RETURN_IF_ERROR(control->Call(v1::ListStreamsRequest(), list));
   if (arguments.Flag("--json")) {
-    PrintJson([&](JsonWriter& json) {
-      json.StartArray();
-      for (const v1::StreamInfo& stream : list.streams()) WriteMessage(stream, json);
-      json.EndArray();
-    });
+    PrintJsonArray(list.streams());
   } else if (list.streams().empty()) {
     std::cout << "No streams.\n";
   } else {
@@ -54,6 +51,46 @@ absl::Status Streams(const Arguments& arguments) {
   }
   return absl::OkStatus();
 }
+
+absl::Status StreamMode(const Arguments& arguments) {
+  ASSIGN_OR_RETURN(const uint32_t session, arguments.Number("SESSION", 1, UINT32_MAX));
+  ASSIGN_OR_RETURN(const uint32_t stream, arguments.Number("STREAM", 1, UINT32_MAX));
+  ASSIGN_OR_RETURN(const auto control, internal::Control::Connect(arguments.Text("--socket")));
+  if (arguments.Flag("MODE")) {
+    ASSIGN_OR_RETURN(
+        const v1::FailureMode mode,
+        arguments.Choice<v1::FailureMode>(
+            "MODE", {{"stop", v1::STOP_ON_FAILURE}, {"continue", v1::CONTINUE_ON_FAILURE}}));
+    v1::SetFailureModeRequest request;
+    request.set_session_id(session);
+    request.set_stream(stream);
+    request.set_mode(mode);
+    v1::SetFailureModeResponse response;
+    RETURN_IF_ERROR(control->Call(request, response));
+  }
+  v1::GetFailureModeRequest request;
+  request.set_session_id(session);
+  request.set_stream(stream);
+  v1::GetFailureModeResponse modes;
+  RETURN_IF_ERROR(control->Call(request, modes));
+  if (arguments.Flag("--json")) {
+    PrintJson([&](JsonWriter& json) { WriteMessage(modes, json); });
+  } else {
+    std::cout << ModeOf(modes) << '\n';
+  }
+  return absl::OkStatus();
+}
+
+const Registration kStreamMode({
+    .name = "stream-mode",
+    .summary = "Show or set what follows a stream's failed task",
+    .parameters = {{"SESSION", "", "The session's id, from `npulink streams`"},
+                   {"STREAM", "", "The stream's id"},
+                   {"[MODE]", "", "Set it, which works once: stop or continue"},
+                   SocketOption(),
+                   JsonFlag()},
+    .run = StreamMode,
+});
 
 const Registration kStreams({
     .name = "streams",

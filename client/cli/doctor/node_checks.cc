@@ -13,6 +13,7 @@
 #include "client/cli/output/text.h"
 #include "config/reader.h"
 #include "config/report.h"
+#include "config/resolver.h"
 
 namespace npulink::cli {
 namespace {
@@ -30,7 +31,7 @@ void CheckDescriptors(const v1::InspectResponse& facts, Findings& findings) {
   if (!IsNear(facts.descriptors(), facts.descriptor_limit())) {
     return findings.Pass("descriptors", use);
   }
-  findings.Warn("descriptors", StrCat(use, ", and each client process takes four"),
+  findings.Warn("descriptors", StrCat(use, ", and each client process takes six"),
                 "Raise LimitNOFILE in the daemon's unit, or `ulimit -Hn` before starting it.");
 }
 
@@ -121,12 +122,15 @@ void CheckUnloadedConfig(const std::string& settings, Findings& findings) {
     return findings.Warn("config", StrCat(path, " is no ordinary file, and was not read"),
                          "Name an ordinary file.");
   }
-  const config::Reading<config::Description> reading = config::LoadDescription(path);
+  config::Reading<config::Description> reading = config::LoadDescription(path);
   if (!reading.value) {
     const auto error = std::ranges::find(reading.diagnostics, config::Diagnostic::Severity::kError,
                                          &config::Diagnostic::severity);
     return findings.Fail("config", StrCat("no daemon can start with ", error->ToString()),
                          SeeConfigCheck(path));
+  }
+  for (const config::Diagnostic& failure : config::Resolver().Resolve(*reading.value, path)) {
+    findings.Warn("config", failure.ToString(), "Correct the name, or try `getent hosts NAME`.");
   }
   if (const auto local = reading.value->ChooseLocalNode(node_id); !local.ok()) {
     findings.Warn("config", StrCat(path, ": ", local.status().message()),
@@ -198,7 +202,7 @@ void CheckRdma(const v1::InspectResponse& facts, Findings& findings) {
 
 void CheckPath(const v1::InspectResponse& facts, const v1::NodeInfo& node, Findings& findings) {
   if (facts.rail_transport().empty()) return;
-  const bool has_cards = !node.soc_name().empty();
+  const bool has_cards = node.driver() != "host";
   const v1::InspectResponse::CardLane& lane = facts.card_lane();
   const std::string path =
       StrCat(has_cards ? "card memory is staged through the host, and goes" : "bytes go",
@@ -253,6 +257,32 @@ void CheckDraining(const v1::DrainInfo& drain, Findings& findings) {
   if (drain.stage() == v1::DrainInfo::SERVING) return findings.Pass("drain", "not draining");
   findings.Warn("drain", StrCat("draining for ", drain.seconds(), " s, so new links are refused"),
                 "To serve again, run `npulink drain --undo`.");
+}
+
+void CheckEtcd(const v1::DiscoveryInfo& etcd, Findings& findings) {
+  if (etcd.state() == v1::DiscoveryInfo::OFF) return;
+  if (etcd.state() == v1::DiscoveryInfo::REFUSED) {
+    return findings.Fail("etcd", StrCat("this node is not published: ", etcd.reason()),
+                         "Give each node a `node_id` of its own.");
+  }
+  if (etcd.state() != v1::DiscoveryInfo::JOINED) {
+    return findings.Fail(
+        "etcd",
+        StrCat("no answer from ", etcd.member(), etcd.reason().empty() ? "" : ": ", etcd.reason()),
+        "Bring etcd back. Links live on meanwhile, but new nodes and endpoints are not found.");
+  }
+  if (etcd.skipped().empty())
+    return findings.Pass("etcd", StrCat(etcd.member(), ", ", Counted(etcd.nodes_size(), "node")));
+  findings.Warn("etcd",
+                StrCat(Counted(etcd.skipped_size(), "record"), " skipped, first ",
+                       etcd.skipped(0).key(), ": ", etcd.skipped(0).reason()),
+                "Correct or delete the records that `npulink status` lists.");
+}
+
+void CheckReload(const v1::GetStatusResponse& status, Findings& findings) {
+  if (status.reload_failure().empty()) return;
+  findings.Warn("reload", status.reload_failure(),
+                "Mend the file that the log names, and reload again.");
 }
 
 }  // namespace npulink::cli

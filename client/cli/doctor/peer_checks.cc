@@ -1,3 +1,4 @@
+#include <set>
 #include <vector>
 
 #include "absl/strings/match.h"
@@ -64,14 +65,15 @@ void CheckProbe(const char* check, const v1::ProbeResponse& probe, Findings& fin
 }
 
 void CheckRails(const v1::GetStatusResponse& status, Findings& findings) {
-  size_t peers = 0;
+  // Two daemons that dialled each other at once are listed twice.
+  std::set<int> peers;
   size_t rails = 0;
   size_t down = 0;
   size_t encrypted = 0;
   std::vector<const v1::PeerInfo*> fallen_back;
   for (const v1::PeerInfo& peer : status.peers()) {
     if (!peer.connected()) continue;
-    ++peers;
+    peers.insert(peer.node_id());
     if (!peer.fallback().empty()) fallen_back.push_back(&peer);
     for (const v1::RailInfo& rail : peer.rails()) {
       ++rails;
@@ -85,9 +87,9 @@ void CheckRails(const v1::GetStatusResponse& status, Findings& findings) {
                     "itself.");
     }
   }
-  if (peers > 0 && down == 0) {
-    findings.Pass("rails", StrCat(Counted(rails, "rail"), " up, to ", Counted(peers, "peer"), "; ",
-                                  encrypted, " encrypted"));
+  if (!peers.empty() && down == 0) {
+    findings.Pass("rails", StrCat(Counted(rails, "rail"), " up, to ", Counted(peers.size(), "peer"),
+                                  "; ", encrypted, " encrypted"));
   }
   if (fallen_back.empty()) return;
   const v1::PeerInfo& first = *fallen_back.front();
@@ -104,18 +106,18 @@ void CheckVersions(const v1::GetStatusResponse& status, Findings& findings) {
   const std::string& release = status.node().version();
   std::vector<std::string> others;
   if (release != Release()) others.push_back(StrCat("this command is ", Release()));
-  size_t peers = 0;
+  std::set<int> peers;
   for (const v1::PeerInfo& peer : status.peers()) {
-    if (peer.release().empty()) continue;
-    ++peers;
+    if (peer.release().empty() || !peers.insert(peer.node_id()).second) continue;
     if (peer.release() != release) {
       others.push_back(StrCat("node ", peer.node_id(), " is ", peer.release()));
     }
   }
   if (others.empty()) {
     return findings.Pass(
-        "versions", StrCat(release, " for this command", peers == 0 ? " and" : ",", " the daemon",
-                           peers == 0 ? "" : " and " + Counted(peers, "peer")));
+        "versions",
+        StrCat(release, " for this command", peers.empty() ? " and" : ",", " the daemon",
+               peers.empty() ? "" : " and " + Counted(peers.size(), "peer")));
   }
   findings.Warn("versions",
                 StrCat("the daemon is ", release, ", but ", absl::StrJoin(others, ", ")),

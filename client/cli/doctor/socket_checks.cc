@@ -68,11 +68,7 @@ pid_t StoppedListener(int connection) {
   ucred listener{};
   socklen_t size = sizeof(listener);
   getsockopt(connection, SOL_SOCKET, SO_PEERCRED, &listener, &size);
-  std::ifstream status(StrCat("/proc/", listener.pid, "/status"));
-  for (std::string line; std::getline(status, line);) {
-    if (absl::StartsWith(line, "State:\tT")) return listener.pid;
-  }
-  return 0;
+  return IsStopped(listener.pid) ? listener.pid : 0;
 }
 
 void ExplainSilence(int connection, std::chrono::seconds patience, const absl::Status& failure,
@@ -104,6 +100,14 @@ void CheckSecondSocket(const std::string& socket, Findings& findings) {
 }
 
 }  // namespace
+
+bool IsStopped(pid_t process) {
+  std::ifstream status(StrCat("/proc/", process, "/status"));
+  for (std::string line; std::getline(status, line);) {
+    if (absl::StartsWith(line, "State:\tT")) return true;
+  }
+  return false;
+}
 
 absl::StatusOr<std::unique_ptr<internal::Control>> CheckSockets(const std::string& socket,
                                                                 const std::string& settings,

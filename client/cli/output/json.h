@@ -27,6 +27,18 @@ void WriteMessage(const google::protobuf::Message& message, JsonWriter& json);
 // The same, into an object that is already open.
 void WriteFields(const google::protobuf::Message& message, JsonWriter& json);
 
+// Prints the messages of all the lists as one array.
+template <typename... Lists>
+void PrintJsonArray(const Lists&... lists) {
+  PrintJson([&](JsonWriter& json) {
+    json.StartArray();
+    for (const auto* list : {&lists...}) {
+      for (const auto& message : *list) WriteMessage(message, json);
+    }
+    json.EndArray();
+  });
+}
+
 }  // namespace npulink::cli
 
 #endif  // NPULINK_CLIENT_CLI_OUTPUT_JSON_H_

@@ -97,6 +97,12 @@ std::string Duration(uint32_t seconds) {
   return absl::StrCat(hours / 24, " d ", hours % 24, " h");
 }
 
+std::string Milliseconds(uint64_t milliseconds) {
+  if (milliseconds < 1000) return absl::StrCat(milliseconds, " ms");
+  if (milliseconds >= 60'000) return Duration(milliseconds / 1000);
+  return absl::StrCat(milliseconds / 1000, ".", milliseconds / 100 % 10, " s");
+}
+
 std::string Bytes(uint64_t bytes) {
   if (bytes < 1000) return absl::StrFormat("%d B", bytes);
   double value = static_cast<double>(bytes) / 1000;

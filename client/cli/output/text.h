@@ -30,6 +30,9 @@ std::string Clip(absl::string_view text, size_t columns);
 // Such as "3 min" or "2 h 5 min".
 std::string Duration(uint32_t seconds);
 
+// Such as "40 ms", "2.3 s" or "3 min".
+std::string Milliseconds(uint64_t milliseconds);
+
 // Such as "288 MB", in powers of 1000.
 std::string Bytes(uint64_t bytes);
 

@@ -26,18 +26,16 @@ auto ById(const Entries& entries) {
   return index;
 }
 
-std::string Counted(uint64_t count, const char* noun) {
-  return StrCat(count, " ", noun, count == 1 ? "" : "s");
-}
-
 // These two have one width, so that their columns keep still from one frame to the next.
 std::string ByteCell(uint64_t bytes) { return absl::StrFormat("%7s", Bytes(bytes)); }
 
 std::string TimeCell(uint64_t milliseconds) {
-  if (milliseconds < 1000) return absl::StrFormat("%3d ms", milliseconds);
-  if (milliseconds < 60'000)
-    return absl::StrFormat("%2d.%d s", milliseconds / 1000, milliseconds / 100 % 10);
-  return absl::StrFormat("%6s", Duration(milliseconds / 1000));
+  return absl::StrFormat("%6s", Milliseconds(milliseconds));
+}
+
+std::string OtherEndOf(const v1::ChannelInfo& channel) {
+  if (!channel.name().empty()) return channel.name();
+  return channel.remote_node_id() < 0 ? "-" : StrCat("node ", channel.remote_node_id());
 }
 
 std::string LinkCell(const v1::TransferInfo& transfer) {
@@ -62,6 +60,9 @@ absl::StatusOr<Look> Look::At(const internal::Control& control, std::chrono::mil
   channels.set_limit(kLinksWatched);
   RETURN_IF_ERROR(control.Call(channels, look.channels, timeout));
   RETURN_IF_ERROR(control.Call(v1::ListTransfersRequest(), look.transfers, timeout));
+  v1::ListHandOversRequest hand_overs;
+  hand_overs.set_only_failed(true);
+  RETURN_IF_ERROR(control.Call(hand_overs, look.hand_overs, timeout));
   look.time = std::chrono::steady_clock::now();
   return look;
 }
@@ -100,7 +101,13 @@ uint64_t Activity::Rate(uint64_t before, uint64_t after) const {
 std::vector<std::string> Activity::Heading() const {
   const v1::GetStatusResponse& status = now_.status;
   uint64_t held = 0;
-  for (const v1::SessionInfo& session : status.sessions()) held += session.shared_bytes();
+  uint64_t offers = 0;
+  uint64_t claims = 0;
+  for (const v1::SessionInfo& session : status.sessions()) {
+    held += session.shared_bytes();
+    offers += session.offers();
+    claims += session.claims() + session.own_claims();
+  }
   std::vector<std::string> lines = {
       StrCat("node ", status.node().node_id(), ", up ", Duration(status.uptime_seconds()), ": ",
              Counted(status.sessions_size(), "session"), ", ",
@@ -110,7 +117,13 @@ std::vector<std::string> Activity::Heading() const {
              " out, ", Bytes(rates_.bytes_copied()), " copied"),
       StrCat("transfers: ", rates_.done(), " done/s, ",
              now_.transfers.transfers_size() + now_.transfers.remaining(), " in flight, ",
-             now_.transfers.totals().failed(), " failed since the start")};
+             now_.transfers.totals().failed(), " failed since the start"),
+      StrCat("hand-overs: ", Counted(offers, "offer"), " and ", Counted(claims, "claim"), " live, ",
+             now_.hand_overs.done(), " done, ", now_.hand_overs.failed(), " failed")};
+  if (!status.lost_peers().empty()) {
+    lines.push_back(
+        StrCat(Counted(status.lost_peers_size(), "peer"), " lost; `npulink status` says why"));
+  }
 
   uint64_t rails_down = 0;
   uint64_t fallen_back = 0;
@@ -131,8 +144,7 @@ Activity::Section Activity::Links() const {
   for (const auto& [channel, session, in, out] : links_) {
     section.rows.push_back(
         {StrCat(channel->id()), session != nullptr ? StrCat(session->uid()) : "-",
-         session != nullptr ? Clip(session->program(), kLongestProgram) : "-",
-         channel->name().empty() ? StrCat("node ", channel->remote_node_id()) : channel->name(),
+         session != nullptr ? Clip(session->program(), kLongestProgram) : "-", OtherEndOf(*channel),
          channel->transport().empty() ? "-" : channel->transport(),
          absl::AsciiStrToLower(v1::ChannelState_Name(channel->state())), ByteCell(in),
          ByteCell(out)});
@@ -164,9 +176,20 @@ Activity::Section Activity::Failures() const {
   return section;
 }
 
+Activity::Section Activity::FailedHandOvers() const {
+  Section section{{"FAILED HAND-OVER", "ROLE", "   AGO", "OUTCOME"}};
+  for (const v1::HandOverInfo& failure : now_.hand_overs.ended()) {
+    section.rows.push_back(
+        {failure.key(), failure.role(), TimeCell(failure.ago_ms()), failure.outcome()});
+  }
+  section.unlisted =
+      now_.hand_overs.failed() - std::min<uint64_t>(now_.hand_overs.failed(), section.rows.size());
+  return section;
+}
+
 std::vector<std::string> Activity::Lines(size_t columns, size_t rows) const {
   std::vector<std::string> lines = Heading();
-  std::vector<Section> sections = {Links(), Transfers(), Failures()};
+  std::vector<Section> sections = {Links(), Transfers(), Failures(), FailedHandOvers()};
   std::erase_if(sections, [](const Section& section) { return section.rows.empty(); });
 
   // Each takes a blank line and its headings, and they share the rest in turns.
@@ -220,6 +243,7 @@ void Activity::Write(JsonWriter& json) const {
   json.EndArray();
   number("more_links", now_.channels.remaining());
   WriteFields(now_.transfers, json);
+  message("hand_overs", now_.hand_overs);
   json.EndObject();
 }
 

@@ -17,7 +17,7 @@
 namespace npulink::cli {
 
 struct Look {
-  // Each of its three calls may take `timeout`.
+  // Each of its four calls may take `timeout`.
   static absl::StatusOr<Look> At(const internal::Control& control,
                                  std::chrono::milliseconds timeout);
 
@@ -25,6 +25,8 @@ struct Look {
   v1::GetStatusResponse status;
   v1::ListChannelsResponse channels;
   v1::ListTransfersResponse transfers;
+  // This has only those that failed.
+  v1::ListHandOversResponse hand_overs;
 };
 
 // `after` must outlive it.
@@ -52,6 +54,7 @@ class Activity {
   Section Links() const;
   Section Transfers() const;
   Section Failures() const;
+  Section FailedHandOvers() const;
 
   const Look& now_;
   const double seconds_;

@@ -6,6 +6,7 @@
 #include "client/core/api/boundary.h"
 #include "client/core/api/hand_over.h"
 #include "client/core/api/private.h"
+#include "proto/base/host_names.h"
 
 namespace npulink::internal {
 namespace {
@@ -63,9 +64,9 @@ npulink_error* npulink_endpoint_open(npulink_session* session,
   return Serve({session, endpoint}, [&] {
     ASSIGN_OR_RETURN(const auto given, Read(options));
     RETURN_IF_ERROR(CheckFlags(given.flags, NPULINK_ENDPOINT_LAST_PIECE_WINS));
-    ASSIGN_OR_RETURN(const uint32_t id,
-                     session->impl->resources().OpenEndpoint(
-                         {given.device, given.cluster_id, std::string(View(given.name))}));
+    ASSIGN_OR_RETURN(const std::string name, base::ResolveHostPort(View(given.name)));
+    ASSIGN_OR_RETURN(const uint32_t id, session->impl->resources().OpenEndpoint(
+                                            {given.device, given.cluster_id, name}));
     const bool last_wins = (given.flags & NPULINK_ENDPOINT_LAST_PIECE_WINS) != 0;
     *endpoint =
         new npulink_endpoint{session->impl, id, last_wins ? ipc::Task::kLastWins : uint8_t{0}};
@@ -90,7 +91,8 @@ void npulink_endpoint_release(npulink_endpoint* endpoint) {
 npulink_error* npulink_endpoint_rename(npulink_endpoint* endpoint, npulink_text name) {
   return Serve({endpoint}, [&] {
     RETURN_IF_ERROR(endpoint->CheckOpen());
-    return endpoint->impl->resources().RenameEndpoint(endpoint->id, std::string(View(name)));
+    ASSIGN_OR_RETURN(const std::string numeric, base::ResolveHostPort(View(name)));
+    return endpoint->impl->resources().RenameEndpoint(endpoint->id, numeric);
   });
 }
 

@@ -1,10 +1,12 @@
 // The C API's calls that make and end links and channels.
 
 #include <algorithm>
+#include <map>
 
 #include "absl/strings/str_cat.h"
 #include "client/core/api/boundary.h"
 #include "npulink/v1/session.pb.h"
+#include "proto/base/host_names.h"
 #include "proto/base/text.h"
 #include "proto/outcome.h"
 
@@ -21,17 +23,27 @@ absl::Status CallForTargets(const npulink_endpoint& endpoint, Request& request, 
   ASSIGN_OR_RETURN(const milliseconds timeout, CheckTimeout(milliseconds(timeout_ms)));
   request.set_endpoint(endpoint.id);
   request.set_timeout_ms(static_cast<uint32_t>(timeout.count()));
+  // The daemon refuses a name that could not be looked up, but does not know why.
+  std::map<int, absl::Status> unresolved;
   RETURN_IF_ERROR(ReadEach(targets, count, [&](const npulink_link_target& target) {
     v1::LinkTarget& entry = *request.add_targets();
     entry.set_cluster_id(target.cluster_id);
-    entry.set_name(base::Printable(View(target.name)));
+    const absl::StatusOr<std::string> name = base::ResolveHostPort(View(target.name));
+    if (!name.ok()) unresolved[request.targets_size() - 1] = name.status();
+    entry.set_name(base::Printable(name.ok() ? *name : View(target.name)));
     entry.set_handle(target.link);
     return absl::OkStatus();
   }));
   RETURN_IF_ERROR(endpoint.impl->connection().Call(request, response, timeout + kLinkVerdictGrace));
-  if (response.outcomes_size() == request.targets_size()) return absl::OkStatus();
-  return absl::InternalError(
-      absl::StrCat("npulinkd gave ", response.outcomes_size(), " results for ", count, " targets"));
+  if (response.outcomes_size() != request.targets_size()) {
+    return absl::InternalError(absl::StrCat("npulinkd gave ", response.outcomes_size(),
+                                            " results for ", count, " targets"));
+  }
+  for (const auto& [index, failure] : unresolved) {
+    if (response.outcomes(index).code() != 0)
+      *response.mutable_outcomes(index) = ToOutcome(failure);
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<ChannelOptions> ChannelOptionsOf(const npulink_channel_options& given) {

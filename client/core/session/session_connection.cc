@@ -77,7 +77,9 @@ absl::StatusOr<v1::AttachResponse> SessionConnection::Attach(const DaemonConnect
   request.set_protocol_version(ipc::kClientProtocolVersion);
   request.set_release(std::string(Release()));
   request.set_incarnation(incarnation_);
-  request.set_program(base::Printable(program_invocation_short_name));
+  // The short name points into the middle of the title that a process such as vLLM's gives itself.
+  const absl::string_view title = program_invocation_name;
+  request.set_program(base::Printable(title.substr(title.rfind('/') + 1)));
   request.set_returning(returning);
   v1::AttachResponse response;
   RETURN_IF_ERROR(daemon.Call(request, response));

@@ -250,8 +250,12 @@ TEST_CASE("An address may be a segment or a placeholder") {
   for (const char* segment : {"198.51.100.8/29", "198.51.100.0 / 255.255.255.0", "2001:db8::/64"}) {
     CHECK(read(segment) == Address{.text = segment});
   }
+  for (const char* name : {"node0", "Prefill-1.example"}) {
+    CHECK(LoadedQuietly(With("192.0.2.1", name)).nodes[0].address == Address{.text = name});
+  }
+  LoadedWithWarning(With("198.51.100.1", "card0"), "not an IP address");
   for (const char* other :
-       {"xx.xx.xx.xx", "7.126.556.14", "card0", "192.0.2.1/33", "192.0.2.1/255.0.255.0"}) {
+       {"xx.xx.xx.xx", "7.126.556.14", "host_ip", "192.0.2.1/33", "192.0.2.1/255.0.255.0"}) {
     const Node node = LoadedWithWarning(With("192.0.2.1", other), "not an IP address").nodes[0];
     CHECK(node.address == Address{.text = other});
     CHECK(node.address.position.line == 4);

@@ -1,7 +1,7 @@
 // HIXL on npulink: one-sided reads and writes of another process's memory, by address.
 //
 // Every call may come from any thread. After a failure, aclGetRecentErrMsg() names the cause.
-// docs/hixl.md lists how this library differs from the vendor's.
+// docs/vendor/hixl.md lists how this library differs from the vendor's.
 
 #ifndef NPULINK_CANN_HIXL_HIXL_H_
 #define NPULINK_CANN_HIXL_HIXL_H_

@@ -1,4 +1,4 @@
-// The types, codes and option names of HIXL. docs/hixl.md says what each option does.
+// The types, codes and option names of HIXL. docs/vendor/hixl.md says what each option does.
 
 #ifndef NPULINK_CANN_HIXL_HIXL_TYPES_H_
 #define NPULINK_CANN_HIXL_HIXL_TYPES_H_

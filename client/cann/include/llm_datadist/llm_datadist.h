@@ -1,8 +1,8 @@
 // LLM-DataDist on npulink: links between clusters, and KV cache transfers over them.
 //
 // Every call blocks, has a deadline and may come from any thread. After a failure,
-// aclGetRecentErrMsg() names the cause. docs/compatibility.md lists how this library differs from
-// the vendor's.
+// aclGetRecentErrMsg() names the cause. docs/vendor/llm-datadist.md lists how this library differs
+// from the vendor's.
 
 #ifndef NPULINK_CANN_LLM_DATADIST_LLM_DATADIST_H_
 #define NPULINK_CANN_LLM_DATADIST_LLM_DATADIST_H_

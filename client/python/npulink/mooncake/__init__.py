@@ -1,4 +1,4 @@
-"""Mooncake's TransferEngine on npulink. docs/mooncake.md describes it."""
+"""Mooncake's TransferEngine on npulink. docs/vendor/mooncake.md describes it."""
 
 from npulink.mooncake._engine import TransferEngine, TransferNotify, TransferOpcode
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import re
 import secrets
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -70,7 +71,9 @@ class Scheduler:
         params: dict[str, Any] = {"do_remote_prefill": offered, "do_remote_decode": False}
         if offered:
             # A retry under the same request id gets a new key, and so never an earlier one's bytes.
-            key = f"{secrets.token_hex(16)}-{self._digest(request, request.num_prompt_tokens)}"
+            # The end of the id is for operators, who look a hand-over up by it.
+            key = "-".join([re.sub(r"[^!-~]", "_", request.request_id[-44:]), secrets.token_hex(16),
+                            self._digest(request, request.num_prompt_tokens)])
             self._step.offers[request.request_id] = key, self._between(
                 blocks, 0, request.num_prompt_tokens)
             params["npulink"] = dataclasses.asdict(Ticket(key, self.stages, self.format))

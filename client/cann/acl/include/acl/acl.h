@@ -1,4 +1,4 @@
-/* ACL on npulink. Only the calls that are implemented are declared: see docs/acl.md. */
+/* ACL on npulink. Only the calls that are implemented are declared: see docs/vendor/acl.md. */
 
 #ifndef NPULINK_CANN_ACL_ACL_H_
 #define NPULINK_CANN_ACL_ACL_H_
