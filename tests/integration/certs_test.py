@@ -53,7 +53,7 @@ def test_a_folder_that_has_lost_a_file_is_left_alone(tmp_path, lost):
 
 
 @pytest.mark.parametrize("arguments, named", [
-    ((), "--hosts"), (("--hosts", "node-a"), "node-a"), (("--hosts", "0.0.0.0"), "0.0.0.0"),
+    ((), "--hosts"), (("--hosts", "node_a"), "node_a"), (("--hosts", "0.0.0.0"), "0.0.0.0"),
     (("--hosts", "192.0.2.1", "--days", "0"), "--days"), (("--config", "absent.json"), "absent"),
     (("--hosts", "192.0.2.1", "--config", EXAMPLE), "either")])
 def test_bad_input_writes_nothing(tmp_path, arguments, named):

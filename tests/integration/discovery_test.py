@@ -309,7 +309,7 @@ OWN = ("--node-id", "1", "--address", "127.0.0.1")
     (("--etcd", "127.0.0.1:1", "--etcd-prefix", "a b", *OWN), "without blanks"),
     (("--etcd", "127.0.0.1:1"), "give --address and --node-id, or --config"),
     (("--etcd", "127.0.0.1:1", "--node-id", "1", "--address", "0.0.0.0"), "others can call"),
-    (("--etcd", "127.0.0.1:1", "--node-id", "1", "--address", "here"), "--address takes"),
+    (("--etcd", "127.0.0.1:1", "--node-id", "1", "--address", "no_host"), "--address takes"),
     (OWN, "need --etcd"),
 ])
 def test_bad_flags_are_refused(flags, cause, tmp_path):
