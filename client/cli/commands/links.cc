@@ -31,9 +31,9 @@ Table LinkTable(const v1::ListLinksResponse& list) {
     const std::string own = StrCat(link.cluster_id());
     const std::string remote = StrCat(link.remote_cluster_id());
     std::vector<std::string> notes;
+    if (!link.reason().empty()) notes.push_back(link.reason());
     if (std::max(own.size(), remote.size()) > kIdColumns)
       notes.push_back(StrCat("cluster ", own, " to cluster ", remote));
-    if (!link.reason().empty()) notes.push_back(link.reason());
     table.Add(
         {StrCat(link.id()), Clip(own, kIdColumns), Clip(remote, kIdColumns),
          link.remote_name().empty() ? StrCat("node ", link.remote_node_id()) : link.remote_name(),
