@@ -44,7 +44,7 @@ npulink_add_test(rail_test SOURCES rail_test.cc LIBRARIES npulink DEPENDS npulin
 # A sanitized library loads only into a sanitized program, which pip's builds and tools are not.
 if(NOT NPULINK_SANITIZE)
   npulink_add_python_test(wheel_test TIMEOUT 1800)
-  npulink_add_python_test(pip_install_test TIMEOUT 1800)
+  npulink_add_python_test(pip_install_test TIMEOUT 1800 LONG)
   npulink_add_python_test(portability_test TIMEOUT 7200 LONG)
   # They compile, on every core.
   set_tests_properties(wheel_test pip_install_test portability_test PROPERTIES RUN_SERIAL ON)
