@@ -131,10 +131,10 @@ int Run(Settings settings) {
   absl::StatusOr<Topology> topology =
       Topology::Load(settings.config, settings.node_id, settings.address, resolver);
   if (!topology.ok()) return Refuse(kBadInput, topology.status());
-  const std::optional<RunningNode> running =
-      StateFiles(settings.state_dir, settings.socket).FindRunning();
+  std::optional<RunningNode> running;
+  if (settings.check) running = StateFiles(settings.state_dir, settings.socket).FindRunning();
   // The key's default place depends on who runs the daemon, and whoever checks may be another.
-  if (settings.check && running && settings.cluster_key.empty() && settings.tls_dir.empty() &&
+  if (running && settings.cluster_key.empty() && settings.tls_dir.empty() &&
       settings.tls_cert.empty()) {
     settings.cluster_key = running->key_file;
   }
