@@ -13,6 +13,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "proto/base/status_macros.h"
 
 namespace npulink::base {
@@ -20,7 +21,7 @@ namespace npulink::base {
 bool IsHostName(absl::string_view text) {
   constexpr size_t kMaxNameBytes = 253;
   if (text.size() > kMaxNameBytes) return false;
-  const std::vector<absl::string_view> labels = absl::StrSplit(text, '.');
+  const std::vector<absl::string_view> labels = absl::StrSplit(absl::StripSuffix(text, "."), '.');
   const auto is_label = [](absl::string_view label) {
     return !label.empty() && label.front() != '-' &&
            std::ranges::all_of(label, [](char c) { return absl::ascii_isalnum(c) || c == '-'; });

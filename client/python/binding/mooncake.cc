@@ -10,6 +10,7 @@
 #include "client/cann/hixl/engine.h"
 #include "client/python/binding/module.h"
 #include "client/python/binding/native_call.h"
+#include "proto/base/host_names.h"
 #include "proto/base/status_macros.h"
 
 namespace npulink::python {
@@ -79,6 +80,9 @@ void DefineMooncake(const Object& module) {
       ASSIGN_OR_RETURN(const Session session, Session::Default());
       return session.Free(reinterpret_cast<void*>(address));
     }));
+  });
+  Define(module, "resolve", [](const std::string& host) {
+    return OrRaise(Unlocked([&] { return base::ResolveHost(host); }));
   });
 
   Class<OpenEngine> type(module, "Engine");

@@ -250,7 +250,7 @@ TEST_CASE("An address may be a segment or a placeholder") {
   for (const char* segment : {"198.51.100.8/29", "198.51.100.0 / 255.255.255.0", "2001:db8::/64"}) {
     CHECK(read(segment) == Address{.text = segment});
   }
-  for (const char* name : {"node0", "Prefill-1.example"}) {
+  for (const char* name : {"node0", "Prefill-1.example", "prefill-1.example."}) {
     CHECK(LoadedQuietly(With("192.0.2.1", name)).nodes[0].address == Address{.text = name});
   }
   LoadedWithWarning(With("198.51.100.1", "card0"), "not an IP address");

@@ -2,8 +2,8 @@
 
 import functools
 import ipaddress
-import socket
 
+from npulink import _mooncake
 from npulink._errors import InvalidArgumentError
 
 _DEFAULT_PORT = 12001
@@ -21,7 +21,7 @@ def split(name: str) -> tuple[str, int]:
     port = port.partition(":")[0] or str(_DEFAULT_PORT)
     if not (port.isascii() and port.isdigit() and len(port) <= 5 and int(port) < 65536):
         raise InvalidArgumentError(f"{name!r} is not host or host:port")
-    host = host if _is_address(host) else _resolve(host)
+    host = _mooncake.resolve(host)
     return f"[{host}]" if ":" in host else host, int(port)
 
 
@@ -36,12 +36,3 @@ def _is_address(text: str) -> bool:
     except ValueError:
         return False
     return True
-
-
-def _resolve(host: str) -> str:
-    try:
-        found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
-    except (OSError, ValueError) as error:
-        raise InvalidArgumentError(f"cannot resolve {host!r}: {error}") from None
-    # Both ends must choose the same, and IPv4 sorts first.
-    return str(min((family, address[0]) for family, _, _, _, address in found)[1])
