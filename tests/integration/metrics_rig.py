@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import re
 import socket
 import tempfile
@@ -11,7 +10,7 @@ import urllib.request
 
 import npulink
 import pytest
-from npulink_testing import PATIENCE, SOURCE, Cluster, run
+from npulink_testing import PATIENCE, SOURCE, Cluster, captured_log, run
 from python_rig import NAME, Pair
 
 ALERTS = SOURCE / "deploy/prometheus/alerts.yml"
@@ -65,8 +64,7 @@ def linked(nodes):
 
 
 def logged(pattern):
-    """Needs capfd, whose readouterr() would lose a line that is written meanwhile."""
-    return re.findall(pattern, os.pread(2, os.fstat(2).st_size, 0).decode())
+    return re.findall(pattern, captured_log())
 
 
 def scrape(address):

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import queue
 import signal
 import socket
@@ -14,7 +13,7 @@ import grpc  # type: ignore[import]
 import npulink
 import numpy as np
 import pytest
-from npulink_testing import BUILD, PATIENCE, PATIENT, SOURCE, Daemon, eventually, run
+from npulink_testing import BUILD, PATIENCE, PATIENT, SOURCE, Daemon, captured_log, eventually, run
 from python_rig import LAYOUT, random_tensors
 
 
@@ -102,11 +101,7 @@ def site_fixture(tmp_path, capfd):
 @pytest.fixture(name="logged")
 def logged_fixture(capfd):
     """Gives all that the daemons have logged so far."""
-    return _log
-
-
-def _log():
-    return os.pread(2, 1 << 24, 0).decode()
+    return captured_log
 
 
 class Link:
@@ -182,6 +177,6 @@ def peers(daemon):
 
 def reload(daemon):
     """Returns when the daemon has read its files again. Its log must be captured."""
-    before = _log().count("cluster description, with")
+    before = captured_log().count("cluster description, with")
     daemon.signal(signal.SIGHUP)
-    assert eventually(lambda: _log().count("cluster description, with") > before)
+    assert eventually(lambda: captured_log().count("cluster description, with") > before)

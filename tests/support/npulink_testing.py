@@ -27,6 +27,11 @@ PATIENCE = 30
 PATIENT = ("--peer-timeout", "60000")
 
 
+def captured_log():
+    """Needs capfd, whose readouterr() would lose a line that is written meanwhile."""
+    return os.pread(2, os.fstat(2).st_size, 0).decode()
+
+
 def eventually(condition, timeout=PATIENCE):
     """Whether the condition comes true in time."""
     deadline = time.monotonic() + timeout
