@@ -59,6 +59,7 @@ add_library(npulink_control_plane STATIC
   endpoint/directory.cc
   endpoint/name_table.cc
   link/journal.cc
+  link/link_failures.cc
   link/linker.cc
   link/resumer.cc
   link/unlinker.cc

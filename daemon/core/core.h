@@ -6,12 +6,14 @@
 
 #include <memory>
 #include <utility>
+#include <vector>
 
 #include "daemon/admin/drain.h"
 #include "daemon/admin/prober.h"
 #include "daemon/admin/state_files.h"
 #include "daemon/channel/channel_log.h"
 #include "daemon/link/control_plane.h"
+#include "daemon/link/link_failures.h"
 #include "daemon/security/tls.h"
 #include "daemon/session/session_table.h"
 #include "daemon/settings/settings.h"
@@ -39,6 +41,19 @@ struct Core : ControlPlane {
     LogChannels(control, channels);
   }
 
+  // It is Linker::Link, with the results recorded for operators.
+  void Link(Endpoint& endpoint, const std::vector<LinkTarget>& targets,
+            std::chrono::milliseconds timeout, Batch::Done done) {
+    linker.Link(
+        endpoint, targets, timeout,
+        [failures = link_failures, user = endpoint.owner.uid, session = endpoint.owner.session,
+         targets, done = std::move(done)](const Batch& batch) mutable {
+          for (size_t index = 0; index < targets.size(); ++index)
+            failures->Record(user, session, targets[index], batch.results[index]);
+          done(batch);
+        });
+  }
+
   // The peers go first, so that they take this for a lost daemon and not for dead applications.
   void Close() {
     peers.Close();
@@ -56,6 +71,8 @@ struct Core : ControlPlane {
   // This says why the latest reload left old files in force.
   absl::Status reload_result;
   StateFiles state{settings.state_dir, settings.socket};
+  // Calls under way share it, since the linker ends the last of them after these members have gone.
+  const std::shared_ptr<LinkFailures> link_failures = std::make_shared<LinkFailures>(control);
   SessionTable sessions;
   Prober prober{sessions.context()};
   Drain drain{control, data_plane, sessions, topology.local().node_id};

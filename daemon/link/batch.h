@@ -10,6 +10,7 @@
 
 #include "absl/functional/any_invocable.h"
 #include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
 #include "driver/runtime/executor.h"
 
 namespace npulink::daemon {
@@ -19,6 +20,10 @@ struct LinkTarget {
   std::string name;
   // Unless it is 0, this is the only link that an unlink means.
   uint64_t handle = 0;
+
+  std::string ToString() const {
+    return name.empty() ? absl::StrCat("cluster ", cluster_id) : name;
+  }
 };
 
 // Each unfinished target holds it, and it answers when the last has let go.

@@ -58,6 +58,7 @@ constexpr Metric kHeld{"held_memory_bytes", Gauge, "Memory that the daemon holds
 constexpr Metric kOffers{"offers", Gauge, "Offers that have not ended."};
 constexpr Metric kClaims{"claims", Gauge, "Peers' claims on those offers, or on ones to come."};
 constexpr Metric kLinks{"links", Gauge, "Ends of links on this node."};
+constexpr Metric kLinkFailures{"link_failures_total", Counter, "Attempts to link that failed."};
 constexpr Metric kChannels{"channels", Gauge, "Ends of keyed channels on this node."};
 constexpr Metric kDeviceUsed{"device_memory_used_bytes", Gauge, "Memory in use on a device."};
 constexpr Metric kDeviceFree{"device_memory_free_bytes", Gauge, "Memory left on a device."};
@@ -170,6 +171,11 @@ void AddChannels(const ChannelTable& channels, Page& page) {
   page.Add(kFallbacks, {}, channels.fallbacks());
 }
 
+void AddLinkFailures(const LinkFailures::Totals& totals, Page& page) {
+  for (size_t reason = 0; reason < totals.size(); ++reason)
+    page.Add(kLinkFailures, {{"reason", kFailureReasons[reason]}}, totals[reason]);
+}
+
 void AddCardLane(const TransferStats::CardLane& lane, Page& page) {
   page.Add(kCardBytes, {}, lane.bytes);
   page.Add(kCardFallbacks, {}, lane.fallbacks);
@@ -211,6 +217,7 @@ Page PageOfControlLoop(const Core& core) {
   AddNode(core, page);
   AddSessions(core.sessions, page);
   AddChannels(core.channels, page);
+  AddLinkFailures(core.link_failures->totals(), page);
   AddPeers(core.peers, page);
   if (core.settings.card_lane) AddCardLane(core.data_plane.stats().card_lane(), page);
 

@@ -59,16 +59,15 @@ void Link(Core& core, const Caller& caller, const v1::OperatorLinkRequest& reque
   if (!CountRequest(*own->first, reply)) return;
   Endpoint& endpoint = *own->second;
   Log(Level::kInfo, "user ", caller.uid, " links cluster ", endpoint.cluster_id, " of session ",
-      endpoint.owner.session, " to ",
-      to->name.empty() ? absl::StrCat("cluster ", to->cluster_id) : to->name);
-  core.linker.Link(endpoint, {*to}, TimeoutOr5s(request.timeout_ms()),
-                   [&core, &endpoint, life = std::weak_ptr(endpoint.life), &response,
-                    reply = std::move(reply)](const Batch& batch) mutable {
-                     const Channel* const link =
-                         life.expired() ? nullptr : endpoint.LinkTo(batch.cluster_ids[0]);
-                     if (link != nullptr) DescribeLink(core, *link, *response.mutable_link());
-                     reply(batch.results[0]);
-                   });
+      endpoint.owner.session, " to ", to->ToString());
+  core.Link(endpoint, {*to}, TimeoutOr5s(request.timeout_ms()),
+            [&core, &endpoint, life = std::weak_ptr(endpoint.life), &response,
+             reply = std::move(reply)](const Batch& batch) mutable {
+              const Channel* const link =
+                  life.expired() ? nullptr : endpoint.LinkTo(batch.cluster_ids[0]);
+              if (link != nullptr) DescribeLink(core, *link, *response.mutable_link());
+              reply(batch.results[0]);
+            });
 }
 
 absl::StatusOr<Channel*> FindLink(Core& core, const Caller& caller, uint64_t id) {

@@ -121,7 +121,7 @@ void AddSessionMethods(Core& core, Methods& methods) {
   using std::chrono::milliseconds;
   AddBatch<v1::LinkRequest, v1::LinkResponse>(
       core, methods, [&core](Endpoint& endpoint, auto& targets, auto& request, Batch::Done done) {
-        core.linker.Link(endpoint, targets, milliseconds(request.timeout_ms()), std::move(done));
+        core.Link(endpoint, targets, milliseconds(request.timeout_ms()), std::move(done));
       });
   AddBatch<v1::UnlinkRequest, v1::UnlinkResponse>(
       core, methods, [&core](Endpoint& endpoint, auto& targets, auto& request, Batch::Done done) {

@@ -82,6 +82,18 @@ void DescribeDiscovery(const Core& core, v1::DiscoveryInfo& info) {
   }
 }
 
+void DescribeFailedLinks(const Core& core, const Caller& caller, v1::GetStatusResponse& status) {
+  const std::function<bool(uid_t)> is_visible = UsersVisibleTo(caller);
+  for (const auto& [key, failure] : core.link_failures->latest()) {
+    if (!is_visible(key.first)) continue;
+    v1::FailedLink& entry = *status.add_failed_links();
+    entry.set_uid(key.first);
+    entry.set_target(base::Printable(key.second));
+    entry.set_ago_ms(MillisecondsOf(core.control.Now() - failure.ended));
+    entry.set_reason(base::Printable(failure.cause.message()));
+  }
+}
+
 void GetStatus(Core& core, const Caller& caller, v1::GetStatusResponse& status) {
   DescribeNode(core, *status.mutable_node());
   status.set_pid(getpid());
@@ -99,6 +111,7 @@ void GetStatus(Core& core, const Caller& caller, v1::GetStatusResponse& status) 
     lost.set_seconds((core.control.Now() - loss.since) / std::chrono::seconds(1));
     lost.set_reason(base::Printable(loss.reason.message()));
   }
+  DescribeFailedLinks(core, caller, status);
   status.set_reload_failure(base::Printable(core.reload_result.message()));
   status.set_sees_all(SeesAll(caller));
   DescribeQuotas(core.tenants, caller, status);

@@ -57,6 +57,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Links at {{ $labels.instance }} are {{ $labels.state }}. npulink channels there says why."
+      - alert: NpulinkLinksFailing
+        expr: rate(npulink_link_failures_total{reason!="cancelled"}[2m]) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Programs at {{ $labels.instance }} keep failing to link: {{ $labels.reason }}. npulink doctor there says why."
       - alert: NpulinkRailDown
         expr: npulink_rail_up == 0
         for: 1m

@@ -142,6 +142,51 @@ def test_hand_overs_whose_keys_never_meet(nodes):
         check_alerts({"HandOversFailing"}, scrape(nodes[0].metrics), before)
 
 
+def test_a_link_to_a_program_that_has_not_started(free_address, capfd):
+    with two_nodes(free_address) as nodes, npulink.Endpoint(socket=nodes[1].socket) as decode:
+        before = scrape(nodes[1].metrics)
+        for _ in range(2):
+            with pytest.raises(npulink.UnavailableError):
+                decode.link(NAME)
+        found = doctor(nodes[1], code=0)["linking"]
+        assert f"failed to link to {NAME} in the last minute: " in found and "listens" in found
+        assert len(logged(rf"session \d+ of user \d+ failed to link to {NAME}: .*listens")) == 2
+        check_alerts({"LinksFailing"}, scrape(nodes[1].metrics), before)
+        with npulink.Endpoint(NAME, socket=nodes[0].socket):
+            # To ask for a link that is there already is no failure either.
+            assert decode.link(NAME).cluster_id == decode.link(NAME).cluster_id
+            assert doctor(nodes[1], code=0) == {}
+        assert total(nodes[1].metrics, "link_failures_total") == 2
+        assert total(nodes[1].metrics, "link_failures_total", reason="unreachable") == 2
+
+
+def test_a_reload_while_dns_does_not_answer_keeps_the_old_addresses(tmp_path, capfd):
+    for name, text in {"hosts": "127.0.0.1 prefill-1\n", "resolv.conf": "nameserver 127.0.0.1\n",
+                       "nsswitch.conf": "hosts: files dns\n"}.items():
+        (tmp_path / name).write_text(text)
+    (tmp_path / "npulink").symlink_to(BUILD / "bin/npulink")
+    (tmp_path / "npulinkd").write_text(f"""#!/bin/sh
+        exec unshare --mount sh -ec 'for name in hosts resolv.conf nsswitch.conf; do
+          mount --bind {tmp_path}/$name /etc/$name; done; exec "$0" "$@"' {BUILD}/bin/npulinkd "$@"
+        """)
+    (tmp_path / "npulinkd").chmod(0o755)
+    config = tmp_path / "numa_config.json"
+    config.write_text(run(BUILD / "bin/npulink", "config", "init", "--protocol", "tcp",
+                          "--hosts", "prefill-1,127.0.0.2").stdout)
+    flags = "--config", config, "--node-id"
+    with (own_network(), Daemon(*flags, "0", programs=tmp_path) as named,
+          Daemon(*flags, "1", programs=tmp_path) as other):
+        # The name is now left to a server that is not there.
+        (tmp_path / "hosts").write_text("")
+        for daemon in named, other:
+            daemon.signal(signal.SIGHUP)
+        assert eventually(lambda: len(logged("reloaded the cluster description")) == 2)
+        assert logged("cannot look up the host prefill-1")
+        with (npulink.Endpoint(NAME, socket=named.socket) as prefill,
+              npulink.Endpoint(socket=other.socket) as decode):
+            assert decode.link(NAME).cluster_id == prefill.cluster_id
+
+
 def test_etcd_is_down(fleet, free_address):
     metrics = free_address()
     daemon = fleet.daemon(0, "--metrics", metrics)

@@ -53,6 +53,19 @@ void CheckLinks(const v1::ListChannelsResponse& suspended, const v1::ListChannel
   }
 }
 
+void CheckFailedLinks(const v1::GetStatusResponse& status, Findings& findings) {
+  const auto& all = status.failed_links();
+  const auto recent = std::ranges::count_if(
+      all, [](const v1::FailedLink& one) { return one.ago_ms() < kRecentMs; });
+  if (recent == 0) return;
+  const v1::FailedLink& last = *std::ranges::min_element(all, {}, &v1::FailedLink::ago_ms);
+  findings.Warn("linking",
+                StrCat("user ", last.uid(), " failed to link to ", last.target(),
+                       " in the last minute", AndMore(recent), ": ", last.reason()),
+                "Check that the other program has started, under that name and as a user of the "
+                "same tenant. `sudo npulink status` on its node lists the endpoints.");
+}
+
 void CheckClients(const v1::GetStatusResponse& status, Findings& findings) {
   for (const v1::SessionInfo& session : status.sessions()) {
     if (!IsStopped(session.pid())) continue;
@@ -115,6 +128,7 @@ absl::Status CheckWork(const internal::Control& control, std::chrono::seconds pa
   RETURN_IF_ERROR(list_in(v1::FAULTED, faulted));
   CheckLostPeers(status, !suspended.channels().empty(), findings);
   CheckLinks(suspended, faulted, status.links(), findings);
+  CheckFailedLinks(status, findings);
   CheckClients(status, findings);
 
   v1::ListTransfersRequest transfers_request;
