@@ -31,7 +31,7 @@ class Operation {
   void RequestCancel() const { npulink_operation_request_cancel(handle()); }
 
   // Calls `handler` once with the result: here and now if there is one, else on a thread of the
-  // library. It must be quick, and must neither wait for an operation nor cancel one.
+  // library. It must be quick. It may start operations, but neither wait for one nor cancel one.
   void OnEnd(std::function<void(const absl::Status&)> handler) const;
 
   // This is what a claim that is done has got with its blocks, and is otherwise empty.
