@@ -152,13 +152,15 @@ void HandOverBetweenNodes(const Mode& mode, hardware::Shape shape) {
   CHECK(peer.rails(1).remote_ip() == (OverRoce() ? "198.51.100.1" : "127.0.2.1"));
   CHECK(machine.Broken().empty());
   if (!OverRoce()) return;
-  // The slabs are pinned in the background.
-  for (const int node : {0, 1})
-    CHECK(Eventually([&] { return MemoryOf(site[node].pid(), "VmPin") >= 128 << 20; }));
-  const uint64_t before = RdmaSends();
-  CHECK_OK(taker->Take(*source).status());
-  // Copying would take a send for each 32 KiB.
-  CHECK(RdmaSends() - before < shape.moved_bytes() / (32 << 10) * 3 / 4);
+  // Each NIC pins the slabs in the background, and bytes are copied until it has. VmPin cannot say
+  // when that is, since the kernel counts the pages before it pins them.
+  CHECK(Eventually([&] {
+    const uint64_t before = RdmaSends();
+    Unwrap(taker->Take(*source));
+    // Copying would take a send for each 32 KiB.
+    return RdmaSends() - before < shape.moved_bytes() / (32 << 10) * 3 / 4;
+  }));
+  for (const int node : {0, 1}) CHECK(MemoryOf(site[node].pid(), "VmPin") >= 128 << 20);
 }
 
 TEST_CASE("A cache is staged between the host NICs of two nodes, in every mode") {
