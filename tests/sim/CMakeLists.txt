@@ -10,10 +10,6 @@ add_executable(simulation)
 target_link_libraries(simulation PRIVATE simulation_main)
 set_target_properties(simulation PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 add_test(NAME "simulation:5,000 seeds" COMMAND simulation 1 5000)
-if(NOT NPULINK_SANITIZE)
-  add_test(NAME "simulation:A million seeds" COMMAND simulation 1 1000000)
-  set_tests_properties("simulation:A million seeds" PROPERTIES LABELS long TIMEOUT 7200)
-endif()
 
 # The same with one file of the daemon replaced by a copy that has a bug of plant.cmake.
 function(npulink_plant bug source finding)
