@@ -1,5 +1,6 @@
 """The package npulink in whole programs: import, fork, exit, the README and the example."""
 
+import os
 import re
 
 import npulink
@@ -95,6 +96,8 @@ os.kill({frozen.pid}, signal.SIGSTOP)
         assert finished.returncode == 0, finished.stderr
 
 
+@pytest.mark.skipif("libasan" in os.environ.get("LD_PRELOAD", ""),
+                    reason="UndefinedBehaviorSanitizer needs descriptors of its own")
 @pytest.mark.parametrize("spare", [*range(0, 16, 2), 64])
 def test_a_process_that_is_short_of_descriptors_is_told_so(daemon, spare):
     told = output(f"""
