@@ -115,11 +115,16 @@ class Input {
         return field.is_repeated() ? access.AddString(&message, &field, Text())
                                    : access.SetString(&message, &field, Text());
       case Field::CPPTYPE_UINT64:
-        return access.SetUInt64(&message, &field, Number());
+        return field.is_repeated() ? access.AddUInt64(&message, &field, Number())
+                                   : access.SetUInt64(&message, &field, Number());
       case Field::CPPTYPE_UINT32:
-        return access.SetUInt32(&message, &field, static_cast<uint32_t>(Number()));
+        return field.is_repeated()
+                   ? access.AddUInt32(&message, &field, static_cast<uint32_t>(Number()))
+                   : access.SetUInt32(&message, &field, static_cast<uint32_t>(Number()));
       case Field::CPPTYPE_INT32:
-        return access.SetInt32(&message, &field, static_cast<int32_t>(Number()));
+        return field.is_repeated()
+                   ? access.AddInt32(&message, &field, static_cast<int32_t>(Number()))
+                   : access.SetInt32(&message, &field, static_cast<int32_t>(Number()));
       default:
         return;
     }
