@@ -1,5 +1,7 @@
 #include "daemon/link/link_failures.h"
 
+#include <algorithm>
+
 #include "daemon/process/log.h"
 #include "proto/ipc/ring.h"
 
@@ -21,7 +23,10 @@ void LinkFailures::Record(uid_t user, uint32_t session, const LinkTarget& target
         " failed to link to ", key.second, ": ", cause.message());
   }
   if (cancelled) return;
-  if (latest_.size() == kRemembered && !latest_.contains(key)) latest_.erase(latest_.begin());
+  if (latest_.size() == kRemembered && !latest_.contains(key)) {
+    latest_.erase(
+        std::ranges::min_element(latest_, {}, [](const auto& one) { return one.second.ended; }));
+  }
   latest_[key] = {control_.Now(), cause};
 }
 

@@ -27,6 +27,8 @@ class LinkFailures {
   using Latest = std::map<std::pair<uid_t, std::string>, Failure>;
   using Totals = std::array<uint64_t, kFailureReasons.size()>;
 
+  static constexpr size_t kRemembered = 1024;
+
   explicit LinkFailures(driver::Executor& control) : control_(control) {}
 
   // A success withdraws the target's failure, since programs retry until their peer has started.
@@ -36,8 +38,6 @@ class LinkFailures {
   const Latest& latest() const { return latest_; }
 
  private:
-  static constexpr size_t kRemembered = 1024;
-
   driver::Executor& control_;
   LogLimiter limiter_{control_, "failed links"};
   Totals totals_{};

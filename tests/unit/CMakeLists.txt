@@ -15,8 +15,9 @@ npulink_add_test(client_test SOURCES client_memory_test.cc ${client_memory}
   LIBRARIES npulink npulink_proto CORE)
 npulink_add_test(daemon_core_test
   SOURCES daemon/address_space_test.cc daemon/channel_state_test.cc daemon/data_plane_test.cc
-          daemon/open_reads_test.cc daemon/overlap_test.cc daemon/ring_layout_test.cc
-          daemon/stream_scheduler_test.cc
+          daemon/link_failures_test.cc daemon/open_reads_test.cc daemon/overlap_test.cc
+          daemon/ring_layout_test.cc daemon/stream_scheduler_test.cc
+          ${PROJECT_SOURCE_DIR}/daemon/link/link_failures.cc
   LIBRARIES npulink_data_plane CORE)
 npulink_add_test(security_test SOURCES daemon/call_tagger_test.cc
   LIBRARIES npulink_security dep_http2 CORE)
